@@ -620,7 +620,9 @@ def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
     """Put `model` on the device, and return the wrapper to train it through."""
     if sync_norm and run.world > 1 and run.device.type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    net = model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # Channels-last is the faster layout, except on a CPU with small images, where reordering the weights dominates.
+    layout = torch.contiguous_format if run.device.type == "cpu" and run.args.image_size < 64 else torch.channels_last
+    net = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
     if run.world > 1:
         # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
         # that reorders the sums, and a resumed run would differ in the last bit.
