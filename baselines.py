@@ -70,10 +70,11 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "arch": "resnet18",
         "weights": "none",
-        "image_size": 48,
+        "image_size": 32,
         "pretrain_epochs": 8,
-        "pretrain_lr": 0.05,
-        "epochs": 12,
+        "pretrain_lr": 0.03,
+        "moco_momentum": 0.99,
+        "epochs": 16,
         "optimizer": "adam",
         "lr": 0.001,
         "warmup": 0.1,
@@ -128,7 +129,7 @@ class MoCo(nn.Module):
         self.momentum = momentum
         self.query_encoder = nn.Sequential(backbone, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, dim))
         self.key_encoder = copy.deepcopy(self.query_encoder).requires_grad_(False)
-        self.register_buffer("queue", F.normalize(torch.randn(length, dim)))
+        self.register_buffer("queue", torch.zeros(length, dim))
 
     def forward(self, x_query: Tensor, x_key: Tensor, shuffle: Tensor) -> tuple[Tensor, Tensor]:
         # BatchNorm statistics would tell a query which key is its own. So both encoders work in sub-batches, as the
@@ -159,9 +160,11 @@ def moco_step(run: "Run", net: nn.Module, batch: "Batch") -> dict[str, Tensor]:
     x_key = augment(batch.images, run.args.augment, batch.rng)
     with run.autocast():
         queries, keys = net(x_query, x_key, to_device(batch.rng.permutation(len(x_key)), run.device))
-    loss = info_nce(queries, keys, moco.queue.clone(), run.args.moco_temperature)
+    size = batch_size(run, "pretrain")
+    # Only real keys count. Against a queue of random vectors, the first steps would collapse a short run's embeddings.
+    loss = info_nce(queries, keys, moco.queue[: batch.step * size].clone(), run.args.moco_temperature)
     if run.world > 1:  # a sum over zero-filled rows gathers the keys, whatever each rank's share
-        everyones = keys.new_zeros(batch_size(run, "pretrain"), keys.shape[1])
+        everyones = keys.new_zeros(size, keys.shape[1])
         everyones[run.rank :: run.world] = keys
         dist.all_reduce(keys := everyones)
     moco.enqueue(keys, batch.step)

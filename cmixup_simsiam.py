@@ -58,10 +58,10 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "arch": "resnet18",
         "weights": "none",
-        "image_size": 48,
+        "image_size": 32,
         "pretrain_epochs": 8,
-        "pretrain_lr": 0.05,
-        "epochs": 12,
+        "pretrain_lr": 0.5,
+        "epochs": 16,
         "optimizer": "adam",
         "lr": 0.001,
         "warmup": 0.1,
