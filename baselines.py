@@ -72,7 +72,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "weights": "none",
         "image_size": 32,
         "pretrain_epochs": 8,
-        "pretrain_lr": 0.03,
+        "pretrain_lr": 0.1,
         "moco_momentum": 0.99,
         "epochs": 16,
         "optimizer": "adam",
@@ -330,8 +330,6 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
         options = {"aux_logits": False, "init_weights": True, "transform_input": True}
     elif arch.startswith("vit_"):
         options = {"image_size": size}
-    elif re.search("resne(t|xt)", arch):
-        options = {"zero_init_residual": True}  # as in cmixup_simsiam.py
     try:
         if arch in WRITTEN_OUT:
             model = WRITTEN_OUT[arch](classes, size)
@@ -617,9 +615,12 @@ def choose_folder(args: argparse.Namespace, data: datasets.Data) -> Path:
             raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
         return folder
     stem = re.sub(r"[^\w.-]+", "-", f"{Path(args.data or data.kind).stem}-{args.name}-fold{args.fold}-seed{args.seed}")
-    folders = (Path("runs") / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    used, free = next((a, b) for a, b in itertools.pairwise(itertools.chain([None], folders)) if not b.exists())
-    return used if used and args.resume else free
+    last = folder = Path("runs", stem)
+    number = 1
+    while folder.exists():
+        number += 1
+        last, folder = folder, Path("runs", f"{stem}-{number}")
+    return last if args.resume else folder
 
 
 def data_fingerprint(run: Run, data: datasets.Data) -> dict[str, int]:
@@ -793,7 +794,7 @@ def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
     # Channels-last is the faster layout, except on a CPU with small images, where reordering the weights dominates.
     layout = torch.contiguous_format if run.device.type == "cpu" and run.args.image_size < 64 else torch.channels_last
-    net = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
+    net: Any = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
     if run.world > 1:
         # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
         # that reorders the sums, and a resumed run would differ in the last bit.
@@ -973,7 +974,8 @@ def fit(
                 sys.exit("torchrun was killed, so this worker stops too.")
             now = time.monotonic()
             state["seconds"], clock = state["seconds"] + now - clock, now
-            line = {"stage": stage, "epoch": epoch} | {key: total / done for key, total in state["sums"].items()}
+            line: dict[str, Any] = {"stage": stage, "epoch": epoch}
+            line |= {key: total / done for key, total in state["sums"].items()}
             line |= {"lr": lr, "images_per_second": done * size * len(balanced) / state["seconds"]}
             left = (now - started) / (state["step"] - first_step) * (steps - state["step"])
             if done == per_epoch:

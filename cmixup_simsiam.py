@@ -168,7 +168,9 @@ def cmixup_step(run: "Run", simsiam: nn.Module, batch: "Batch") -> dict[str, Ten
 def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     if settings["arch"] not in RESNETS:
         raise datasets.UserError(f"{settings['arch']!r} is not one of torchvision's ResNets.")
-    return torchvision.models.get_model(settings["arch"], num_classes=classes, zero_init_residual=True)
+    # SimSiam starts the residual branches at zero. Up to 32 px, the strided shortcuts alone would see only one corner.
+    zero_start = settings["image_size"] > 32
+    return torchvision.models.get_model(settings["arch"], num_classes=classes, zero_init_residual=zero_start)
 
 
 # ---- Augmentation (the same text in all three scripts)
@@ -443,9 +445,12 @@ def choose_folder(args: argparse.Namespace, data: datasets.Data) -> Path:
             raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
         return folder
     stem = re.sub(r"[^\w.-]+", "-", f"{Path(args.data or data.kind).stem}-{args.name}-fold{args.fold}-seed{args.seed}")
-    folders = (Path("runs") / (f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
-    used, free = next((a, b) for a, b in itertools.pairwise(itertools.chain([None], folders)) if not b.exists())
-    return used if used and args.resume else free
+    last = folder = Path("runs", stem)
+    number = 1
+    while folder.exists():
+        number += 1
+        last, folder = folder, Path("runs", f"{stem}-{number}")
+    return last if args.resume else folder
 
 
 def data_fingerprint(run: Run, data: datasets.Data) -> dict[str, int]:
@@ -619,7 +624,7 @@ def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
     # Channels-last is the faster layout, except on a CPU with small images, where reordering the weights dominates.
     layout = torch.contiguous_format if run.device.type == "cpu" and run.args.image_size < 64 else torch.channels_last
-    net = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
+    net: Any = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
     if run.world > 1:
         # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
         # that reorders the sums, and a resumed run would differ in the last bit.
@@ -799,7 +804,8 @@ def fit(
                 sys.exit("torchrun was killed, so this worker stops too.")
             now = time.monotonic()
             state["seconds"], clock = state["seconds"] + now - clock, now
-            line = {"stage": stage, "epoch": epoch} | {key: total / done for key, total in state["sums"].items()}
+            line: dict[str, Any] = {"stage": stage, "epoch": epoch}
+            line |= {key: total / done for key, total in state["sums"].items()}
             line |= {"lr": lr, "images_per_second": done * size * len(balanced) / state["seconds"]}
             left = (now - started) / (state["step"] - first_step) * (steps - state["step"])
             if done == per_epoch:

@@ -21,7 +21,7 @@ from real_data import REAL_DATA  # noqa: E402
 import datasets  # noqa: E402
 
 TABLE = REAL_DATA / "bleeding.csv"
-RESNET = "baselines.py --epochs 6"
+RESNET = "baselines.py --epochs 5"
 VIT = "vit_pool_capsule.py --epochs 25 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
@@ -46,7 +46,7 @@ EXPERIMENTS = {
         },
     ),
     "imbalance": (
-        "--image-size 32 --epochs 10 --split {thinned}",
+        "--image-size 32 --epochs 8 --split {thinned}",
         {
             "balance-none": "baselines.py",
             "balance-sampler": "baselines.py --balance sampler",
