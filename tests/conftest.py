@@ -1,0 +1,30 @@
+import os
+
+import pytest
+import torch
+from support import TINY, make_table, train
+
+os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing lightly calls home
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """60 small images of three classes in ten groups. Tests that change data make their own."""
+    return make_table(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture(scope="session")
+def runs(tmp_path_factory, table):
+    """A finished run of each script, by the script's name. Tests that change one copy it first."""
+    folder = tmp_path_factory.mktemp("runs")
+    return {script: train(script, table, folder / script) for script in TINY}

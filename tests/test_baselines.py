@@ -1,0 +1,175 @@
+import math
+import urllib.error
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+import torchvision
+from support import BASELINES, make_table, read_log, train
+from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import baselines as script
+from baselines import Batch, MoCo, Run
+from datasets import UserError
+
+
+def build(arch, classes=10, size=32):
+    return script.build_classifier({"arch": arch, "image_size": size}, classes)
+
+
+@pytest.mark.parametrize(
+    "arch, classes, size, millions",
+    [
+        ("resnet32", 10, 32, 0.46),
+        ("resnet56", 10, 32, 0.85),
+        ("wrn16_2", 10, 32, 0.69),
+        ("wrn40_2", 10, 32, 2.24),
+        ("shufflenet_v1", 1000, 224, 1.87),
+        ("cait", 1000, 224, 11.96),
+    ],
+)
+def test_written_out_networks_have_the_published_parameter_counts(arch, classes, size, millions):
+    assert sum(p.numel() for p in build(arch, classes, size).parameters()) / 1e6 == pytest.approx(millions, abs=0.01)
+
+
+def test_shufflenet_v1_has_the_published_cost():
+    model = build("shufflenet_v1", 1000, 224).eval()
+    with FlopCounterMode(display=False) as counter:
+        model(torch.zeros(1, 3, 224, 224))
+    assert counter.get_total_flops() / 2e6 == pytest.approx(137, abs=1.5)  # table 1 of Zhang et al., three groups
+
+
+def test_cait_gives_timms_logits():
+    torch.manual_seed(0)
+    theirs = pytest.importorskip("timm").create_model("cait_xxs24_224", img_size=64, num_classes=10).eval()
+    for name, parameter in theirs.named_parameters():  # as initialised, LayerScale would hide the blocks
+        if "gamma" in name or "proj_l" in name or "proj_w" in name or "bias" in name:
+            nn.init.normal_(parameter, std=0.5)
+    renamed = {"blocks_token_only": "class_blocks", "patch_embed.proj": "embed", "pos_embed": "position"}
+    renamed |= {"cls_token": "class_token", "gamma_": "scale", "attn.proj_l": "talk_before", "mlp.fc1": "mlp.0"}
+    renamed |= {"attn.proj_w": "talk_after", "attn.proj": "project", "mlp.fc2": "mlp.2"}
+    renamed |= {"attn.q.": "query.", "attn.k.": "key.", "attn.v.": "value."}
+    weights = {}
+    for name, value in theirs.state_dict().items():
+        name = "patch_" + name if name.startswith("blocks.") else name
+        for old, new in renamed.items():
+            name = name.replace(old, new)
+        if "attn.qkv" in name:
+            parts = zip(("query", "key", "value"), value.chunk(3), strict=True)
+            weights |= {name.replace("attn.qkv", part): chunk for part, chunk in parts}
+        else:
+            weights[name] = value
+    ours = build("cait", size=64).eval()
+    ours.load_state_dict(weights)
+    images = torch.randn(2, 3, 64, 64)
+    torch.testing.assert_close(ours(images), theirs(images), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "arch, size, message",
+    [
+        ("resnet-50", 32, "nearest names are resnet50"),
+        ("alexnet", 32, "alexnet cannot take 32 px"),
+        ("maxvit_t", 64, "Use --image-size 224"),
+        ("cait", 40, "multiple of 16"),
+    ],
+)
+def test_a_network_that_cannot_be_built_says_so_at_once(arch, size, message):
+    with pytest.raises(UserError, match=message):
+        build(arch, size=size)
+
+
+def test_a_failed_download_names_the_ways_out(tmp_path, table, monkeypatch):
+    def offline(*given, **options):
+        raise urllib.error.URLError("no route")
+
+    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", offline)
+    with pytest.raises(UserError, match="--weights PATH.*--weights none"):
+        train(BASELINES, table, tmp_path, "--arch", "resnet18", "--weights", "imagenet")
+
+
+@pytest.mark.parametrize("arch", ["mobilenet_v2", "densenet121", "squeezenet1_1", "swin_t"])
+def test_imagenet_weights_fill_all_but_the_head(arch, monkeypatch):
+    source = torchvision.models.get_model(arch).state_dict()
+    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", lambda *given, **options: dict(source))
+    model = build(arch, size=64)
+    script.load_weights(model, "imagenet", arch)
+    fresh = [name for name, value in model.state_dict().items() if not torch.equal(value, source[name])]
+    assert fresh == list(source)[-2:]
+
+
+def test_balanced_mixup_mixes_images_and_labels_by_one_lambda_from_beta_alpha_1():
+    run = Run(script.parse_args(["--augment", "none", "--mixup-alpha", "0.3"]), torch.device("cpu"))
+    images = torch.tensor([0, 0, 255, 255], dtype=torch.uint8).view(4, 1, 1, 1).expand(4, 3, 1, 1)
+    logits, drawn = torch.tensor([[2.0, 0.0], [1.0, 0.0]]), []
+
+    def model(mixed):
+        drawn.append((mixed[:, 0].flatten() * script.STD[0] + script.MEAN[0]).tolist())  # 0 mixed with 1 is lambda
+        return logits
+
+    for step in range(1000):
+        loss = script.balanced_mixup_step(run, model, Batch(images, torch.tensor([0, 0, 1, 1]), None, 0, step))["loss"]
+        lam, other = drawn[-1]
+        assert lam == other
+        torch.testing.assert_close(loss, F.cross_entropy(logits, torch.tensor([[1 - lam, lam]] * 2)))
+    assert np.mean(drawn) == pytest.approx(0.3 / 1.3, abs=0.03)
+
+
+def test_balanced_mixups_second_half_is_drawn_by_class(tmp_path, monkeypatch):
+    halves, step = [], script.balanced_mixup_step
+
+    def spy(run, model, batch):
+        halves.append(batch.labels.view(2, -1))
+        return step(run, model, batch)
+
+    monkeypatch.setattr(script, "balanced_mixup_step", spy)
+    table = make_table(tmp_path, 200, "aaaaaaaaab")
+    train(BASELINES, table, tmp_path / "run", "--method", "balanced-mixup", "--image-size", 8)
+    assert torch.cat(halves, 1).float().mean(1).tolist() == pytest.approx([0.1, 0.5], abs=0.08)
+
+
+def test_mocos_keys_are_normalised_in_shuffled_sub_batches_and_return_in_order():
+    torch.manual_seed(0)
+    moco, x = MoCo(nn.BatchNorm1d(8), 8, 10, 0.9), torch.randn(8, 8)
+    shuffle = torch.tensor([5, 0, 7, 2, 1, 6, 3, 4])
+    queries, keys = moco(x, x, shuffle)
+    for part in shuffle.chunk(2):
+        torch.testing.assert_close(keys[part], F.normalize(moco.query_encoder(x[part])))
+    assert not torch.allclose(queries, keys, atol=0.01) and not keys.requires_grad
+
+
+def test_the_key_encoder_trails_by_the_momentum():
+    moco = MoCo(nn.Identity(), 4, 10, 0.9)
+    nn.init.constant_(moco.query_encoder[1].weight, 3)
+    nn.init.constant_(moco.key_encoder[1].weight, 1)
+    moco(torch.randn(4, 4), torch.randn(4, 4), torch.arange(4))
+    torch.testing.assert_close(moco.key_encoder[1].weight, torch.full((4, 4), 1.2))
+
+
+def test_a_queue_of_10_wraps_round_batches_of_4():
+    moco = MoCo(nn.Identity(), 4, 10, 0.9, dim=1)
+    for step, keys in enumerate(torch.arange(12.0).view(3, 4, 1)):
+        moco.enqueue(keys, step)
+    assert moco.queue.flatten().tolist() == [10, 11, 2, 3, 4, 5, 6, 7, 8, 9]
+
+
+def test_info_nce_matches_a_hand_calculation():
+    queue = torch.tensor([[0.0, 1.0], [-1.0, 0.0]])
+    loss = script.info_nce(torch.tensor([[1.0, 0.0]]), torch.tensor([[0.6, 0.8]]), queue, 0.2)
+    assert loss.item() == pytest.approx(-math.log(math.exp(3) / (math.exp(3) + 1 + math.exp(-5))), rel=1e-5)
+
+
+def test_moco_shortens_its_queue_keeps_plain_batchnorm_and_fine_tunes(tmp_path, table, monkeypatch, capsys):
+    placed, place = [], script.place
+
+    def spy(run, model, sync_norm):
+        placed.append((type(model), sync_norm))
+        return place(run, model, sync_norm)
+
+    monkeypatch.setattr(script, "place", spy)
+    log = read_log(train(BASELINES, table, tmp_path, "--method", "moco"))
+    assert "queue is shortened to 21 keys" in capsys.readouterr().out
+    assert placed == [(MoCo, False), (nn.Sequential, True)]
+    assert [line["stage"] for line in log] == ["pretrain", "pretrain", "train", "train"]

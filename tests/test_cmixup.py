@@ -1,0 +1,161 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+from support import CMIXUP, read_log, save_image, train, weights
+from torch import nn
+
+import cmixup_simsiam as script
+from cmixup_simsiam import Batch, Run, SimSiam, curriculum_alpha, draw_lambda, simsiam_loss
+from datasets import UserError
+
+
+@pytest.mark.parametrize(
+    "scheduler, epochs, steps, wanted",
+    [
+        ("step", 8, 4, [0.9, 0.9, 0.7, 0.7, 0.5, 0.5, 0.3, 0.3]),
+        ("step", 5, 2, [0.9, 0.9, 0.9, 0.5, 0.5]),
+        ("step", 2, 8, [0.9, 0.5]),
+        ("linear", 5, 8, [0.9, 0.7, 0.5, 0.3, 0.1]),
+        ("cosine", 4, 8, [0.9, 0.7, 0.3, 0.1]),
+        ("constant", 2, 8, [0.9, 0.9]),
+        ("linear", 1, 8, [0.9]),
+    ],
+)
+def test_schedules_match_hand_worked_values_and_reverse(scheduler, epochs, steps, wanted):
+    for start, end, values in [(0.9, 0.1, wanted), (0.1, 0.9, [1 - value for value in wanted])]:
+        assert [curriculum_alpha(scheduler, e, epochs, steps, start, end) for e in range(epochs)] == pytest.approx(
+            values
+        )
+
+
+@pytest.mark.parametrize("alpha, mean, tolerance", [(1, 0.25, 0.01), (0.2, 0.1015, 0.01), (0.025, 0.0168, 0.03)])
+def test_folded_lambda_has_the_right_mean(alpha, mean, tolerance):
+    lam = draw_lambda(alpha, 400_000, np.random.default_rng(0))
+    assert lam.mean() == pytest.approx(mean, rel=tolerance) and lam.min() >= 0 and lam.max() <= 0.5
+
+
+def test_a_tiny_alpha_means_no_mixing():
+    assert draw_lambda(1e-4, 400_000, np.random.default_rng(0)).mean() < 2e-4
+
+
+def test_the_loss_and_its_gradients_match_lightly():
+    criterion = pytest.importorskip("lightly.loss").NegativeCosineSimilarity()
+    torch.manual_seed(0)
+    p_i, p_j, z_i, z_j = given = [torch.randn(6, 16, requires_grad=True) for _ in range(4)]
+    ours, theirs = simsiam_loss(*given), (criterion(z_j.detach(), p_i) + criterion(z_i.detach(), p_j)) / 2
+    torch.testing.assert_close(ours, theirs)
+    gradients = torch.autograd.grad(ours, given, allow_unused=True)
+    torch.testing.assert_close(gradients[:2], torch.autograd.grad(theirs, given[:2]))
+    assert gradients[2:] == (None, None)
+
+
+def test_an_all_zero_fp16_embedding_gives_a_finite_loss():
+    assert simsiam_loss(*[torch.zeros(4, 8, dtype=torch.float16)] * 4) == 0
+
+
+def views(*flags, precision="off"):
+    """The two views that the step hands to the network, and what it returns."""
+    seen = []
+
+    def network(x_i, x_j):
+        seen.extend([x_i, x_j])
+        return [x_i.flatten(1)] * 4
+
+    images = torch.randint(256, (6, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    run = Run(script.parse_args(["--alpha-start", "1", *flags]), torch.device("cpu"), precision)
+    values = script.cmixup_step(run, network, Batch(images, None, np.random.default_rng(0), 0, 0))
+    return *seen, values
+
+
+def test_only_view_j_is_mixed_with_one_lambda_an_image():
+    (x_i, x_j, _), (mixed_i, mixed_j, values) = views("--no-mixup"), views()
+    assert torch.equal(mixed_i, x_i)
+    towards = (x_i - x_j).flatten(1)
+    lam = (((mixed_j - x_j).flatten(1) * towards).sum(1) / towards.square().sum(1)).view(-1, 1, 1, 1)
+    torch.testing.assert_close(mixed_j, lam * x_i + (1 - lam) * x_j)
+    assert len(lam.unique()) == 6 and lam.min() > 0 and lam.max() <= 0.5
+    assert values["mean_lambda"].item() == pytest.approx(lam.mean().item(), abs=1e-5)
+
+
+def test_views_are_the_same_under_bf16():
+    torch.testing.assert_close(views(precision="bf16")[:2], views()[:2], atol=0, rtol=0)
+
+
+def test_view_1s_embedding_stays_when_only_view_2_changes():
+    model = SimSiam(nn.Sequential(nn.Linear(5, 8), nn.BatchNorm1d(8)), 8, 16, 4).train()
+    x = torch.randn(6, 5)
+    assert torch.equal(model(x, torch.randn(6, 5))[2], model(x, 9 + torch.randn(6, 5))[2])
+
+
+def test_the_heads_are_simsiams():
+    heads = pytest.importorskip("lightly.models.modules")
+    ours = SimSiam(nn.Identity(), 2048)
+    for mine, theirs in [
+        (ours.projector, heads.SimSiamProjectionHead()),
+        (ours.predictor, heads.SimSiamPredictionHead()),
+    ]:
+        assert [p.shape for p in mine.parameters()] == [p.shape for p in theirs.parameters()]
+
+
+def test_the_encoder_loads_into_torchvisions_resnet(runs):
+    encoder = torch.load(runs[CMIXUP] / "encoder.pt", weights_only=True)
+    result = torchvision.models.resnet18().load_state_dict(encoder, strict=False)
+    assert (result.missing_keys, result.unexpected_keys) == (["fc.weight", "fc.bias"], [])
+
+
+def test_the_log_holds_the_curriculum_and_the_monitors(runs):
+    log = read_log(runs[CMIXUP])
+    assert [(line["stage"], line["epoch"]) for line in log] == [("pretrain", 0), ("pretrain", 1), ("train", 0)]
+    assert [line["alpha"] for line in log[:2]] == pytest.approx([0.2, 0.10005])
+    assert log[1]["spread"] > 0.5 and log[1]["mean_lambda"] > 0 and log[1]["knn_accuracy"] > 0.6
+
+
+def test_spread_is_1_for_even_embeddings_and_0_for_constant_ones():
+    assert script.embedding_spread(torch.randn(500, 64)) == pytest.approx(1, abs=0.02)
+    assert script.embedding_spread(torch.ones(500, 64)) == 0
+
+
+def test_a_collapse_is_logged_and_warned_of(tmp_path, table, monkeypatch, capsys):
+    forward = SimSiam.forward
+    monkeypatch.setattr(SimSiam, "forward", lambda *given: [output * 0 + 1 for output in forward(*given)])
+    train(CMIXUP, table, tmp_path, "--epochs", 0, "--pretrain-epochs", 1)
+    assert read_log(tmp_path)[0]["spread"] < 1e-4 and "collapsed" in capsys.readouterr().out
+
+
+def test_pretraining_needs_no_labels_and_its_encoder_starts_a_fine_tuning(tmp_path, table):
+    for index in range(5):
+        save_image(tmp_path / f"frames/{index}.png", 500 + index)
+    first = train(CMIXUP, tmp_path / "frames", tmp_path / "first", "--epochs", 0, "--pretrain-epochs", 1)
+    second = train(CMIXUP, table, tmp_path / "second", "--pretrain-epochs", 0, "--weights", first, "--lr", 0)
+    encoder = torch.load(first / "encoder.pt", weights_only=True)
+    assert torch.equal(weights(second)["layer1.0.conv1.weight"], encoder["layer1.0.conv1.weight"])
+    assert not (first / "model.pt").exists() and not (second / "encoder.pt").exists()
+
+
+@pytest.mark.parametrize("name", ["", "encoder.pt"])
+def test_weights_that_learned_from_the_test_images_are_refused(tmp_path, table, runs, name):
+    with pytest.raises(UserError, match="trained on 12 of this run's test images"):
+        train(CMIXUP, table, tmp_path, "--weights", runs[CMIXUP] / name, "--fold", 1)
+
+
+@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.module."])
+def test_weights_saved_under_ddp_or_compile_load(tmp_path, prefix):
+    source, model = torchvision.models.resnet18(), torchvision.models.resnet18(num_classes=3)
+    torch.save({prefix + name: value for name, value in source.state_dict().items()}, tmp_path / "w.pt")
+    script.load_weights(model, str(tmp_path / "w.pt"), "resnet18")
+    assert torch.equal(model.layer4[1].conv2.weight, source.layer4[1].conv2.weight)
+
+
+def test_weights_of_another_architecture_are_an_error(runs):
+    with pytest.raises(UserError, match="does not fit --arch resnet34"):
+        script.load_weights(torchvision.models.resnet34(), str(runs[CMIXUP]), "resnet34")
+
+
+@pytest.mark.parametrize("size", [16, 32, 33, 64])
+def test_a_new_backbone_sees_the_images_centre_and_above_32_px_starts_its_residuals_at_zero(size):
+    model = script.build_classifier({"arch": "resnet18", "image_size": size}, 2).eval()
+    images = torch.randn(1, 3, size, size, requires_grad=True)
+    model(images).sum().backward()
+    assert images.grad[..., size // 2 :, size // 2 :].any()
+    assert model.layer2[0].bn2.weight.any() == (size <= 32)

@@ -1,0 +1,55 @@
+"""Run with `pytest -m gpu`. They need one CUDA device and nothing from outside the repository."""
+
+import numpy as np
+import pytest
+import torch
+from support import BASELINES, CMIXUP, VIT, command, execute, probabilities, read_json, read_log, train
+from test_resume import stop_after
+
+import baselines
+import cmixup_simsiam
+import evaluate
+
+pytestmark = pytest.mark.gpu
+METHODS = [(CMIXUP, []), (VIT, []), (BASELINES, ["--method", "moco"]), (BASELINES, ["--method", "balanced-mixup"])]
+
+
+def test_augmentation_on_the_gpu_matches_the_cpus():
+    images = torch.randint(256, (8, 3, 512, 512), dtype=torch.uint8)
+    draws = cmixup_simsiam.draw_augmentation("cmixup", 8, np.random.default_rng(0))
+    on_gpu, on_cpu = (cmixup_simsiam.apply_augmentation(images.to(device), draws) for device in ("cuda", "cpu"))
+    torch.testing.assert_close(on_gpu.cpu(), on_cpu, atol=5e-3, rtol=0)
+
+
+@pytest.mark.parametrize("amp", ["auto", "fp16"])
+@pytest.mark.parametrize("script, flags", METHODS)
+def test_a_gpu_run_resumes_and_its_scores_are_the_cpus(tmp_path, table, script, flags, amp):
+    flags = [*flags, "--device", "cuda", "--amp", amp]
+    stop_after(3, script, table, tmp_path, *flags)
+    train(script, table, tmp_path, *flags, "--resume")
+    evaluate.main(["predict", str(tmp_path), str(table.parent), "--out", str(tmp_path / "cpu.csv"), "--device", "cpu"])
+    on_cpu = probabilities(tmp_path / "cpu.csv")
+    for name, p in probabilities(tmp_path / "predictions.csv").items():
+        assert p == pytest.approx(on_cpu[name], abs=1e-4)
+    evaluate.main(["report", str(tmp_path), "--device", "cuda"])
+    assert 'alt="saliency"' in (tmp_path / "report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("script, flags", METHODS)
+def test_two_processes_train_on_however_many_gpus_there_are(tmp_path, table, script, flags):
+    execute(command(script, table, tmp_path, *flags, "--device", "cuda", processes=2))
+    assert read_json(tmp_path / "config.json")["device"] == "cuda"
+    assert read_json(tmp_path / "metrics.json")["images"] == 12
+
+
+def test_compiling_changes_little(tmp_path, table):
+    plain = train(VIT, table, tmp_path / "plain", "--device", "cuda")
+    compiled = train(VIT, table, tmp_path / "compiled", "--device", "cuda", "--compile")
+    assert read_log(compiled)[0]["loss"] == pytest.approx(read_log(plain)[0]["loss"], abs=0.02)
+
+
+@pytest.mark.parametrize("sync_norm, wanted", [(True, torch.nn.SyncBatchNorm), (False, torch.nn.BatchNorm2d)])
+def test_batchnorm_is_synchronised_unless_exempt(monkeypatch, sync_norm, wanted):
+    monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", lambda model, **options: model)
+    run = baselines.Run(baselines.parse_args([]), torch.device("cuda"), world=2)
+    assert type(baselines.place(run, baselines.conv_norm(3, 4, 3), sync_norm)[1]) is wanted

@@ -1,0 +1,115 @@
+import json
+import sys
+
+import pytest
+import torch
+from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image
+
+import baselines
+import evaluate
+from datasets import UserError
+
+
+def predict(model, images, out, *flags):
+    evaluate.main(["predict", str(model), str(images), "--out", str(out), *flags])
+    return probabilities(out)
+
+
+@pytest.mark.parametrize("script", TINY)
+def test_predict_gives_the_runs_own_probabilities_from_model_pt_alone(tmp_path, table, runs, script):
+    (tmp_path / "alone.pt").write_bytes((runs[script] / "model.pt").read_bytes())
+    ours = predict(tmp_path / "alone.pt", table.parent, tmp_path / "out.csv")
+    for name, wanted in probabilities(runs[script] / "predictions.csv").items():
+        assert ours[name] == pytest.approx(wanted, abs=1e-5)
+
+
+def test_frames_come_in_natural_order_and_an_unreadable_one_shows_in_the_exit_status(tmp_path, runs):
+    names = ["v2/frame_2.png", "v2/Frame_10.png", "v2/frame_100.png", "v10/frame_1.png"]
+    for name in names:
+        save_image(tmp_path / name)
+    (tmp_path / "v2/frame_3.png").write_text("broken")
+    words = ["predict", runs[VIT], tmp_path, "--out", tmp_path / "out.csv", "--batch-size", 1]
+    said = python(ROOT / "evaluate.py", *words, status=3).stderr
+    assert "Skipped v2/frame_3.png" in said and "5/5 images" in said
+    assert [row["filename"] for row in read_csv(tmp_path / "out.csv")] == names
+
+
+def test_folders_are_labels_only_on_request_and_map_by_name(tmp_path, runs, capsys):
+    for label in "ac":
+        save_image(tmp_path / f"outside/{label}/1.png", 77, channel="abc".index(label))
+    predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv")
+    assert "label" not in read_csv(tmp_path / "out.csv")[0] and not capsys.readouterr().out
+    predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv", "--labeled")
+    said = capsys.readouterr().out
+    assert [row["label"] for row in read_csv(tmp_path / "out.csv")] == ["a", "c"]
+    assert "untested" in said and "majority class 0.500" in said and "Warning" not in said
+    save_image(tmp_path / "outside/d/1.png")
+    with pytest.raises(UserError, match="has no class d"):
+        predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv", "--labeled")
+
+
+def test_an_outside_test_set_that_holds_training_images_is_called_out(tmp_path, table, runs, capsys):
+    predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
+    assert "has learned from 48 of these images" in capsys.readouterr().out
+
+
+def test_predict_overwrites_neither_its_input_nor_the_run(tmp_path, runs):
+    table = make_table(tmp_path, 6)
+    for out in (table, runs[VIT] / "predictions.csv", runs[VIT] / "model.pt"):
+        before = out.read_bytes()
+        with pytest.raises(UserError, match="--out"):
+            predict(runs[VIT], table, out, "--labeled")
+        assert out.read_bytes() == before
+
+
+def test_a_model_file_cannot_choose_a_module_to_import(tmp_path, runs, monkeypatch):
+    (tmp_path / "planted.py").write_text("")
+    monkeypatch.syspath_prepend(tmp_path)
+    saved = torch.load(runs[VIT] / "model.pt")
+    saved["settings"]["script"] = "planted"
+    torch.save(saved, tmp_path / "model.pt")
+    for path in (tmp_path, runs[VIT] / "checkpoint.pt"):
+        with pytest.raises(UserError, match="not the model.pt of a CleanEndo run"):
+            evaluate.Classifier(path)
+    assert "planted" not in sys.modules
+
+
+STANDALONE = """
+import json, sys, numpy, torch
+from PIL import Image
+
+results = []
+for path in sys.argv[2:]:
+    extra = {"cleanendo.json": ""}
+    model = torch.export.load(path, extra_files=extra).module()
+    about = json.loads(extra["cleanendo.json"])
+    image = Image.open(sys.argv[1]).convert("RGB").resize((about["image_size"],) * 2, Image.Resampling.BILINEAR)
+    pixels = torch.tensor(numpy.array(image)).permute(2, 0, 1)
+    results.append([about["classes"], [p for n in (1, 3, 70) for p in model(torch.stack([pixels] * n)).tolist()]])
+print(json.dumps(results))
+"""
+
+
+def test_exported_models_give_predicts_probabilities_without_this_project(tmp_path, runs):
+    image = save_image(tmp_path / "wide.png", size=(50, 23))
+    for script, folder in runs.items():
+        evaluate.main(["export", str(folder), "--out", str(tmp_path / f"{script}.pt2")])
+    said = python("-I", "-c", STANDALONE, image, *(f"{script}.pt2" for script in runs), cwd=tmp_path).stdout
+    for folder, (classes, rows) in zip(runs.values(), json.loads(said), strict=True):
+        wanted = predict(folder, image, tmp_path / "out.csv")["wide.png"]
+        assert classes == ["a", "b", "c"] and rows == [pytest.approx(wanted, abs=1e-4)] * 74
+
+
+@pytest.mark.parametrize("arch", ["shufflenet_v1", "shufflenet_v2_x0_5", "swin_t"])
+def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, runs, arch):
+    saved = torch.load(runs["baselines"] / "model.pt")
+    saved["settings"] |= {"arch": arch, "image_size": 32}
+    saved["preprocessing"]["image_size"] = 32
+    torch.save(
+        saved | {"weights": baselines.build_classifier(saved["settings"], 3).state_dict()}, tmp_path / "model.pt"
+    )
+    evaluate.main(["export", str(tmp_path), "--out", str(tmp_path / "m.pt2")])
+    exported, model = torch.export.load(tmp_path / "m.pt2").module(), evaluate.Classifier(tmp_path)
+    for count in (1, 3):
+        images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
+        torch.testing.assert_close(exported(images), model(images).softmax(1), atol=1e-4, rtol=0)

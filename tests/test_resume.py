@@ -1,0 +1,117 @@
+"""Stopping and going on, on one process."""
+
+import errno
+import importlib
+import os
+import shutil
+
+import pytest
+import torch
+from kills import differences
+from support import BASELINES, CMIXUP, VIT, make_table, save_image, tiny_flags, train
+
+import vit_pool_capsule
+from datasets import UserError
+
+
+def stop_after(steps, script, *given):
+    """Run with a checkpoint at every step, and stop as Ctrl-C would. Returns the steps that were taken."""
+    module, taken = importlib.import_module(script), []
+    update = module.update
+
+    def counted(*arguments):
+        if len(taken) == steps:
+            raise KeyboardInterrupt
+        taken.append(update(*arguments))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "update", counted)
+        try:
+            train(script, *given, "--save-every", 0, "--resume")
+        except KeyboardInterrupt:
+            assert len(taken) == steps
+    return len(taken)
+
+
+@pytest.mark.parametrize(
+    "script, flags, stops, total",
+    [
+        (CMIXUP, [], [1, 3, 1], 6),
+        (VIT, ["--balance", "sampler"], [0, 3, 2, 7], 15),
+        (VIT, ["--amp", "fp16"], [7], 15),
+        (BASELINES, ["--method", "moco"], [3, 2], 8),
+        (BASELINES, ["--method", "balanced-mixup"], [1], 4),
+        (BASELINES, ["--arch", "mobilenet_v2"], [1], 4),  # it has dropout
+    ],
+)
+def test_a_resumed_run_ends_as_one_left_alone_and_repeats_no_step(tmp_path, table, script, flags, stops, total):
+    taken = [stop_after(steps, script, table, tmp_path / "stopped", *flags) for steps in [*stops, None]]
+    assert sum(taken) == total
+    assert differences(tmp_path / "stopped", train(script, table, tmp_path / "alone", *flags)) == []
+
+
+def contents(folder):
+    return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+
+def test_a_finished_run_is_never_overwritten_and_resuming_it_changes_nothing(table, runs):
+    before = contents(runs[VIT])
+    with pytest.raises(UserError, match="already holds a run"):
+        train(VIT, table, runs[VIT])
+    train(VIT, table, runs[VIT], "--resume")
+    assert contents(runs[VIT]) == before
+
+
+def test_without_a_run_dir_each_run_gets_a_new_folder_and_resume_takes_the_last(tmp_path, table, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for flags in (["--resume"], [], ["--resume"]):
+        vit_pool_capsule.main(tiny_flags(VIT, table, "", "--name", "v", *flags))
+    assert sorted(os.listdir("runs")) == ["labels-v-fold0-seed0", "labels-v-fold0-seed0-2"]
+    assert "seed0-2\nThis run had already finished" in capsys.readouterr().out
+
+
+def test_other_settings_or_changed_data_are_refused_by_name(tmp_path):
+    table, folder = make_table(tmp_path / "data"), tmp_path / "run"
+    stop_after(3, VIT, table, folder)
+    before = contents(folder)
+    with pytest.raises(UserError, match="--lr was 0.001, is now 0.5"):
+        train(VIT, table, folder, "--resume", "--lr", 0.5)
+    with pytest.raises(UserError, match="made by vit_pool_capsule"):
+        train(BASELINES, table, folder, "--resume")
+    moved = shutil.copytree(tmp_path / "data", tmp_path / "moved")
+    save_image(tmp_path / "data/frames/f7.bmp", 999)
+    with pytest.raises(UserError, match="data has changed.*frames/f7.bmp"):
+        train(VIT, table, folder, "--resume")
+    assert contents(folder) == before
+    assert (train(VIT, moved / "labels.csv", folder, "--resume") / "metrics.json").exists()
+
+
+def test_a_save_that_fails_halfway_leaves_the_last_checkpoint_whole(tmp_path, table, runs, monkeypatch):
+    def full_disk(content, file):
+        file.write(b"half a checkpoint")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    stop_after(3, VIT, table, tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
+        patch.setattr(torch, "save", full_disk)
+        train(VIT, table, tmp_path, "--resume")
+    assert torch.load(tmp_path / "checkpoint.pt")["step"] == 3
+    assert differences(train(VIT, table, tmp_path, "--resume"), runs[VIT]) == []
+
+
+def test_a_checkpoint_cut_in_half_is_named(tmp_path, table):
+    stop_after(3, VIT, table, tmp_path)
+    os.truncate(tmp_path / "checkpoint.pt", (tmp_path / "checkpoint.pt").stat().st_size // 2)
+    with pytest.raises(UserError, match="checkpoint.pt is damaged"):
+        train(VIT, table, tmp_path, "--resume")
+
+
+def test_a_checkpoint_that_holds_python_objects_runs_nothing(tmp_path, table):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "ran"),)
+
+    torch.save({"model": MakesAFolder()}, tmp_path / "foreign.pt")
+    with pytest.raises(UserError, match="Python objects"):
+        train(BASELINES, table, tmp_path / "run", "--weights", tmp_path / "foreign.pt")
+    assert not (tmp_path / "ran").exists()

@@ -1,0 +1,213 @@
+"""The loop that the three scripts share, on one process."""
+
+import importlib
+import math
+import shutil
+
+import numpy as np
+import pytest
+import torch
+import torch.distributed as dist
+from kills import differences
+from support import (
+    BASELINES,
+    CMIXUP,
+    ROOT,
+    TINY,
+    VIT,
+    command,
+    execute,
+    make_table,
+    probabilities,
+    read_csv,
+    read_json,
+    read_log,
+    save_image,
+    train,
+    weights,
+)
+
+import baselines
+import cmixup_simsiam
+import datasets
+import vit_pool_capsule as script
+from datasets import UserError
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_run_folder_holds_the_documented_files_and_keys(runs, name):
+    folder = runs[name]
+    assert {"format_version", "classes", "command", "versions", "seed"} <= set(read_json(folder / "config.json"))
+    assert list(read_csv(folder / "split.csv")[0]) == ["filename", "label", "group", "split"]
+    assert {"stage", "epoch", "loss", "lr", "images_per_second", "val_macro_f1"} <= set(read_log(folder)[-1])
+    rows = read_csv(folder / "predictions.csv")
+    assert list(rows[0]) == ["filename", "label", "group", "predicted", "p_a", "p_b", "p_c"]
+    tested = [row["filename"] for row in read_csv(folder / "split.csv") if row["split"] == "test"]
+    assert [row["filename"] for row in rows] == tested
+    metrics = read_json(folder / "metrics.json")
+    assert metrics["accuracy"] == np.mean([row["label"] == row["predicted"] for row in rows])
+    for path in folder.glob("*.pt"):
+        assert isinstance(torch.load(path, weights_only=True), dict)
+    assert not dist.is_initialized()
+
+
+def test_the_default_command_learns_the_demo_set_and_says_that_it_is_generated(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    baselines.main(["--arch", "wrn16_2", "--image-size", "16", "--epochs", "8", "--batch-size", "16"])
+    metrics = read_json(tmp_path / "runs/demo-supervised-wrn16_2-fold0-seed0/metrics.json")
+    assert metrics["accuracy"] > metrics["majority_accuracy"] + 0.2
+    assert capsys.readouterr().out.count("GENERATED") == 2
+
+
+def test_presets_follow_the_data_and_give_way_to_flags():
+    paper = cmixup_simsiam.parse_args(["--data", "x", "--lr", "0.5"])
+    assert (paper.preset, paper.arch, paper.image_size, paper.lr) == ("paper", "resnet50", 512, 0.5)
+    assert (paper.pretrain_epochs, paper.pretrain_lr, paper.pretrain_batch_size) == (100, 0.01, 64)
+    assert baselines.parse_args(["--data", "x"]).preset == "paper-cmixup"
+    assert cmixup_simsiam.parse_args([]).preset == "quick"
+
+
+def test_learning_rates_match_hand_worked_values():
+    rates = [script.learning_rate(step, 6, 2.0, 1 / 3, "cosine") for step in range(6)]
+    assert rates == pytest.approx([1, 2, 2, 1 + math.sqrt(0.5), 1, 1 - math.sqrt(0.5)])
+    assert script.learning_rate(5, 6, 2.0, 0, "constant") == 2
+
+
+def test_the_sampler_draws_classes_evenly():
+    labels = np.repeat([0, 1, 2], [9000, 900, 100])
+    drawn = labels[script.epoch_order(labels, True, np.random.default_rng(0))]
+    assert np.bincount(drawn) / 10_000 == pytest.approx([1 / 3] * 3, abs=0.02)
+
+
+def test_the_adjusted_loss_adds_the_log_prior():
+    run = script.Run(script.parse_args(["--balance", "loss", "--augment", "none"]), torch.device("cpu"))
+    run.sides["train"] = datasets.Side(None, np.arange(10), np.array([0] * 9 + [1]))
+    batch = script.Batch(torch.zeros(1, 3, 8, 8, dtype=torch.uint8), torch.tensor([1]), None, 0, 0)
+    assert script.supervised_step(run, lambda x: torch.zeros(1, 2), batch)["loss"].item() == pytest.approx(math.log(10))
+
+
+def test_the_best_validation_epoch_is_kept_or_else_the_last(tmp_path, table):
+    folder = train(VIT, table, tmp_path / "picked", "--epochs", 12, "--lr", 0.3, "--lr-schedule", "constant")
+    scores = [line["val_macro_f1"] for line in read_log(folder)]
+    best = max(range(12), key=lambda epoch: (scores[epoch], epoch))
+    last = torch.load(folder / "checkpoint.pt")["model"]
+    assert read_json(folder / "metrics.json")["epoch"] == best
+    assert torch.equal(weights(folder)["head.weight"], last["head.weight"]) == (best == 11)
+    assert read_json(train(VIT, table, tmp_path / "last", "--val-fraction", 0) / "metrics.json")["epoch"] == 2
+
+
+def test_test_images_have_no_effect_on_the_weights(tmp_path, runs):
+    table = make_table(tmp_path)
+    for row in read_csv(runs[CMIXUP] / "predictions.csv"):
+        save_image(tmp_path / row["filename"], 999)
+    torch.testing.assert_close(weights(train(CMIXUP, table, tmp_path / "run")), weights(runs[CMIXUP]), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("flags", [["--no-cache"], ["--workers", 0], ["--workers", 3]])
+def test_results_do_not_depend_on_how_images_are_read(tmp_path, table, runs, flags):
+    assert differences(train(VIT, table, tmp_path, *flags), runs[VIT]) == []
+
+
+def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
+    train(VIT, table, tmp_path, "--seed", 1)
+    assert "weights" in differences(tmp_path, runs[VIT])
+    assert read_csv(tmp_path / "split.csv") == read_csv(runs[VIT] / "split.csv")
+
+
+@pytest.mark.parametrize("amp", ["bf16", "fp16"])
+@pytest.mark.parametrize("name", [VIT, CMIXUP])
+def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
+    table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
+    flags = ["--val-fraction", 0, "--epochs", 1, "--image-size", 8, *["--pretrain-epochs", 1] * (name == CMIXUP)]
+    mixed, full = (train(name, table, tmp_path / mode, "--amp", mode, *flags) for mode in (amp, "off"))
+    ours, wanted = read_log(mixed)[0]["loss"], read_log(full)[0]["loss"]
+    assert ours != wanted and ours == pytest.approx(wanted, abs=0.02)
+    assert bool(torch.load(mixed / "checkpoint.pt")["scaler"]) == (amp == "fp16")
+
+
+@pytest.mark.parametrize("images, batch", [(9, 4), (5, 64)])
+def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
+    table = make_table(tmp_path, images + 3, sides=["train"] * images + ["test"] * 3)
+    folder = train(BASELINES, table, tmp_path / "run", "--batch-size", batch, "--val-fraction", 0)
+    assert torch.load(folder / "checkpoint.pt")["step"] == 2 * max(1, images // batch)
+
+
+def test_a_class_without_test_images_is_untested_and_moves_no_label(tmp_path):
+    sides = ["test" if index < 12 and index % 3 != 1 else "train" for index in range(60)]
+    folder = train(VIT, make_table(tmp_path, sides=sides), tmp_path / "run", "--epochs", 8, "--lr", 0.01)
+    metrics = read_json(folder / "metrics.json")
+    assert (metrics["untested"], metrics["macro_f1"]) == (["b"], 1)
+    assert metrics["confusion"] == [[4, 0, 0], [0, 0, 0], [0, 0, 4]]
+    assert min(min(p) for p in probabilities(folder / "predictions.csv").values()) > 0
+
+
+def test_an_error_of_use_is_one_message_without_a_traceback(tmp_path):
+    done = execute(command(VIT, tmp_path / "nowhere", tmp_path / "run"), status=1, cwd=ROOT)
+    assert done.stderr == f"error: {tmp_path / 'nowhere'} does not exist.\n"
+
+
+PAPER_STEPS = [
+    (CMIXUP, "paper", "cmixup"),
+    (VIT, "paper", "supervised"),
+    (BASELINES, "paper-cmixup", "balanced_mixup"),
+    (BASELINES, "paper-cmixup", "moco"),
+    (BASELINES, "paper-vit", "supervised"),
+]
+
+
+@pytest.mark.parametrize("name, preset, method", PAPER_STEPS)
+def test_a_paper_step_at_full_size_never_leaves_the_device(name, preset, method):
+    """The meta device raises on a stray CPU tensor, .item(), .numpy() or a boolean mask."""
+    module, meta = importlib.import_module(name), torch.device("meta")
+    args = module.parse_args(["--preset", preset])
+    args.image_size, args.balance = args.image_size or 336, "loss"
+    model = module.build_classifier(vars(args), 11)
+    if method in ("cmixup", "moco"):
+        module.remove_head(model)
+        model = module.SimSiam(model, 2048) if method == "cmixup" else module.MoCo(model, 2048, 65536, 0.999)
+    side = datasets.Side(None, np.arange(990), np.arange(990) % 11)
+    run = module.Run(args, meta, sides={"train": side, "pretrain": side})
+    net, optimizer = module.place(run, model), module.make_optimizer(model, args.optimizer, 0)
+    images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device=meta)
+    batch = module.Batch(images, images[:, 0, 0, 0].long(), np.random.default_rng(0), 0, 1)
+    values = getattr(module, f"{method}_step")(run, net, batch)
+    module.update(values["loss"], optimizer, torch.amp.GradScaler(enabled=False), 0.1)
+    assert all(value.is_meta and value.shape == () for value in values.values())
+
+
+@pytest.mark.parametrize(
+    "name, preset, size, flags",
+    [
+        (CMIXUP, "paper", 512, ["--weights", "none", "--pretrain-epochs", "1"]),
+        (VIT, "paper", 336, []),
+        (BASELINES, "paper-cmixup", 512, ["--weights", "none"]),
+        (BASELINES, "paper-vit", 336, []),
+    ],
+)
+def test_a_paper_preset_takes_real_steps_at_full_size(tmp_path, name, preset, size, flags):
+    module, table = importlib.import_module(name), make_table(tmp_path, 3, "ab", ["train", "train", "test"])
+    module.main(["--data", str(table), "--preset", preset, "--epochs", "1", "--run-dir", str(tmp_path / "run"), *flags])
+    config = read_json(tmp_path / "run/config.json")
+    torch.manual_seed(0)
+    first_layer, start = next(iter(module.build_classifier(config, 2).state_dict().items()))
+    assert config["image_size"] == size and not torch.equal(weights(tmp_path / "run")[first_layer], start)
+    shutil.rmtree(tmp_path / "run")
+
+
+@pytest.mark.parametrize(
+    "gpus, processes, wanted",
+    [
+        (0, 2, (["cpu", "cpu"], "gloo")),
+        (1, 2, (["cuda:0", "cuda:0"], "gloo")),
+        (2, 2, (["cuda:0", "cuda:1"], "nccl")),
+        (1, 1, (["cuda:0"], "nccl")),
+    ],
+)
+def test_the_device_and_backend_for_0_1_and_2_gpus(gpus, processes, wanted):
+    chosen = [script.choose_device("auto", gpus, rank, processes) for rank in range(processes)]
+    assert ([str(device) for device, _ in chosen], *{backend for _, backend in chosen}) == wanted
+
+
+def test_asking_for_an_absent_gpu_is_an_error():
+    with pytest.raises(UserError, match="--device cuda is not available"):
+        script.choose_device("cuda", 0, 0, 1)
