@@ -21,18 +21,18 @@ from real_data import REAL_DATA  # noqa: E402
 import datasets  # noqa: E402
 
 TABLE = REAL_DATA / "bleeding.csv"
-RESNET = "baselines.py --epochs 5"
-VIT = "vit_pool_capsule.py --epochs 25 --augment cmixup"
+RESNET = "baselines.py --epochs 10"
+VIT = "vit_pool_capsule.py --epochs 40 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
     "few-labels": (
-        "--image-size 32 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
+        "--image-size 48 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
         {
             "no-pretraining": "cmixup_simsiam.py --pretrain-epochs 0",
-            "simsiam": "cmixup_simsiam.py --no-mixup",
-            "simsiam-fixed-mixup": "cmixup_simsiam.py --scheduler constant",
-            "c-mixup": "cmixup_simsiam.py --scheduler step --steps 8",
-            "moco-v2": "baselines.py --method moco",
+            "simsiam": "cmixup_simsiam.py --pretrain-epochs 24 --no-mixup",
+            "simsiam-fixed-mixup": "cmixup_simsiam.py --pretrain-epochs 24 --scheduler constant",
+            "c-mixup": "cmixup_simsiam.py --pretrain-epochs 24 --scheduler step --steps 8",
+            "moco-v2": "baselines.py --pretrain-epochs 24 --method moco",
         },
     ),
     "all-labels": (
@@ -46,7 +46,7 @@ EXPERIMENTS = {
         },
     ),
     "imbalance": (
-        "--image-size 32 --epochs 8 --split {thinned}",
+        "--image-size 48 --epochs 12 --split {thinned}",
         {
             "balance-none": "baselines.py",
             "balance-sampler": "baselines.py --balance sampler",
