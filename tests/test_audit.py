@@ -44,8 +44,8 @@ def test_each_planted_fault_is_found_and_has_its_advice(tmp_path, capsys):
 
 def test_nearest_matches_brute_force():
     rng = np.random.default_rng(0)
-    asked, known = 200 + rng.normal(size=(1100, 12)), 200 + rng.normal(size=(300, 12))
-    found = evaluate.nearest(torch.tensor(asked).float(), torch.tensor(known).float())
+    asked, known = (200 + rng.standard_normal((count, 12), np.float32) for count in (1100, 300))
+    found = evaluate.nearest(torch.tensor(asked), torch.tensor(known))
     assert found.tolist() == np.linalg.norm(asked[:, None] - known, axis=2).argmin(1).tolist()
 
 

@@ -1,0 +1,83 @@
+"""The benchmarks at a tiny size, so that they cannot rot."""
+
+import argparse
+import importlib
+import os
+import shutil
+
+import methods
+import pytest
+import speed
+import torch
+from support import ROOT, TINY, execute, make_table, read_json
+
+import evaluate
+
+SMALL = "--device cpu --epochs 1 --batch-size 4 --image-size 32"
+PRETRAINED = f"{SMALL} --arch resnet18 --weights none --pretrain-epochs 1"
+TABLES = {  # a list's overrides, and how many rows it has
+    "cmixup_comparison": (f"{PRETRAINED} --image-size 64", 14),
+    "cmixup_schedulers": (PRETRAINED, 7),
+    "cmixup_intervals": (PRETRAINED, 3),
+    "vit_comparison": (SMALL, 11),
+}
+
+
+def listed(table, data, overrides="", **settings):
+    """The commands that a table's script gives, as each script's name and arguments."""
+    env = os.environ | {"LAUNCH": "echo", "PYTHON": "echo"} | settings
+    said = execute(["bash", ROOT / f"benchmarks/papers/{table}.sh", data, *overrides.split()], env=env).stdout
+    words = [line.removeprefix(f"{ROOT}/").split() for line in said.splitlines()]
+    return [(script.removesuffix(".py"), flags) for script, *flags in words]
+
+
+@pytest.mark.parametrize("table", TABLES)
+def test_a_papers_table_runs_with_tiny_overrides_on_one_split(tmp_path, table, capsys):
+    overrides, rows = TABLES[table]
+    data = make_table(tmp_path, 8, classes="ab", sides=["train"] * 6 + ["test"] * 2)
+    *runs, (last, comparing) = listed(table, data, overrides, SEEDS="0", RUNS=str(tmp_path / "runs"))
+    for script, flags in runs:
+        importlib.import_module(script).main(flags)
+        for weights in (tmp_path / "runs").glob("*/*.pt"):
+            weights.unlink()  # they add up to gigabytes
+    assert len({path.read_text() for path in (tmp_path / "runs").glob("*/split.csv")}) == 1
+    importlib.import_module(runs[0][0]).main(runs[0][1])
+    assert "had already finished" in capsys.readouterr().out
+    evaluate.main(comparing)
+    assert last == "evaluate" and capsys.readouterr().out.count("\n| ") == rows + 1
+    configs = [read_json(path) for path in (tmp_path / "runs").glob("*/config.json")]
+    settings = {str([v for k, v in c.items() if k not in ("name", "command", "run_dir")]) for c in configs}
+    assert len(settings) == rows
+
+
+def test_c_mixups_tables_have_three_seeds_and_share_their_control():
+    tables = [listed(table, "hyper-kvasir") for table in TABLES if table.startswith("cmixup")]
+    assert [len(commands) for commands in tables] == [3 * 14 + 1, 3 * 7 + 1, 3 * 3 + 1]
+    assert all(command in commands for command in tables[1][:3] for commands in tables)
+
+
+@pytest.mark.parametrize("experiment", methods.EXPERIMENTS)
+def test_the_method_comparisons_name_real_flags_and_cover_all_folds(tmp_path, experiment):
+    parsed = [
+        importlib.import_module(os.path.basename(script).removesuffix(".py")).parse_args(flags)
+        for script, *flags in methods.commands(experiment, tmp_path, "imagenet").values()
+    ]
+    rows = methods.EXPERIMENTS[experiment][1]
+    assert {(args.name, args.fold) for args in parsed} == {(name, fold) for name in rows for fold in range(5)}
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_speed_benchmark_races_the_scripts_on_generated_images(tmp_path, monkeypatch, capsys, device):
+    monkeypatch.setattr(speed, "POLYPS", [])
+    args = argparse.Namespace(scratch=tmp_path, repeats=1, batch_size=4, device=torch.device(device), compile=False)
+    speed.views(args, 32, cached=True, images=4)
+    speed.pretraining(args, "resnet18", 32, images=4)
+    for script in TINY:
+        speed.overhead(args, importlib.import_module(script), images=12)
+    shutil.rmtree(tmp_path)
+    lines = capsys.readouterr().out.splitlines()
+    assert len(lines) == 5 and all("Images a second: ours" in line for line in lines)
+
+
+def test_a_race_is_scored_against_the_fastest_peer_repeat_by_repeat():
+    assert speed.show("", {"ours": [10, 30, 40], "slow": [1, 1, 1], "fast": [10, 10, 20]}) == 2
