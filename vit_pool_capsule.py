@@ -218,10 +218,13 @@ def jitter(images: Tensor, factors: Tensor) -> None:
     def grey(x: Tensor) -> Tensor:
         return (x[:, :1] * GREY[0]).add_(x[:, 1:2], alpha=GREY[1]).add_(x[:, 2:], alpha=GREY[2])
 
+    def blend(factor: Tensor, other: Tensor) -> None:  # lerp_ is several times slower when it broadcasts
+        images.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 255)
+
     brightness, contrast, saturation = factors.T[..., None, None, None]
     images.mul_(brightness).clamp_(max=255)
-    images.lerp_(grey(images.mean((2, 3), keepdim=True)), 1 - contrast).clamp_(0, 255)
-    images.lerp_(grey(images), 1 - saturation).clamp_(0, 255)
+    blend(contrast, grey(images.mean((2, 3), keepdim=True)))
+    blend(saturation, grey(images))
 
 
 def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray]) -> Tensor:
@@ -230,9 +233,11 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray]) -> Tensor:
     arrays |= {name: draws[name] for name in ("jitter", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
-    result = torch.empty(images.shape, device=images.device)
-    # On a CPU, work through chunks that stay in the cache from one operation to the next.
-    chunk = max(1, 2**18 // images[0].numel()) * torch.get_num_threads() if images.is_cpu else len(images)
+    if images.is_cpu:  # NumPy's huge pages are quicker to fill, and a small chunk stays in the cache between operations
+        result = torch.from_numpy(np.empty(images.shape, np.float32))
+        chunk = max(1, 2**18 // images[0].numel()) * torch.get_num_threads()
+    else:
+        result, chunk = torch.empty(images.shape, device=images.device), len(images)
     for start in range(0, len(images), chunk):
         part = slice(start, start + chunk)
         x = images[part].float()
@@ -623,9 +628,7 @@ def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
     """Put `model` on the device, and return the wrapper to train it through."""
     if sync_norm and run.world > 1 and run.device.type == "cuda":
         nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    # Channels-last is the faster layout, except on a CPU with small images, where reordering the weights dominates.
-    layout = torch.contiguous_format if run.device.type == "cpu" and run.args.image_size < 64 else torch.channels_last
-    net: Any = model.to(run.device, memory_format=layout)  # type: ignore[call-overload]
+    net: Any = model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if run.world > 1:
         # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
         # that reorders the sums, and a resumed run would differ in the last bit.
