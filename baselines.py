@@ -803,7 +803,9 @@ def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
         # that reorders the sums, and a resumed run would differ in the last bit.
         keep_order = run.device.type == "cpu" and run.world > 2
         net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
-    return torch.compile(net) if run.args.compile else net
+    if run.args.compile:
+        net = torch.compile(net)
+    return net
 
 
 @torch.no_grad()

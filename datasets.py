@@ -195,7 +195,7 @@ def read_table(path: Path, *required: str) -> tuple[list[str], Iterator[tuple[in
 
 def column_key(name: str) -> str:
     """`File Name` and `filename` are one column. A probability column keeps its class's spelling."""
-    return "p_" + name[2:].strip() if name[:2].lower() == "p_" else loose(name)
+    return "p_" + name[2:].strip() if name[:2].lower() in ("p_", "p ") else loose(name)
 
 
 def _table_rows(
@@ -434,8 +434,8 @@ def select_classes(data: Data, choice: str | None) -> None:
 
 
 def _draw(seed: int, purpose: str, name: str) -> float:
-    """A number in [0, 1) from a hash, so that no library version or file order can change a split."""
-    return digest(os.fsencode(f"{seed}/{purpose}/{name}")) / 2**63
+    """A number in [0, 1) from a hash, so that no library version, file order or coding of accents changes a split."""
+    return digest(os.fsencode(unicodedata.normalize("NFC", f"{seed}/{purpose}/{name}"))) / 2**63
 
 
 def deal(records: list[Record], by_group: bool, shares: list[float], seed: int) -> list[int]:

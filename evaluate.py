@@ -287,6 +287,8 @@ def score_warnings(scores: dict[str, Any]) -> list[str]:
         found.append(f"Untested, as the test set has none: {some(scores['untested'], 30)}.")
     if missed := [name for name, row in tested.items() if row["recall"] == 0]:
         found.append(f"The model finds no image of: {some(missed, 30)}.")
+    if scores["calibration_error"] is None:
+        found.append("The table has no columns p_<class>, so there is no AUROC, average precision or calibration.")
     if scores["groups"] is None:
         found.append("The intervals treat images as independent. If some share a patient, they are too narrow.")
     elif scores["groups"] < 20:
@@ -356,6 +358,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2430; background: #fff; m
 h1 { font-size: 26px; margin: 16px 0 0 } h2 { font-size: 18px; margin: 30px 0 6px } h3 { font-size: 15px }
 p { margin: 6px 0 } small, .quiet { color: #566273 } .verdict { font-size: 19px; margin: 12px 0 }
 .grid { display: grid; gap: 12px; grid-template-columns: repeat(auto-fill, minmax(240px, 1fr)) }
+.wide { grid-template-columns: repeat(auto-fill, minmax(300px, 1fr)) }
 .cards { display: grid; gap: 10px; grid-template-columns: repeat(auto-fit, minmax(140px, 1fr)) }
 .cards div { background: #f0f4f9; border-radius: 8px; padding: 8px 14px } .cards b { display: block; font-size: 26px }
 .wary { background: #fff6e0; border-left: 4px solid #d99100; margin: 14px 0; padding: 8px 14px }
@@ -367,7 +370,8 @@ th:first-child { text-align: left; position: sticky; left: 0; background: #fff }
 .many thead th { padding: 4px 0; text-align: center; vertical-align: bottom; font-weight: 400 }
 .many thead span { writing-mode: vertical-rl; transform: rotate(180deg); text-align: left; max-height: 230px }
 figure { margin: 0; font-size: 13px } figure img { width: 49%; margin-right: 1%; border-radius: 4px }
-svg { width: 100%; font-size: 11px } svg text { fill: #566273 } .settings td { white-space: normal; text-align: left }
+svg { display: block; width: 100%; max-width: 340px; font-size: 11px } svg text { fill: #566273 }
+.settings td { white-space: normal; text-align: left }
 """
 COLOURS = ("#1f62b3", "#c9560c", "#1d8a5b", "#8248b8", "#77620c")
 CURVES = {  # a chart's title, its stage, and its keys in log.jsonl
@@ -402,7 +406,8 @@ def decimal(value: float | None) -> str:
 
 
 def span(bounds: list[float] | None) -> str:
-    return f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds else "no interval"
+    """Where all resamples agree, as when nothing is wrong, the bootstrap has learned nothing of the uncertainty."""
+    return f"{bounds[0]:.3f} to {bounds[1]:.3f}" if bounds and bounds[0] < bounds[1] else "no interval"
 
 
 def ticks(values: list[float], least_step: float) -> np.ndarray:
@@ -414,7 +419,7 @@ def ticks(values: list[float], least_step: float) -> np.ndarray:
 
 
 def chart(title: str, x_name: str, lines: list[Line], stairs: bool = False) -> Html:
-    xs = ticks([x for _, points in lines for x, _ in points], 1 if x_name == "epoch" else 0.01)
+    xs = ticks([0, *(x for _, points in lines for x, _ in points)], 1 if x_name == "epoch" else 0.01)
     ys = ticks([y for _, points in lines for _, y in points], 0.001)
     colours = dict(zip(dict.fromkeys(name for name, _ in lines), COLOURS, strict=False))
 
@@ -428,8 +433,9 @@ def chart(title: str, x_name: str, lines: list[Line], stairs: bool = False) -> H
         marks.append(tag("text", f"{y:g}", x=35, y=at(0, y)[1] + 4, text_anchor="end"))
     for name, points in lines:
         places = [at(*point) for point in points]
-        path = "".join(f"H{x}V{y}" if stairs else f"L{x} {y}" for x, y in places)
-        marks.append(tag("path", d="M{} {}".format(*places[0]) + path, stroke=colours[name], fill="none"))
+        start = at(0, points[0][1]) if stairs else places[0]
+        path = "".join(f"V{y}H{x}" if stairs else f"L{x} {y}" for x, y in places)
+        marks.append(tag("path", d="M{} {}".format(*start) + path, stroke=colours[name], fill="none"))
         marks += [tag("circle", cx=x, cy=y, r=2, fill=colours[name]) for x, y in places if len(places) <= 30]
     legend = [tag("span", f" ● {name}", style=f"color:{c};white-space:nowrap") for name, c in colours.items()]
     drawing = tag("svg", *marks, viewBox="0 0 260 198", role="img", aria_label=title)
@@ -492,13 +498,13 @@ def scores_section(scores: dict[str, Any]) -> list[Html]:
         html_table(["Score", "Value", "95% interval"], overall),
     ]
     if bins := scores["reliability"]:
-        lines = [("model", [(b["confidence"], b["accuracy"]) for b in bins]), ("ideal", [(0.0, 0.0), (1.0, 1.0)])]
+        lines = [("ideal", [(0.0, 0.0), (1.0, 1.0)]), ("model", [(b["confidence"], b["accuracy"]) for b in bins])]
         rows = [[decimal(b["confidence"]), decimal(b["accuracy"]), f"{b['images']:,}"] for b in bins]
         plot = chart("Accuracy by confidence", "confidence", lines)
         parts += [
             tag("h2", "Calibration"),
             tag("p", f"Expected calibration error: {scores['calibration_error']:.3f}, over ten bins of equal width."),
-            tag("div", plot, html_table(["Confidence", "Accuracy", "Images"], rows), class_="grid"),
+            tag("div", plot, html_table(["Confidence", "Accuracy", "Images"], rows), class_="grid wide"),
         ]
     return parts
 

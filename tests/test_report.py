@@ -118,3 +118,10 @@ def test_saliency_lands_on_the_demo_sets_lesions(tmp_path, report):
             hits.append(np.hypot(left - x, top - y) < 1.2 * radius)  # the lesion with its rim: a tenth of the image
     assert len(hits) > 25 and np.mean(hits) > 0.85
     assert "GENERATED" in report(tmp_path)[1].text and "GENERATED" in report(tmp_path / "predictions.csv")[1].text
+
+
+def test_a_score_without_errors_is_not_shown_as_certain(tmp_path):
+    rows = [["label", "predicted"], *[["rare", "rare"]] * 3, *[["normal", "normal"]] * 30, *[["normal", "rare"]] * 9]
+    evaluate.main(["report", str(write_csv(tmp_path / "p.csv", rows))])
+    page = (tmp_path / "p.html").read_text("utf-8")
+    assert "<th>rare</th><td>3</td><td>1.000</td><td>no interval</td>" in page and "1.000 to 1.000" not in page

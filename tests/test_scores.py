@@ -121,3 +121,12 @@ def test_a_doubtful_predictions_table_gets_a_message(tmp_path, capsys, text, mes
     (tmp_path / "p.csv").write_text(text)
     with pytest.raises(UserError, match=message):
         scores_of(tmp_path / "p.csv", capsys)
+
+
+@pytest.mark.parametrize("columns, read", [(["P A", "P B"], True), (["prob_a", "prob_b"], False)])
+def test_probabilities_under_other_headers_are_read_or_said_to_be_missing(tmp_path, capsys, columns, read):
+    rows = [["label", "predicted", *columns], ["a", "a", 0.8, 0.2], ["b", "b", 0.2, 0.8]]
+    evaluate.main(["report", str(write_csv(tmp_path / "p.csv", rows)), "--json"])
+    scores = json.loads(capsys.readouterr().out)
+    assert scores["calibration_error"] == (pytest.approx(0.2) if read else None)
+    assert any("no columns p_<class>" in text for text in scores["warnings"]) != read

@@ -104,3 +104,12 @@ def test_the_demo_set_is_seeded_imbalanced_and_not_told_apart_by_colour():
     distances = np.linalg.norm(colours[:, None] - colours[None], axis=2)
     distances[np.equal.outer(np.arange(480) // 16, np.arange(480) // 16)] = np.inf  # other patients only
     assert (labels[distances.argmin(1)] == labels).mean() < max(counts.values()) / 480
+
+
+def test_a_split_does_not_depend_on_how_accents_are_coded(tmp_path):
+    sides = []
+    for accent in ("\u00eb", "e\u0308"):  # as Windows and as macOS write it
+        rows = [[f"{i}.jpg", "ab"[i % 2], f"Zo{accent} {i // 4}"] for i in range(120)]
+        data = load(write_csv(tmp_path / "labels.csv", [["filename", "label", "group"], *rows]))
+        sides.append([record.split for record in data.records])
+    assert sides[0] == sides[1]

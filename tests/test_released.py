@@ -1,0 +1,83 @@
+"""What a release has promised. Never regenerate format-1/: it holds two tiny runs on `make_table`'s noise images."""
+
+import importlib
+import inspect
+import re
+import shutil
+
+import pytest
+import torch
+from support import ROOT, TINY, VIT, probabilities, read_json, read_log, train, weights
+
+import baselines
+import datasets
+import evaluate
+
+STORED = ROOT / "tests/format-1"
+DOCS = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+# A hash of each written-out network's weight names and shapes. A change needs a migration for stored models.
+LAYOUTS = {
+    "resnet32": 22411418,
+    "resnet56": 25283648,
+    "wrn16_2": 80659519,
+    "wrn40_2": 21200186,
+    "shufflenet_v1": 16837163,
+    "cait": 37766566,
+}
+
+
+def test_a_format_1_run_still_predicts_reports_and_compares(tmp_path, table, capsys):
+    run = STORED / "finished"
+    evaluate.main(["predict", str(run), str(table.parent), "--out", str(tmp_path / "now.csv")])
+    now = probabilities(tmp_path / "now.csv")
+    for name, stored in probabilities(run / "predictions.csv").items():
+        assert now[name] == pytest.approx(stored, abs=1e-5)
+    evaluate.main(["report", str(run), "--out", str(tmp_path / "page.html"), "--image-root", str(table.parent)])
+    evaluate.main(["compare", str(run)])
+    assert f"| {read_json(run / 'metrics.json')['accuracy']:.3f} |" in capsys.readouterr().out
+    assert 'alt="saliency"' in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_format_1_checkpoint_resumes_to_the_stored_result(tmp_path, table, capsys):
+    run = train(VIT, table, shutil.copytree(STORED / "stopped", tmp_path / "run"), "--augment", "cmixup", "--resume")
+    assert "resuming train at step 7" in capsys.readouterr().out
+    assert [x["loss"] for x in read_log(run)] == pytest.approx([x["loss"] for x in read_log(STORED / "finished")], 1e-3)
+    torch.testing.assert_close(
+        weights(run)["head.weight"], weights(STORED / "finished")["head.weight"], atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("arch", LAYOUTS)
+def test_stored_weights_still_fit_a_written_out_network(arch):
+    shapes = [(name, tuple(value.shape)) for name, value in baselines.WRITTEN_OUT[arch](2, 32).state_dict().items()]
+    assert datasets.digest(str(shapes).encode()) % 10**8 == LAYOUTS[arch]
+
+
+def test_the_public_names_have_their_documented_arguments():
+    checked = 0
+    for module, names in re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", DOCS["library.md"]):
+        for name, arguments in re.findall(r"`(\w+)\((.*?)\)`", names):
+            assert ", ".join(inspect.signature(getattr(importlib.import_module(module), name)).parameters) == arguments
+            checked += 1
+    assert checked == 7
+
+
+def test_the_docs_name_every_flag_and_no_flag_that_is_gone(capsys):
+    commands = [(importlib.import_module(script), []) for script in TINY] + [(datasets, ["show"])]
+    commands += [(evaluate, [name]) for name in ("audit", "report", "compare", "predict", "export")]
+    for module, words in commands:
+        with pytest.raises(SystemExit):
+            module.main([*words, "--help"])
+    flags = set(re.findall(r"(?m)^  (--[\w-]+)", capsys.readouterr().out))
+    assert flags <= set(re.findall(r"--[\w-]+", "".join(DOCS.values())))
+    first_cells = re.findall(r"(?m)^\| (`--[^|]*)\|", "".join(DOCS.values()))
+    assert set(re.findall(r"--[\w-]+", "".join(first_cells))) <= flags
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page, text in DOCS.items():
+        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
+            path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
+            assert path.exists(), (page, target)
+            headings = re.findall(r"(?m)^#+ (.*)", DOCS.get(path.name, ""))
+            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
