@@ -346,6 +346,11 @@ class Batch:
     step: int
 
 
+def count_gpus() -> int:
+    """torch also counts cards whose driver is too old for it."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
     """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
     mps = torch.backends.mps.is_available() and local_world == 1
@@ -360,7 +365,7 @@ def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> 
 def new_run(args: argparse.Namespace) -> tuple[Run, str]:
     rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
     local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    device, backend = choose_device(args.device, torch.cuda.device_count(), local_rank, local_world)
+    device, backend = choose_device(args.device, count_gpus(), local_rank, local_world)
     automatic = "fp16" if device.type == "mps" else "off"
     if device.type == "cuda":
         torch.cuda.set_device(device)
@@ -438,6 +443,14 @@ def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in weights}
 
 
+def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """A strict load, through the model's own state dict: MNASNet needs the version numbers that only that carries."""
+    carrier = model.state_dict()
+    carrier.clear()
+    carrier.update(weights)
+    model.load_state_dict(carrier)
+
+
 def write_log(run: Run) -> None:
     datasets.write_text(run.folder / "log.jsonl", "".join(json.dumps(line) + "\n" for line in run.state["log"]))
 
@@ -450,12 +463,16 @@ def choose_folder(args: argparse.Namespace, data: datasets.Data) -> Path:
             raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
         return folder
     stem = re.sub(r"[^\w.-]+", "-", f"{Path(args.data or data.kind).stem}-{args.name}-fold{args.fold}-seed{args.seed}")
-    last = folder = Path("runs", stem)
     number = 1
-    while folder.exists():
+    while True:
+        folder, following = Path("runs", stem if number == 1 else f"{stem}-{number}"), f"{stem}-{number + 1}"
+        try:
+            folder.mkdir(parents=True)  # so jobs that start together get a folder each
+            return folder
+        except FileExistsError:
+            if args.resume and not folder.with_name(following).exists():
+                return folder
         number += 1
-        last, folder = folder, Path("runs", f"{stem}-{number}")
-    return last if args.resume else folder
 
 
 def data_fingerprint(run: Run, data: datasets.Data) -> dict[str, int]:
@@ -501,8 +518,14 @@ def images_seen(run: Run) -> np.ndarray:
         if leaked := len(np.intersect1d(np.setdiff1d(inherited, own), run.sides["test"].digests())):
             raise datasets.UserError(
                 f"--weights {weights} was trained on {leaked:,} of this run's test images. "
-                f"Use that run's split (--split {record.with_name('split.csv')}), or other weights."
+                "Train the weights with this run's --data and split, or give --split that run's split.csv."
             )
+        made = json.loads(record.with_name("config.json").read_text("utf-8"))
+        if not made["classes"] and len(run.sides["test"]):
+            run.config["warnings"].append(
+                "--weights were pretrained without --data, so maybe on test patients' frames."
+            )
+            run.say(f"Warning: {run.config['warnings'][-1]}")
         seen = np.concatenate([seen, inherited])
     return np.unique(seen)
 
@@ -510,6 +533,7 @@ def images_seen(run: Run) -> np.ndarray:
 def open_folder(run: Run, data: datasets.Data) -> None:
     """On rank 0 alone: take up the folder's checkpoint if it has one, else start a run there."""
     fingerprint = data_fingerprint(run, data)
+    run.folder = choose_folder(run.args, data)
     run.config["data_digest"] = f"{datasets.digest(np.array(list(fingerprint.values())).tobytes()):016x}"
     checkpoint, config = run.folder / "checkpoint.pt", run.folder / "config.json"
     finished = (run.folder / ("metrics.json" if run.args.epochs else "encoder.pt")).exists()
@@ -535,8 +559,8 @@ def open_folder(run: Run, data: datasets.Data) -> None:
 def start_run(args: argparse.Namespace, data: datasets.Data, model: nn.Module) -> Run:
     """Say what will happen, check and cache the images, join the other processes, and open the run folder."""
     run, backend = new_run(args)
-    if run.rank == 0:
-        run.folder = choose_folder(args, data)
+    if run.rank == 0 and args.run_dir:
+        choose_folder(args, data)  # a used one is refused now, not after the cache is built
     pretrain_epochs = getattr(args, "pretrain_epochs", 0)
     parameters = sum(parameter.numel() for parameter in model.parameters())
     run.say(datasets.describe(data, args.fold))
@@ -577,7 +601,9 @@ def start_run(args: argparse.Namespace, data: datasets.Data, model: nn.Module) -
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
     if run.rank == 0:
         open_folder(run, data)
-    run.state = gather(run, run.state if run.rank == 0 else None)[0]  # so only rank 0 needs to see the folder
+    if run.world > 1:  # so only rank 0 needs to see the folder
+        dist.broadcast_object_list(sent := [run.state])
+        run.state = sent[0]
     resumed = f", resuming {run.state['stage']} at step {run.state['step']:,}" if run.state.get("step") else ""
     run.say(f"Run folder: {run.folder}{resumed}")
     return run
@@ -651,7 +677,7 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
     ranks = gather(run, [output.float().cpu().numpy() for output in mine])
     outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
     if not outputs.isfinite().all():
-        raise datasets.UserError("The model's outputs are not finite. Lower the learning rate, or try --amp off.")
+        raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
     return outputs
 
 
@@ -666,13 +692,16 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
     def ratio(above: Any, below: Any) -> Any:
         return above / np.where(below == 0, 1, below)
 
+    def number(value: Any) -> float | None:
+        return None if math.isnan(value) else float(value)  # specificity, if the test set has one class
+
     counts = confusion.astype(float)
     right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
     tested = actual > 0
     per_class = {
         "precision": ratio(right, predicted),
         "recall": ratio(right, actual),
-        "specificity": ratio(total - actual - predicted + right, total - actual),
+        "specificity": (total - actual - predicted + right) / np.where(actual < total, total - actual, np.nan),
         "f1": ratio(2 * right, actual + predicted),
     }
     variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
@@ -684,12 +713,12 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
         "mcc": ratio(right.sum() * total - actual @ predicted, math.sqrt(variances)),
         "majority_accuracy": actual.max() / total,
     }
-    return {name: float(value) for name, value in scores.items()} | {
+    return {name: number(value) for name, value in scores.items()} | {
         "images": int(total),
         "classes": classes,
         "untested": [label for label, has in zip(classes, tested, strict=True) if not has],
         "per_class": {
-            label: {"images": int(actual[i])} | {k: float(v[i]) if tested[i] else None for k, v in per_class.items()}
+            label: {"images": int(actual[i])} | {k: number(v[i]) if tested[i] else None for k, v in per_class.items()}
             for i, label in enumerate(classes)
         },
         "confusion": confusion.tolist(),
@@ -701,7 +730,7 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     columns = ("recall", "precision", "specificity", "f1")
     lines = [f"  {'class':{width}}  images" + "".join(f"{name:>13}" for name in columns)]
     for label, scores in metrics["per_class"].items():
-        cells = "".join(f"{scores[name]:13.3f}" for name in columns) if scores["images"] else f"{'untested':>13}"
+        cells = "".join(f"{'untested':>13}" if scores[name] is None else f"{scores[name]:13.3f}" for name in columns)
         lines.append(f"  {label:{width}}{scores['images']:8,}{cells}")
     overall = (
         "Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), "
@@ -724,7 +753,7 @@ def update(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: torch.amp.Gra
 def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler) -> None:
     weights = plain_weights(model)
     if not all(value.isfinite().all() for value in weights.values()):
-        raise datasets.UserError("The weights are not finite; the last checkpoint stays. Lower the learning rate.")
+        raise datasets.UserError("The weights are not finite; the last checkpoint stays. Start anew at a lower rate.")
     training = {"model": weights, "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
     save_file(run.folder / "checkpoint.pt", run.state | training | {"format_version": FORMAT_VERSION})
 
@@ -764,7 +793,7 @@ def fit(
     optimizer = make_optimizer(model, kind, decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
     if state["stage"] == stage:
-        model.load_state_dict(state.pop("model"))
+        set_weights(model, state.pop("model"))
         optimizer.load_state_dict(state.pop("optimizer"))
         scaler.load_state_dict(state.pop("scaler") or scaler.state_dict())
     else:
@@ -803,7 +832,7 @@ def fit(
             if not math.isfinite(state["sums"]["loss"]):
                 raise datasets.UserError(
                     f"The loss is not finite at {stage} step {step}; the last checkpoint stays. "
-                    "Lower the learning rate, or try --amp off."
+                    "Start anew at a lower learning rate, or with --amp off."
                 )
             if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != run.launcher:
                 sys.exit("torchrun was killed, so this worker stops too.")
@@ -867,7 +896,7 @@ def train_and_test(
 
     fit(run, "train", model, step_function, validate, balanced or (run.args.balance == "sampler",))
     best = run.state["best"] or {"epoch": run.args.epochs - 1, "weights": plain_weights(model)}
-    model.load_state_dict(best["weights"])
+    set_weights(model, best["weights"])
     logits = infer(run, model, test)
     if run.rank > 0:
         return
@@ -964,7 +993,7 @@ def load_weights(model: nn.Module, source: str, arch: str) -> None:
             f"--weights {source} does not fit --arch {arch} at this image size: "
             f"{datasets.some(wrong, 3)} are missing, extra or of another shape."
         )
-    model.load_state_dict(model.state_dict() | given)
+    set_weights(model, model.state_dict() | given)
 
 
 def embedding_spread(z: Tensor) -> Tensor:

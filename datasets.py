@@ -35,7 +35,8 @@ FOLDS = 5
 SIDES = ("train", "val", "test")
 MAX_PIXELS = 64_000_000
 MAX_TABLE_BYTES = 256 * 2**20
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
+OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
 GROUP_COLUMNS = ("group", "patientid", "videoid")
 SIDE_NAMES = {
@@ -102,6 +103,7 @@ class Data:
     split: str = "given"  # "group", "random", "given" or the path of a split table
     folds: int | None = None  # how many folds the split has, where that is known
     unused_columns: list[str] = field(default_factory=list)
+    videos: set[tuple[str, str]] = field(default_factory=set)  # (group, video) where a table has a video_id column
 
     def side(self, name: str) -> list[Record]:
         return [record for record in self.records if record.split == name and record.labeled]
@@ -254,7 +256,7 @@ def read_label_table(path: Path, chosen_group: str | None = None) -> Data:
     header, rows = read_table(path, "filename", "label")
     group = group_column(path, header, chosen_group)
     records: dict[str, Record] = {}
-    blank, conflicts = [], []
+    blank, conflicts, videos = [], [], set()
     for line, row in rows:
         if not row["filename"] or not row["label"]:
             raise UserError(f"{path}, line {line}: the filename or the label is blank. Fill it in or remove the row.")
@@ -264,6 +266,8 @@ def read_label_table(path: Path, chosen_group: str | None = None) -> Data:
         record = Record(clean_filename(row["filename"]), sys.intern(row["label"]), row[group] if group else "", side)
         if group and not record.group:
             blank.append(line)
+        if row.get("videoid"):
+            videos.add((record.group, row["videoid"]))
         if (first := records.setdefault(record.filename, record)) != record:
             pairs = ((first.label, record.label), (first.group, record.group), (first.split, record.split))
             conflicts += [f"{record.filename} ({a} and {b})" for a, b in pairs if a != b]
@@ -273,7 +277,7 @@ def read_label_table(path: Path, chosen_group: str | None = None) -> Data:
     if conflicts:
         raise UserError(f"{path} gives a file two labels, groups or sides: {some(conflicts)}. Keep one row for each.")
     unused = [name for name in header if column_key(name) not in ("", "filename", "label", "split", "group", group)]
-    return Data(path.parent, "label table", list(records.values()), unused_columns=unused)
+    return Data(path.parent, "label table", list(records.values()), unused_columns=unused, videos=videos)
 
 
 # ---- Folders and the published datasets
@@ -312,6 +316,11 @@ def only_images(root: Path, files: list[str]) -> list[str]:
     return images
 
 
+def format_notes(files: list[str]) -> list[str]:
+    others = [name for name in files if name.lower().endswith(OTHER_IMAGE_SUFFIXES)]
+    return [f"Left out {len(others):,} images in formats that are not read: {some(others, 3)}."] if others else []
+
+
 def _is_unlabeled(folder: str) -> bool:
     return loose(posixpath.basename(folder)) in ("unlabeledimages", "unlabelledimages")
 
@@ -325,6 +334,7 @@ def read_folder(root: Path) -> Data:
     files, folders = walk(root, lambda name: _is_unlabeled(name) or loose(name) == "segmentedimages")
     images = only_images(root, files)
     data = Data(root, "class folders", unlabeled=next((root / name for name in folders if _is_unlabeled(name)), None))
+    data.notes += format_notes(files)
     if tract := [name for name in images if re.search(r"(^|/)(lower|upper)-gi-tract/[^/]+/[^/]+/[^/]+$", name)]:
         data.kind, images = "HyperKvasir", tract
         beside = root.resolve().parent / "unlabeled-images"
@@ -352,8 +362,14 @@ def read_folder(root: Path) -> Data:
 
 def _recognise_capsule(data: Data, files: list[str]) -> None:
     """Frames named as in Kvasir-Capsule give their video; in its class folders, they are that dataset."""
-    if not all(CAPSULE_FRAME.fullmatch(posixpath.basename(record.filename)) for record in data.records):
+    strays = [r.filename for r in data.records if not CAPSULE_FRAME.fullmatch(posixpath.basename(r.filename))]
+    if 2 * len(strays) >= len(data.records):
         return
+    if strays:
+        raise UserError(
+            f"Most files are named as Kvasir-Capsule's frames, but these name no video: {some(strays)}. "
+            "Remove them, or give a label table with a group column."
+        )
     for record in data.records:
         record.group = posixpath.basename(record.filename)[:16]
     official = {loose(name): name for name in CAPSULE_CLASSES}
@@ -513,6 +529,8 @@ def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
     matched = [record for record in data.records if key(record.filename) in rows]
     copies = Counter(key(record.filename) for record in matched)
     ambiguous = len(rows) < len(listed) or (len(copies) < len(matched) and data.kind != "Kvasir-Capsule")
+    if fold and data.folds is None:
+        data.notes.append(f"The split table has one test set, so --fold {fold} only numbers this run.")
     if not matched or ambiguous:
         raise UserError(f"The names in {data.split} do not match the images in {data.root} one to one.")
     if absent := rows.keys() - copies.keys():
@@ -860,9 +878,8 @@ class Side:
 
 
 def _is_frame_of(name: str, groups: set[str]) -> bool:
-    """Whether a file lies in a folder named as one of the groups, or its name starts with one."""
-    *folders, base = name.split("/")
-    return not groups.isdisjoint(folders + [base[: gap.start()] for gap in re.finditer(r"[\W_]", base)])
+    """Whether the name of a file, or of a folder above it, starts with one of the groups as a whole word."""
+    return any(part[: gap.start()] in groups for part in name.split("/") for gap in re.finditer(r"[\W_]|$", part))
 
 
 def open_sides(
@@ -896,6 +913,7 @@ def open_sides(
     if pool is not images:
         held_out = {int(images.digests[row]) for row, record in readable if record.split != "train"}
         videos = {record.group for _, record in readable if record.split != "train"} - {""}
+        videos |= {video for group, video in data.videos if group in videos}
         rows = [
             row
             for row, (name, content) in enumerate(zip(pool.names, pool.digests.tolist(), strict=True))

@@ -205,7 +205,7 @@ def bootstrap(test: TestSet, units: np.ndarray) -> Iterator[dict[str, Any]]:
 
 def interval(samples: Iterable[float | None]) -> list[float] | None:
     """The central 95% of the resamples in which the score exists."""
-    known = [sample for sample in samples if sample is not None]
+    known = [sample for sample in samples if sample is not None and not math.isnan(sample)]
     return np.percentile(known, [2.5, 97.5]).tolist() if known else None
 
 
@@ -317,7 +317,7 @@ class Classifier(nn.Module):
             self.classes, self.preprocessing = list(saved["classes"]), saved["preprocessing"]
             self.size = int(self.preprocessing["image_size"])
             self.network = BUILDERS[saved["settings"]["script"]](saved["settings"], len(self.classes))
-            self.network.load_state_dict(saved["weights"])
+            plumbing.set_weights(self.network, saved["weights"])
             self.register_buffer("mean", 255 * torch.tensor(self.preprocessing["mean"]).view(3, 1, 1))
             self.register_buffer("gain", 1 / (255 * torch.tensor(self.preprocessing["std"]).view(3, 1, 1)))
         except (KeyError, TypeError, ValueError, RuntimeError):
@@ -330,7 +330,7 @@ class Classifier(nn.Module):
 
 def choose_device(wanted: str) -> torch.device:
     torch.backends.cudnn.allow_tf32 = False
-    return plumbing.choose_device(wanted, torch.cuda.device_count(), 0, 1)[0]
+    return plumbing.choose_device(wanted, plumbing.count_gpus(), 0, 1)[0]
 
 
 def saliency(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
@@ -651,9 +651,10 @@ def comparison_rows(tests: dict[str, dict[int, TestSet]], metric: str) -> list[d
         scores = [test.metrics() for test in seeds.values()]
         row: dict[str, Any] = {"name": name, "seeds": len(seeds), "images": scores[0]["images"]}
         for key in SCORES:
-            values = [score[key] for score in scores]
-            row |= {key: float(np.mean(values)), f"{key}_sd": float(np.std(values, ddof=1)) if values[1:] else None}
-        samples = np.mean([[sample[metric] for sample in bootstrap(test, units)] for test in seeds.values()], axis=0)
+            values = np.array([score[key] for score in scores], float)  # None becomes NaN
+            row |= {key: float(np.mean(values)), f"{key}_sd": float(np.std(values, ddof=1)) if scores[1:] else None}
+        drawn = [[sample[metric] for sample in bootstrap(test, units)] for test in seeds.values()]
+        samples = np.array(drawn, float).mean(0)
         control = control if rows else samples
         row["metric"] = metric
         row["metric_low"], row["metric_high"] = interval(samples) or (None, None)
@@ -836,8 +837,10 @@ def list_images(args: argparse.Namespace, classes: list[str]) -> tuple[Path, lis
             note(f"Warning: {text}")
         return data.root, [datasets.Record(r.filename, known[r.label.casefold()], r.group) for r in data.records]
     if args.images.is_dir():
-        names = datasets.only_images(args.images, datasets.walk(args.images)[0])
-        return args.images, [datasets.Record(name, "") for name in names]
+        files = datasets.walk(args.images)[0]
+        for text in datasets.format_notes(files):
+            note(f"Warning: {text}")
+        return args.images, [datasets.Record(name, "") for name in datasets.only_images(args.images, files)]
     if not args.images.exists() or args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
         raise UserError(f"{args.images} is no image or folder. A label table needs --labeled, and a video its frames.")
     return args.images.parent, [datasets.Record(args.images.name, "")]

@@ -208,7 +208,7 @@ def networks(args: argparse.Namespace, size: int = 336) -> None:
 
 SECTIONS: dict[str, Callable[[argparse.Namespace], object]] = {
     "views": lambda args: [views(args, 224, True), views(args, 512, True), views(args, 224, False)],
-    "pretraining": lambda args: pretraining(args, "resnet18", 64, 640),
+    "pretraining": lambda args: pretraining(args, "resnet18", 64, 384),
     "overhead": lambda args: [overhead(args, script) for script in (cmixup_simsiam, vit_pool_capsule, baselines)],
     "vit": lambda args: [vit(args, True), vit(args, False)],
     "networks": networks,

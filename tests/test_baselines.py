@@ -11,6 +11,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import baselines as script
+import evaluate
 from baselines import Batch, MoCo, Run
 from datasets import UserError
 
@@ -173,3 +174,9 @@ def test_moco_shortens_its_queue_keeps_plain_batchnorm_and_fine_tunes(tmp_path, 
     assert "queue is shortened to 21 keys" in capsys.readouterr().out
     assert placed == [(MoCo, False), (nn.Sequential, True)]
     assert [line["stage"] for line in log] == ["pretrain", "pretrain", "train", "train"]
+
+
+def test_a_network_that_checks_its_weights_version_trains_starts_another_run_and_loads(tmp_path, table):
+    first = train(BASELINES, table, tmp_path / "first", "--arch", "mnasnet0_5", "--epochs", 1)
+    second = train(BASELINES, table, tmp_path / "second", "--arch", "mnasnet0_5", "--weights", first, "--lr", 0)
+    assert torch.equal(*(evaluate.Classifier(run).network.layers[0].weight for run in (first, second)))

@@ -131,6 +131,7 @@ def test_pretraining_needs_no_labels_and_its_encoder_starts_a_fine_tuning(tmp_pa
     encoder = torch.load(first / "encoder.pt", weights_only=True)
     assert torch.equal(weights(second)["layer1.0.conv1.weight"], encoder["layer1.0.conv1.weight"])
     assert not (first / "model.pt").exists() and not (second / "encoder.pt").exists()
+    assert "pretrained without --data" in (second / "config.json").read_text("utf-8")
 
 
 @pytest.mark.parametrize("name", ["", "encoder.pt"])

@@ -59,6 +59,7 @@ def test_folders_that_come_split_keep_their_split(tmp_path):
     [
         (["polyp.tar.gz", "ulcer.tar.gz"], "still packed"),
         (["polyp/0123456789abcdef_1.jpg", "ulcer.tar.gz"], "still packed: ulcer.tar.gz"),
+        (["a/0123456789abcdef_1.jpg", "b/0123456789abcdef_2.jpg", "b/2 (1).jpg"], r"name no video: b/2 \(1\).jpg"),
         (["notes.txt"], "holds no JPEG"),
         (["1.jpg", "2.jpg"], "has no labels"),
         (["a/1.jpg", "a/2.jpg"], "two classes or more"),
@@ -137,6 +138,7 @@ def test_kvasir_capsule_gives_the_papers_subset_with_no_video_on_two_sides(capsu
     assert len(sides) == len({video for video, _ in sides})
     assert {record.split for record in data.records if record.label in ("Polyp", "Blood - hematin")} == {"train"}
     assert any(note.startswith("Untested") and "Polyp" in note for note in data.notes)
+    assert fold or len({record.label for record in data.side("test")}) == 6  # as docs/data.md says
 
 
 @needs_real_data
@@ -151,3 +153,9 @@ def test_kvasir_capsules_official_split_is_said_to_share_seven_videos(capsule):
     data = load(capsule, "--split", REAL_DATA / "kvasir-capsule")
     assert len(data.classes) == 11 and "Pylorus" in data.classes and "Polyp" not in data.classes
     assert any(note.startswith("7 groups are on both") for note in data.notes)
+
+
+def test_images_in_other_formats_are_counted(tmp_path):
+    data = datasets.find(str(touch(tmp_path, ["a/1.jfif", "a/2.DCM", "b/1.png", "b/2.gif", "b/Thumbs.db"])))
+    assert [record.filename for record in data.records] == ["a/1.jfif", "b/1.png"]
+    assert data.notes == ["Left out 2 images in formats that are not read: a/2.DCM, b/2.gif."]

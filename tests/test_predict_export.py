@@ -4,6 +4,7 @@ import sys
 import pytest
 import torch
 from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image
+from torch.export.passes import move_to_device_pass
 
 import baselines
 import evaluate
@@ -113,3 +114,9 @@ def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, r
     for count in (1, 3):
         images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
         torch.testing.assert_close(exported(images), model(images).softmax(1), atol=1e-4, rtol=0)
+
+
+def test_an_exported_model_moves_to_another_device_as_documented(tmp_path, runs):
+    evaluate.main(["export", str(runs[VIT]), "--out", str(tmp_path / "model.pt2")])
+    model = move_to_device_pass(torch.export.load(tmp_path / "model.pt2"), "meta").module()
+    assert model(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)

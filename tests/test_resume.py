@@ -10,6 +10,7 @@ import torch
 from kills import differences
 from support import BASELINES, CMIXUP, VIT, make_table, save_image, tiny_flags, train
 
+import datasets
 import vit_pool_capsule
 from datasets import UserError
 
@@ -115,3 +116,23 @@ def test_a_checkpoint_that_holds_python_objects_runs_nothing(tmp_path, table):
     with pytest.raises(UserError, match="Python objects"):
         train(BASELINES, table, tmp_path / "run", "--weights", tmp_path / "foreign.pt")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("folder", ["", "shared"])
+def test_jobs_that_start_together_never_share_a_folder(tmp_path, table, monkeypatch, folder):
+    monkeypatch.chdir(tmp_path)
+    open_sides = datasets.open_sides
+
+    def another_job_runs_meanwhile(*given):
+        monkeypatch.setattr(datasets, "open_sides", open_sides)
+        train(VIT, table, folder, "--lr", 0.1)
+        return open_sides(*given)
+
+    monkeypatch.setattr(datasets, "open_sides", another_job_runs_meanwhile)
+    if folder:
+        with pytest.raises(UserError, match="already holds a run"):
+            train(VIT, table, folder)
+    else:
+        train(VIT, table, folder)
+    rates = sorted(torch.load(path)["settings"]["lr"] for path in tmp_path.rglob("model.pt"))
+    assert rates == ([0.1] if folder else [0.001, 0.1])

@@ -33,13 +33,13 @@ def test_every_score_matches_scikit_learn(tmp_path, capsys, monkeypatch, seed):
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         labels, predicted, labels=present, zero_division=0
     )
-    specificity = [metrics.recall_score(labels != c, predicted != c, zero_division=0) for c in present]
+    specificity = [metrics.recall_score(labels != c, predicted != c) if len(present) > 1 else None for c in present]
     wanted = {
         "accuracy": metrics.accuracy_score(labels, predicted),
         "balanced_accuracy": metrics.balanced_accuracy_score(labels, predicted),
         "macro_precision": precision.mean(),
         "macro_recall": recall.mean(),
-        "macro_specificity": np.mean(specificity),
+        "macro_specificity": np.mean(specificity) if len(present) > 1 else None,
         "macro_f1": f1.mean(),
         "weighted_f1": metrics.f1_score(labels, predicted, average="weighted", zero_division=0),
         "mcc": metrics.matthews_corrcoef(labels, predicted),

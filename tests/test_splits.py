@@ -86,12 +86,13 @@ def test_unlabelled_images_that_are_test_material_never_reach_pretraining(tmp_pa
     data = datasets.load(args)
     test, val, train = (data.side(side)[0] for side in ("test", "val", "train"))
     (tmp_path / "renamed.bmp").write_bytes((data.root / test.filename).read_bytes())
-    dropped, kept = [f"{test.group}_9.png", f"{val.group}/1.png"], [f"{test.group}0_9.png", f"{train.group}_9.png"]
+    dropped = [f"{test.group}_9.png", f"{val.group}/1.png", f"{test.group} exam/1.png"]
+    kept = [f"{test.group}0_9.png", f"{train.group}_9.png"]
     for seed, name in enumerate(dropped + kept):
         save_image(tmp_path / name, 1000 + seed)
     pool = datasets.open_sides(data, args, True, print)[0]["pretrain"]
     assert {pool.images.names[row] for row in pool.rows} == set(kept)
-    assert "dropped 3" in capsys.readouterr().out
+    assert "dropped 4" in capsys.readouterr().out
 
 
 def test_the_demo_set_is_seeded_imbalanced_and_not_told_apart_by_colour():
@@ -113,3 +114,22 @@ def test_a_split_does_not_depend_on_how_accents_are_coded(tmp_path):
         data = load(write_csv(tmp_path / "labels.csv", [["filename", "label", "group"], *rows]))
         sides.append([record.split for record in data.records])
     assert sides[0] == sides[1]
+
+
+def test_frames_of_a_test_patients_videos_never_reach_pretraining(tmp_path, table):
+    rows = [[table.parent / f"frames/f{i}.bmp", "ab"[i % 2], f"p{i // 6}", f"clip{i // 3}"] for i in range(60)]
+    args = data_args("--data", write_csv(tmp_path / "t.csv", [["filename", "label", "patient_id", "video_id"], *rows]))
+    args.image_size, args.workers, args.unlabeled = 8, 0, str(tmp_path)
+    for clip in range(20):
+        save_image(tmp_path / f"clip{clip}_900.png", 1000 + clip)
+    data = datasets.load(args)
+    pool, patients = datasets.open_sides(data, args, True, print)[0]["pretrain"], {r.group for r in data.side("train")}
+    wanted = {f"clip{clip}_900.png" for clip in range(20) if f"p{clip // 2}" in patients}
+    assert {pool.images.names[row] for row in pool.rows} == wanted and len(wanted) < 20
+
+
+def test_a_fold_beside_a_fixed_split_is_said_to_change_nothing(tmp_path, table):
+    datasets.write_split(tmp_path / "split.csv", load(table))
+    assert any(
+        "--fold 3 only numbers" in note for note in load(table, "--split", tmp_path / "split.csv", "--fold", 3).notes
+    )

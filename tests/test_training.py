@@ -211,3 +211,10 @@ def test_the_device_and_backend_for_0_1_and_2_gpus(gpus, processes, wanted):
 def test_asking_for_an_absent_gpu_is_an_error():
     with pytest.raises(UserError, match="--device cuda is not available"):
         script.choose_device("cuda", 0, 0, 1)
+
+
+def test_a_card_whose_driver_cannot_start_is_not_chosen(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    script = importlib.import_module(VIT)
+    assert script.new_run(script.parse_args([]))[0].device.type != "cuda"
