@@ -232,11 +232,9 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray]) -> Tensor:
     arrays |= {name: draws[name] for name in ("jitter", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
-    if images.is_cpu:  # NumPy's huge pages are quicker to fill, and a small chunk stays in the cache between operations
-        result = torch.from_numpy(np.empty(images.shape, np.float32))
-        chunk = max(1, 2**18 // images[0].numel()) * torch.get_num_threads()
-    else:
-        result, chunk = torch.empty(images.shape, device=images.device), len(images)
+    result = torch.empty(images.shape, device=images.device)
+    # On a CPU, work through chunks that stay in the cache from one operation to the next.
+    chunk = max(1, 2**18 // images[0].numel()) * torch.get_num_threads() if images.is_cpu else len(images)
     for start in range(0, len(images), chunk):
         part = slice(start, start + chunk)
         x = images[part].float()
