@@ -70,7 +70,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "arch": "resnet18",
         "weights": "none",
-        "image_size": 32,
+        "image_size": 48,
         "pretrain_epochs": 8,
         "pretrain_lr": 0.1,
         "moco_momentum": 0.99,

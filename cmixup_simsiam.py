@@ -58,7 +58,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "quick": {
         "arch": "resnet18",
         "weights": "none",
-        "image_size": 32,
+        "image_size": 48,
         "pretrain_epochs": 8,
         "pretrain_lr": 0.5,
         "epochs": 16,
