@@ -29,10 +29,10 @@ EXPERIMENTS = {
         "--image-size 48 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
         {
             "no-pretraining": "cmixup_simsiam.py --pretrain-epochs 0",
-            "simsiam": "cmixup_simsiam.py --pretrain-epochs 12 --no-mixup",
-            "simsiam-fixed-mixup": "cmixup_simsiam.py --pretrain-epochs 12 --scheduler constant",
-            "c-mixup": "cmixup_simsiam.py --pretrain-epochs 12 --scheduler step --steps 8",
-            "moco-v2": "baselines.py --pretrain-epochs 12 --method moco",
+            "simsiam": "cmixup_simsiam.py --no-mixup",
+            "simsiam-fixed-mixup": "cmixup_simsiam.py --scheduler constant",
+            "c-mixup": "cmixup_simsiam.py --scheduler step --steps 8",
+            "moco-v2": "baselines.py --method moco",
         },
     ),
     "all-labels": (
