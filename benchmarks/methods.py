@@ -26,7 +26,7 @@ VIT = "vit_pool_capsule.py --epochs 40 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
     "few-labels": (
-        "--image-size 48 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
+        "--image-size 32 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
         {
             "no-pretraining": "cmixup_simsiam.py --pretrain-epochs 0",
             "simsiam": "cmixup_simsiam.py --no-mixup",
