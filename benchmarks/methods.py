@@ -21,8 +21,8 @@ from real_data import REAL_DATA  # noqa: E402
 import datasets  # noqa: E402
 
 TABLE = REAL_DATA / "bleeding.csv"
-RESNET = "baselines.py --epochs 10"
-VIT = "vit_pool_capsule.py --epochs 40 --augment cmixup"
+RESNET = "baselines.py --epochs 6"
+VIT = "vit_pool_capsule.py --epochs 30 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
     "few-labels": (
