@@ -12,6 +12,7 @@ Any torchvision classifier can be named; the networks that it lacks are written 
 import argparse
 import copy
 import difflib
+import gc
 import itertools
 import json
 import math
@@ -34,6 +35,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it would keep the process group alive, and gloo could abort the exit
 import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
@@ -1084,6 +1086,7 @@ def train_and_test(
 def finish_run(run: Run, data: datasets.Data) -> None:
     if run.world > 1:
         gather(run, None)  # no rank leaves before the results are written
+        gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
     if run.rank > 0:
         return

@@ -12,6 +12,7 @@ Guo et al., Scientific Reports, 2024, doi:10.1038/s41598-024-53955-8. Our readin
 """
 
 import argparse
+import gc
 import itertools
 import json
 import math
@@ -34,6 +35,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it would keep the process group alive, and gloo could abort the exit
 import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
@@ -914,6 +916,7 @@ def train_and_test(
 def finish_run(run: Run, data: datasets.Data) -> None:
     if run.world > 1:
         gather(run, None)  # no rank leaves before the results are written
+        gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
     if run.rank > 0:
         return

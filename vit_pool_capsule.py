@@ -11,6 +11,7 @@ Bai et al., Electronics 11(17), 2747, 2022, doi:10.3390/electronics11172747. Our
 """
 
 import argparse
+import gc
 import itertools
 import json
 import math
@@ -33,6 +34,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 import torch.distributed as dist
+import torch.distributed.nn  # imported later, it would keep the process group alive, and gloo could abort the exit
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -915,6 +917,7 @@ def train_and_test(
 def finish_run(run: Run, data: datasets.Data) -> None:
     if run.world > 1:
         gather(run, None)  # no rank leaves before the results are written
+        gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
     if run.rank > 0:
         return

@@ -43,12 +43,12 @@ def left_alone(tmp_path_factory, table):
     return folder
 
 
-def patched(tmp_path, patch, data, *flags):
-    """The command for the ViT on two processes, with some of its code replaced."""
+def patched(tmp_path, patch, data, *flags, script=VIT):
+    """The command for a script on two processes, with some of its code replaced."""
     driver = tmp_path / "driver.py"
-    lines = [f"import sys; sys.path.insert(0, {str(ROOT)!r})", "import os, torch, datasets, vit_pool_capsule as script"]
+    lines = [f"import sys; sys.path.insert(0, {str(ROOT)!r})", f"import os, torch, datasets, {script} as script"]
     driver.write_text("\n".join([*lines, patch, "script.run_as_command(script.main)"]))
-    return [*launcher(2), str(driver), *tiny_flags(VIT, data, tmp_path / "run", *flags)]
+    return [*launcher(2), str(driver), *tiny_flags(script, data, tmp_path / "run", *flags)]
 
 
 @pytest.mark.parametrize("tested, batch", [(7, 8), (1, 7)])
@@ -93,6 +93,25 @@ script.augment = recorded"""
     execute(patched(tmp_path, patch, table, "--val-fraction", 0, "--augment", "cmixup"))
     views = torch.cat([torch.load(tmp_path / f"views{rank}") for rank in "01"])
     assert len(views.flatten(1).unique(dim=0)) == len(views) == 3 * 16
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
+@pytest.mark.parametrize("script, flags", [(VIT, []), (CMIXUP, []), (BASELINES, ["--method", "moco"])])
+def test_no_gloo_thread_outlives_main_where_it_could_abort_pythons_exit(tmp_path, table, script, flags):
+    patch = """
+import gc, pathlib
+gc.disable()  # so that the group does not go by the luck of a collection
+def gloo_threads():
+    return sum("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
+main, finish_run = script.main, script.finish_run
+def checked_finish(*given):
+    assert gloo_threads() > 0
+    finish_run(*given)
+def checked_main():
+    main()
+    assert gloo_threads() == 0
+script.main, script.finish_run = checked_main, checked_finish"""
+    assert "Next:" in execute(patched(tmp_path, patch, table, *flags, script=script)).stdout
 
 
 def test_two_nodes_with_their_own_caches_match_two_processes_on_one(tmp_path, table, left_alone):
