@@ -17,6 +17,8 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -75,6 +77,16 @@ def kill(process: subprocess.Popen) -> None:
     process.communicate()
 
 
+def saves(process: subprocess.Popen, folder: Path) -> Iterator[float]:
+    """The time of each checkpoint that a run writes from now on, until it ends or ten minutes have passed."""
+    last = began = time.time()
+    while process.poll() is None and time.time() < began + 600:
+        with contextlib.suppress(FileNotFoundError):
+            if (written := (folder / "checkpoint.pt").stat().st_mtime) > last:
+                yield (last := written)
+        time.sleep(0.002)
+
+
 def outcome(folder: Path) -> dict[str, object]:
     """All that must be the same, to the bit. Only the speed in the log may differ."""
     weights = torch.load(folder / "model.pt", weights_only=True)["weights"]
@@ -89,21 +101,26 @@ def differences(a: Path, b: Path) -> list[str]:
 
 
 def trial(processes: int, words: list[str], folder: Path, kills: int, seed: int) -> tuple[list[str], list[str]]:
-    """Returns what differed from the run left alone, and where the run went on after each kill."""
+    """Returns what differed from the run left alone, and where the run went on after each kill.
+
+    The gaps between kills are drawn in steps. Drawn in seconds, most kills would land in the slow start.
+    """
 
     def begin(name: str) -> tuple[subprocess.Popen, str]:
         return start([*launcher(processes), *words, "--run-dir", str(folder / name), "--resume"])
 
     process, _ = begin("alone")
-    began = time.time()
+    times = list(saves(process, folder / "alone"))
     finish(process)
-    seconds = (folder / "alone" / "metrics.json").stat().st_mtime - began
+    step_seconds = (times[-1] - times[0]) / (len(times) - 1)
     rng, places, wrong, attempt = random.Random(seed), [], [], 0
     while len(places) < kills:  # a run may finish before it has had all its kills; then another starts
         name = f"killed-{(attempt := attempt + 1)}"
         process, _ = begin(name)
         while len(places) < kills:
-            time.sleep(rng.uniform(0, 2 * seconds / (kills + 1)))
+            steps, part = divmod(rng.uniform(0, 2 * len(times) / (kills + 1)), 1)
+            list(islice(saves(process, folder / name), int(steps)))
+            time.sleep(part * step_seconds)
             if (folder / name / "metrics.json").exists():
                 break
             kill(process)
@@ -127,7 +144,7 @@ def main() -> None:
             wrong, places = trial(processes, words, Path(folder), args.kills, args.seed + number)
         print(f"{case}, {processes or 1} processes: {f'DIFFERENT {wrong}' if wrong else 'identical'}")
         print(f"  resumed from: {'; '.join(places)}", flush=True)
-        failed |= bool(wrong)
+        failed |= bool(wrong) or set(places) == {"no checkpoint"}
     sys.exit(failed)
 
 

@@ -192,3 +192,4 @@ def test_killed_at_random_moments_a_run_ends_as_if_left_alone(tmp_path, table, s
     words = [str(ROOT / f"{script}.py"), *tiny_flags(script, table, "", "--save-every", 0, *flags)]
     wrong, places = trial(processes, words, tmp_path, kills=2, seed=0)
     assert wrong == [] and len(places) == 2
+    assert "at step" in places[-1]  # or the run would only have started anew
