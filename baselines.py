@@ -342,6 +342,9 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     except (RuntimeError, AssertionError, ValueError) as error:
         way_out = "Use --image-size 224" if arch == "maxvit_t" else "Try another --image-size, such as 224"
         raise datasets.UserError(f"{arch} cannot take {size} px images ({error}). {way_out}.") from None
+    if arch.startswith(("efficientnet", "mnasnet", "inception")):  # torchvision draws their heads far too large
+        head: Any = model.get_submodule(head_name(model))
+        head.reset_parameters()
     return model.train()
 
 

@@ -82,6 +82,13 @@ def test_a_network_that_cannot_be_built_says_so_at_once(arch, size, message):
         build(arch, size=size)
 
 
+@pytest.mark.parametrize("arch", ["efficientnet_b0", "efficientnet_v2_s", "mnasnet0_5", "inception_v3", "resnet18"])
+def test_a_head_for_two_classes_starts_as_small_as_torchs_linear_layer(arch):
+    weight = list(build(arch, classes=2, size=96).parameters())[-2]
+    # Uniform within ±1/√n, a row of n has a length of 1/√3. torchvision's EfficientNets give it 14.6.
+    assert weight.norm(dim=1).tolist() == pytest.approx([3**-0.5] * 2, rel=0.1)
+
+
 def test_a_failed_download_names_the_ways_out(tmp_path, table, monkeypatch):
     def offline(*given, **options):
         raise urllib.error.URLError("no route")
