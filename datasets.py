@@ -10,6 +10,7 @@ import csv
 import hashlib
 import io
 import itertools
+import json
 import math
 import os
 import posixpath
@@ -23,30 +24,26 @@ import warnings
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageDraw
 
 FOLDS = 5
 SIDES = ("train", "val", "test")
+MAX_CLASSES = 500
 MAX_PIXELS = 64_000_000
 MAX_TABLE_BYTES = 256 * 2**20
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
 OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
-GROUP_COLUMNS = ("group", "patientid", "videoid")
 SIDE_NAMES = {
-    "train": "train",
-    "training": "train",
-    "val": "val",
-    "valid": "val",
-    "validation": "val",
-    "test": "test",
-    "testing": "test",
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validate", "validation"), "val"),
+    **dict.fromkeys(("test", "testing", "holdout"), "test"),
 }
 CAPSULE_FRAME = re.compile(r"([0-9a-f]{16})_\d+\.\w+")
 CAPSULE_CLASSES = (
@@ -100,10 +97,12 @@ class Data:
     classes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     unlabeled: Path | None = None
-    split: str = "given"  # "group", "random", "given" or the path of a split table
+    split: str = "given"  # "group", "random", "none", "given" or the path of a split table
     folds: int | None = None  # how many folds the split has, where that is known
     unused_columns: list[str] = field(default_factory=list)
-    videos: set[tuple[str, str]] = field(default_factory=set)  # (group, video) where a table has a video_id column
+    grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
+    identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
+    pretrained_on: set[int] | None = None  # fingerprints, where a stored run has settled its pretraining images
 
     def side(self, name: str) -> list[Record]:
         return [record for record in self.records if record.split == name and record.labeled]
@@ -121,17 +120,38 @@ def number(kind: type, low: float, high: float = sys.maxsize) -> Callable[[str],
     return number
 
 
-def add_data_flags(parser: argparse.ArgumentParser) -> None:
+def crop_box(text: str) -> list[float]:
+    left, top, right, bottom = box = [float(part) for part in text.split(",")]
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise argparse.ArgumentTypeError("must be left,top,right,bottom as fractions, such as 0.35,0,1,1")
+    return box
+
+
+def add_reading_flags(add: Callable[..., Any]) -> None:
+    """The flags that `find` takes."""
+    add("--layout", metavar="PATTERN", help="how to read a folder's paths, such as '{label}/{group}/*'")
+    add("--filename-column", help="the table's column of file names, if not filename")
+    add("--label-column", help="the table's column of classes, if not label or class")
+    add("--group-column", help="the table's patient, case or video column; by default found by its name")
+    add("--image-root", metavar="DIR", help="where a table's file names start from; by default its own folder")
+
+
+def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> None:
+    def fold(text: str) -> int | str:
+        return text if all_folds and text == "all" else number(int, 0)(text)
+
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cleanendo"
     add = parser.add_argument_group("data").add_argument
     add("--data", help="class folders, a label table or a published dataset; without it, generated images")
+    add_reading_flags(add)
     add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
-    add("--group-column", help="the table's video or patient column, if not group, patient_id or video_id")
-    add("--split", help="group, random, a split.csv or an official split; by default group if groups are known")
-    add("--fold", type=number(int, 0), default=0, help="which fold is the test set")
+    add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
+    add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
     add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
     add("--val-fraction", type=number(float, 0, 0.9), default=0.1, help="share of the training side for validation")
     add("--label-fraction", type=number(float, 1e-6, 1), default=1.0, help="share of the labels kept, per class")
+    add("--crop", type=crop_box, metavar="L,T,R,B", help="the part of each image to keep, as fractions")
+    add("--mask", metavar="circle|FILE", help="black out all but a centred circle, or where the file is black")
     add("--skip-bad", action="store_true", help="go on without unreadable files")
     add("--cache-dir", default=str(cache), help="where decoded images are kept")
     add("--no-cache", action="store_true", help="decode the files every time")
@@ -156,6 +176,8 @@ def digest(content: bytes) -> int:
 @contextmanager
 def replacing(path: Path, partial: str = "partial") -> Iterator[BinaryIO]:
     """Write a file by rename: whatever happens meanwhile, `path` is either as it was or complete."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the name of a file.")
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{path.name}.{partial}")
     try:
@@ -164,6 +186,9 @@ def replacing(path: Path, partial: str = "partial") -> Iterator[BinaryIO]:
             file.flush()
             os.fsync(file.fileno())
         temporary.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -173,10 +198,183 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode(errors="backslashreplace"))
 
 
+# ---- Identity: which columns and path parts name a patient, a case or a video
+
+IDENTITY_WORDS = (  # from the widest kind to the narrowest: a patient has cases, and a case has videos
+    ("patient", "subject", "participant", "person", "mrn", "subj", "sub", "pat", "pt", "p"),
+    ("case", "examination", "exam", "study", "procedure", "session", "visit", "accession", "c"),
+    ("video", "clip", "recording", "sequence", "vid", "seq", "v"),
+)
+ID_SUFFIX = "ids?|uu?id|instanceuid|identifier|no|nr|num|number|code|name|key|index|idx|file|filename|path|hash"
+ID_IN_PATH = re.compile(r"(?i)(?<![a-z])(?:patient|subject|case|exam|video|clip)[ _-]?\d+|(?<![^/])p[ _-]?\d+(?=[/_])")
+NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")  # as tools write a blank
+NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
+
+
+def identity_kind(column: str) -> int | None:
+    """The place in IDENTITY_WORDS of what a column of this name holds, if it holds ids."""
+    name = re.sub(r"^(anon(ymous|ymi[sz]ed)?|source|id)", "", loose(column))
+    for kind, words in enumerate(IDENTITY_WORDS):
+        if any(re.fullmatch(f"{word}({ID_SUFFIX})" + "?" * (len(word) > 2), name) for word in words):
+            return kind
+    return None
+
+
+def id_key(text: str) -> tuple[str | int, ...]:
+    """An id as its words and numbers. `1`, `01` and `1.0` agree, and so do `p17`, `P-017` and `p17.mp4`."""
+    text = re.sub(r"\.(mp4|avi|mpe?g|mkv|mov|wmv)$", "", unicodedata.normalize("NFKC", text).casefold())
+    if re.fullmatch(r"\d+([.,]0{1,2}|\.0+|([.,]\d+)?e\+\d\d)", text):
+        text = f"{float(text.replace(',', '.')):.0f}" if "e" in text else re.split("[.,]", text)[0]
+    elif re.fullmatch(r"\d{1,3}([, ]\d{3})+", text):
+        text = re.sub("[, ]", "", text)
+    return tuple(int(part) if part.isdecimal() else part for part in re.findall(r"\d{1,99}|[^\W\d_]+", text)) or (text,)
+
+
+def merge_ids(ids: Iterable[str], notes: list[str]) -> dict[str, str]:
+    """For each id, the one spelling that stands for it. An id with a single spelling stays as it is written."""
+    spellings = defaultdict(list)
+    for name in sorted(set(ids), key=lambda name: (len(name), name)):
+        spellings[id_key(name)].append(name)
+    if merged := [" = ".join(names) for names in spellings.values() if len(names) > 1]:
+        notes.append(f"Ids that differ only in how they are written count as one: {some(merged, 3)}.")
+    return {name: names[0] for names in spellings.values() for name in names}
+
+
+def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
+    """The ids that stand beside more than one group."""
+    pairs = {(id_key(name), id_key(group)): name for name, group in set(zip(ids, groups, strict=True)) if name}
+    counts = Counter(key for key, _ in pairs)
+    return set({key: name for (key, _), name in sorted(pairs.items(), key=str) if counts[key] > 1}.values())
+
+
+def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, str]:
+    """The name of each column that holds ids, by its key."""
+    columns = {column_key(name): name for name in header if name}
+    if chosen and column_key(chosen) not in columns:
+        raise UserError(f"{path} has no column {chosen!r} for --group-column. It has {some(columns.values(), 20)}.")
+    named = ("group", column_key(chosen or "group"))
+    return {key: name for key, name in columns.items() if key in named or identity_kind(name) is not None}
+
+
+def choose_groups(
+    path: Path, ids: dict[str, list[str]], lines: list[int], chosen: str | None, notes: list[str]
+) -> tuple[str, list[str]]:
+    """Of a table's columns of ids, the one to split and resample by, and each row's group."""
+    by_key = {column_key(name): name for name in ids}
+    usual = [by_key[key] for key in ("group", "patientid", "videoid") if key in by_key]
+    for name, cells in ids.items():
+        missing = set(filter(NO_ID.fullmatch, set(cells)))
+        ids[name] = ["" if cell in missing else cell for cell in cells]
+    # A split.csv of data without groups has a group column that is blank throughout.
+    usual = [name for name in usual if any(ids[name]) or column_key(name) != "group"]
+    column = by_key[column_key(chosen)] if chosen else next(iter(usual), "")
+    kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
+    if not chosen and column_key(column) != "group":
+        for name in sorted(kinds, key=lambda name: (-kinds[name], name)):  # a patient's videos belong together
+            wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
+            if wider and len(set(ids[name]) - {""}) >= (2 if kinds[name] == 0 else FOLDS):
+                column = name
+    if not column:
+        return "", [""] * len(lines)
+    if blank := [line for line, cell in zip(lines, ids[column], strict=True) if not cell]:
+        raise UserError(
+            f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all). "
+            f"Give each row its {column}, or name another column with --group-column."
+        )
+    check_spelling("Groups", set(ids[column]))
+    for name in kinds:
+        if name != column and (spread := spanning(ids[name], ids[column])):
+            notes.append(f"Some ids in {name} stand under more than one {column} (see --group-column): {some(spread)}.")
+    spelling = merge_ids(ids[column], notes)
+    return column, [spelling[cell] for cell in ids[column]]
+
+
+def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
+    """The ids, given for each record, that are both on the sides `one` and on the sides `other`."""
+    pairs = {(name, record.split) for record, name in zip(records, ids, strict=True) if name}
+    first = {id_key(name): name for name, side in sorted(pairs) if side in one}
+    return {first[key] for name, side in pairs if side in other and (key := id_key(name)) in first}
+
+
+def shared_groups(data: Data) -> set[str]:
+    """Groups on both the training side (validation included) and the test side."""
+    return shared_ids(data.records, (record.group for record in data.records), ["test"], ["train", "val"])
+
+
+def every_identity(data: Data) -> dict[str, list[str]]:
+    """Each record's id, for the groups and for every other column or path part that names someone."""
+    others = {name: [ids.get(r.filename, "") for r in data.records] for name, ids in data.identities.items()}
+    return {data.grouped_by: [record.group for record in data.records]} | others
+
+
+def note_shared_ids(data: Data) -> None:
+    for name, ids in every_identity(data).items():
+        what = "groups" if name == data.grouped_by else f"ids in {name}"
+        for side, words, learned in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
+            if shared := shared_ids(data.records, ids, [side], learned):
+                data.notes.append(
+                    f"{len(shared):,} {what} are on both the training and the {words} side: {some(shared)}."
+                )
+
+
+def held_out_filter(data: Data) -> Callable[[str], bool]:
+    """Whether an unlabelled file's path names a validation or test patient, case or video.
+
+    It matches more loosely than the split: `p17`, `17` and `patient_17` are taken for one. A bare number counts
+    only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
+    """
+    leading: set[tuple[str | int, ...]] = set()
+    for column, ids in every_identity(data).items():
+        for key in {id_key(name) for r, name in zip(data.records, ids, strict=True) if name and r.split != "train"}:
+            leading.add(key)
+            if isinstance(key[-1], int) and len(key) <= 2:
+                kind = identity_kind(column)
+                for place, words in enumerate(IDENTITY_WORDS):
+                    if key[0] in words or (len(key) == 1 and kind in (place, None)):
+                        leading |= {key[-1:], *((word, key[-1]) for word in words)}
+    anywhere = {key for key in leading if len(key) > 1 and any(isinstance(part, str) for part in key)}
+    longest = max(map(len, leading), default=0)
+
+    def names_one(path: str) -> bool:
+        *folders, stem = posixpath.splitext(path)[0].split("/")
+        for part in folders if stem.isdecimal() else [*folders, stem]:
+            words = [id_key(word) for word in re.findall(r"[^\W_]+", part)]
+            for start in range(len(words)):
+                runs = itertools.accumulate(words[start : start + longest])
+                if not (anywhere if start else leading).isdisjoint(runs):
+                    return True
+        return False
+
+    return names_one if leading else lambda path: False
+
+
+def group_digests(groups: Iterable[str]) -> np.ndarray:
+    """For a model to recognise the groups that it has learned from, without holding their names."""
+    return np.array([digest(ascii(id_key(group)).encode()) for group in groups], np.int64)
+
+
 # ---- Tables
 
+OTHER_HEADERS = {
+    "filename": ("file", "filepath", "path", "image", "imagename", "imagefile", "imagepath"),
+    "label": ("class", "classname", "classlabel"),
+}
 
-def read_table(path: Path, *required: str) -> tuple[list[str], Iterator[tuple[int, dict[str, str]]]]:
+
+def _header_keys(header: list[str], chosen: dict[str, str | None]) -> list[str]:
+    """The key of each column. `chosen` says which column a flag has named as the filename or the label."""
+    keys = [column_key(cell) for cell in header]
+    for role, others in OTHER_HEADERS.items():
+        wanted = [column_key(chosen.get(role) or role)]
+        if not chosen.get(role) and role not in keys and sum(key in others for key in keys) == 1:
+            wanted = list(others)
+        keys = [role if key in wanted else "" if key == role else key for key in keys]
+    return keys
+
+
+def read_table(
+    path: Path, *required: str, **chosen: str | None
+) -> tuple[list[str], Iterator[tuple[int, dict[str, str]]]]:
     """The header as written, and each row's line number and cells. Cells are keyed by `column_key`."""
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB for a table. Remove unused columns.")
@@ -184,15 +382,22 @@ def read_table(path: Path, *required: str) -> tuple[list[str], Iterator[tuple[in
         text = io.StringIO(path.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    needed, widest = {*required, *(role for role, name in chosen.items() if name)}, [""]
     for start, line in enumerate(itertools.islice(text, 100), 1):
         for separator in ",;\t|":
             header = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
-            keys = [column_key(cell) for cell in header]
-            if {column_key(name) for name in required} <= set(keys):
+            keys = _header_keys(header, chosen)
+            if needed <= set(keys):
                 if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
                     raise UserError(f"{path} has more than one column named {some(twice)}. Keep one.")
-                return header, _table_rows(path, text, separator, keys, start)
-    raise UserError(f"{path} needs a header row with the columns {' and '.join(required)}.")
+                return header, _table_rows(path, text, separator, header, keys, start)
+            widest = max(widest, header, key=lambda cells: sum(map(bool, cells)))
+    names = " and ".join(chosen.get(role) or role for role in sorted(needed))
+    flags = " and ".join(f"--{role}-column" for role in chosen)
+    raise UserError(
+        f"{path} needs a header row with the columns {names}, but seems to have {', '.join(widest)[:200]!r}."
+        + f" Name other columns with {flags}." * bool(chosen)
+    )
 
 
 def column_key(name: str) -> str:
@@ -201,13 +406,13 @@ def column_key(name: str) -> str:
 
 
 def _table_rows(
-    path: Path, text: Iterable[str], separator: str, keys: list[str], start: int
+    path: Path, text: Iterable[str], separator: str, header: list[str], keys: list[str], start: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row] + [""] * (len(keys) - len(row))
-            if not any(cells) or all(column_key(cell) == key for cell, key in zip(cells, keys, strict=False)):
+            if not any(cells) or all(loose(a) == loose(b) for a, b in zip(cells, header, strict=False)):
                 continue  # an empty row, or the header again
             if any(cells[len(keys) :]):
                 raise csv.Error(f"more cells than the header has. Put quotes round cells that hold {separator!r}")
@@ -234,50 +439,102 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]
         file.writelines(table_row(row).encode(errors="backslashreplace") for row in itertools.chain([header], rows))
 
 
+def refuse_overwriting(path: Path, header: str) -> None:
+    """A command replaces only a table of its own kind, whose first line matches the pattern `header`."""
+    if path.is_dir():
+        raise UserError(f"--out {path} is a folder. Give the name of a file.")
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            first = file.readline(1_000_000).strip()
+        if path.stat().st_size and not re.fullmatch(header, first):
+            raise UserError(f"--out would overwrite {path}, which is not this command's table. Give another file.")
+
+
 def write_split(path: Path, data: Data) -> None:
     rows = ((r.filename, r.label, r.group, r.split) for r in data.records if r.labeled)
     write_table(path, ("filename", "label", "group", "split"), rows)
+
+
+def read_own_split(path: Path) -> list[Record]:
+    """A run's split.csv, exactly as `write_split` wrote it."""
+    rows = read_table(path, "filename", "label", "group", "split")[1]
+    return [Record(row["filename"], row["label"], row["group"], row["split"]) for _, row in rows]
+
+
+def write_predictions(path: Path, data: Data, side: str, probabilities: np.ndarray) -> None:
+    rows = (
+        [record.filename, record.label, record.group, data.classes[p.argmax()], *p.tolist()]
+        for record, p in zip(data.side(side), probabilities, strict=True)
+    )
+    write_table(path, ["filename", "label", "group", "predicted", *(f"p_{name}" for name in data.classes)], rows)
 
 
 def clean_filename(cell: str) -> str:
     return posixpath.normpath(cell.replace("\\", "/"))
 
 
-def group_column(path: Path, header: list[str], chosen: str | None) -> str | None:
-    """The key of the column that holds videos or patients, if there is one."""
-    columns = {column_key(name): name for name in header if name}
-    if chosen and column_key(chosen) not in columns:
-        raise UserError(f"{path} has no column {chosen!r} for --group-column. It has {some(columns.values(), 20)}.")
-    # A patient's videos belong together, so patients go before videos.
-    return column_key(chosen) if chosen else next((key for key in GROUP_COLUMNS if key in columns), None)
+def config_beside(table: Path) -> dict[str, Any]:
+    """The config of the run whose own table this is; empty for any other table."""
+    with suppress(OSError, ValueError):
+        config = json.loads(table.with_name("config.json").read_text("utf-8"))
+        if table.name in ("split.csv", "predictions.csv", "val_predictions.csv") and "data_root" in config:
+            return config
+    return {}
 
 
-def read_label_table(path: Path, chosen_group: str | None = None) -> Data:
-    header, rows = read_table(path, "filename", "label")
-    group = group_column(path, header, chosen_group)
-    records: dict[str, Record] = {}
-    blank, conflicts, videos = [], [], set()
+def side_named(name: str) -> str:
+    """The side that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    sides = {SIDE_NAMES.get(re.sub(r"(?<=train)val$|(data)?sets?$", "", word)) for word in words} - {None}
+    return "train" if sides == {"train", "val"} else str(*sides) if len(sides) == 1 else ""
+
+
+def read_label_table(
+    path: Path, group_column: str | None = None, filename_column: str | None = None, label_column: str | None = None
+) -> Data:
+    header, rows = read_table(path, "filename", "label", filename=filename_column, label=label_column)
+    keys = _header_keys(header, {"filename": filename_column, "label": label_column})
+    columns = {key: name for key, name in id_columns(path, header, group_column).items() if key in keys}
+    data = Data(Path(config_beside(path).get("data_root", path.parent)), "label table")
+    ids: dict[str, list[str]] = {name: [] for name in columns.values()}
+    lines: list[int] = []
+    records, split, sides = [], "", {"": ""}
     for line, row in rows:
-        if not row["filename"] or not row["label"]:
-            raise UserError(f"{path}, line {line}: the filename or the label is blank. Fill it in or remove the row.")
-        if "split" in row and row["split"].lower() not in SIDE_NAMES:
-            raise UserError(f"{path}, line {line}: the split is {row['split']!r}. It must be train, val or test.")
-        side = SIDE_NAMES.get(row.get("split", "").lower(), "")
-        record = Record(clean_filename(row["filename"]), sys.intern(row["label"]), row[group] if group else "", side)
-        if group and not record.group:
-            blank.append(line)
-        if row.get("videoid"):
-            videos.add((record.group, row["videoid"]))
-        if (first := records.setdefault(record.filename, record)) != record:
+        if not lines:
+            named = [key for key in ("set", "subset", "settype", "partition", "phase") if side_named(row.get(key, ""))]
+            split = "split" if "split" in row else next(iter(named), "")
+        if not row["filename"] or NO_VALUE.fullmatch(row["label"]):
+            raise UserError(
+                f"{path}, line {line}: the filename or the label is blank, or marked as missing ({row['label']!r}). "
+                "Fill it in or remove the row."
+            )
+        side = row[split] if split else ""
+        if side not in sides:
+            sides[side] = side_named(side)
+        if split and not sides[side]:
+            raise UserError(f"{path}, line {line}: the split is {side!r}. It must be train, val or test.")
+        records.append(Record(clean_filename(row["filename"]), sys.intern(row["label"]), split=sides[side]))
+        lines.append(line)
+        for key, name in columns.items():
+            ids[name].append(sys.intern(row[key]))
+    data.grouped_by, groups = choose_groups(path, ids, lines, group_column, data.notes)
+
+    unique: dict[str, Record] = {}
+    conflicts = []
+    for record, group in zip(records, groups, strict=True):
+        record.group = group
+        if (first := unique.setdefault(record.filename, record)) != record:
             pairs = ((first.label, record.label), (first.group, record.group), (first.split, record.split))
             conflicts += [f"{record.filename} ({a} and {b})" for a, b in pairs if a != b]
-    # A split.csv of data without groups has a group column that is blank throughout.
-    if blank and (chosen_group or group != "group" or any(record.group for record in records.values())):
-        raise UserError(f"{path}, line {blank[0]}: the group is blank ({len(blank):,} in all). Give each row a group.")
     if conflicts:
         raise UserError(f"{path} gives a file two labels, groups or sides: {some(conflicts)}. Keep one row for each.")
-    unused = [name for name in header if column_key(name) not in ("", "filename", "label", "split", "group", group)]
-    return Data(path.parent, "label table", list(records.values()), unused_columns=unused, videos=videos)
+    data.records = list(unique.values())
+    for name, cells in ids.items():
+        if name != data.grouped_by and identity_kind(name) is not None:
+            data.identities[name] = {record.filename: cell for record, cell in zip(records, cells, strict=True)}
+    used = ("", "filename", "label", "group", split)
+    data.unused_columns = [name for name, key in zip(header, keys, strict=True) if key not in used]
+    return data
 
 
 # ---- Folders and the published datasets
@@ -330,11 +587,105 @@ def _holder(name: str) -> str:
     return name.rpartition("/")[0].rpartition("/")[2].strip()
 
 
-def read_folder(root: Path) -> Data:
+MASK_WORDS = r"masks?|annotations?|ann|labels?|gt|ground[ _-]?truths?|seg|segmentations?|bounding[ _-]?box(?:es)?"
+
+
+def without_masks(images: list[str], notes: list[str]) -> list[str]:
+    """Leave out folders named as masks are, and files that are another's name with such a word."""
+    word = re.compile(rf"(?i)[ _.-]({MASK_WORDS})$|(?<![^/])({MASK_WORDS})[ _.-]")
+    stems = {posixpath.splitext(name)[0] for name in images}
+    folders = {posixpath.dirname(name) for name in images}
+    # A folder `mask` at the top may be a class, beside `no mask`.
+    inside = re.compile(rf"(?i)(^|/)((binary|\w+ion|polyp)[ _-])?({MASK_WORDS})(/|$)")
+    masks = {folder for folder in folders - {"mask", "label"} if inside.search(folder)}
+    masks = masks if masks != folders else set()
+
+    def is_mask(name: str) -> bool:
+        plain, found = word.subn("", posixpath.splitext(name)[0])
+        return posixpath.dirname(name) in masks or bool(found and plain in stems)
+
+    if dropped := set(filter(is_mask, images)):
+        notes.append(f"Left out {len(dropped):,} masks or annotations: {some(dropped, 3)}.")
+    return [name for name in images if name not in dropped]
+
+
+def _read_layout(data: Data, images: list[str], layout: str) -> None:
+    """Fields and `*` stay within one part of a path, and take as little as they can. `**/` is any folders."""
+    pieces = re.split(r"(\{\w*\}|\*\*/|\*)", clean_filename(layout))
+    fields = [piece for piece in pieces if piece.startswith("{")]
+    if "{label}" not in fields or len(fields) > len(set(fields) & {"{label}", "{group}", "{split}"}):
+        raise UserError(f"--layout {layout} needs {{label}}, and may have {{group}} and {{split}}, each once.")
+    meaning = {"*": "[^/]*?", "**/": "(?:[^/]+/)*"} | {name: f"(?P<{name[1:-1]}>[^/]+?)" for name in fields}
+    pattern = re.compile("".join(meaning.get(piece) or re.escape(piece) for piece in pieces), re.IGNORECASE)
+    for name in images:
+        match = pattern.fullmatch(posixpath.splitext(name)[0] if layout.endswith("}") else name)
+        parts = match.groupdict() if match else {}
+        if parts and ("split" not in parts or side_named(parts["split"])):
+            label, side = sys.intern(parts["label"].strip()), side_named(parts.get("split", ""))
+            data.records.append(Record(name, label, parts.get("group", ""), side))
+    if not data.records:
+        raise UserError(f"No image in {data.root} matches --layout {layout}. Its paths are like {some(images, 3)}.")
+    if stray := set(images) - {record.filename for record in data.records}:
+        data.notes.append(f"Left out {len(stray):,} images that do not match --layout: {some(stray, 3)}.")
+    if "{group}" in fields:
+        data.grouped_by, spelling = "the paths", merge_ids((record.group for record in data.records), data.notes)
+        for record in data.records:
+            record.group = spelling[record.group]
+
+
+def _folder_sides(folders: set[str]) -> dict[str, tuple[int, str]]:
+    """For each folder within a side, which part of its path names the side, and that side.
+
+    Names like `test_set` count only beside another side's: alone, they may be any project's folder.
+    """
+    exact: dict[str, tuple[int, str]] = {}
+    loosely: dict[str, tuple[int, str]] = {}
+    for folder in folders:
+        parts = folder.split("/")
+        for place, part in enumerate(parts):
+            if part.lower() in SIDE_NAMES:
+                exact.setdefault(folder, (place, SIDE_NAMES[part.lower()]))
+            elif place < len(parts) - 1 and side_named(part):
+                loosely.setdefault(folder, (place, side_named(part)))
+    both = loosely | exact
+    return both if len({side for _, side in both.values()}) > 1 else exact
+
+
+def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
+    """Where folders above the last one vary, they may be the classes, or the patients."""
+    paths = {folder: folder.split("/") for folder in {posixpath.dirname(r.filename) for r in data.records}}
+    deepest = max(sorted(paths), key=lambda folder: len(paths[folder]))
+    base = ["{split}" if sides.get(deepest, (-1,))[0] == place else "*" for place in range(len(paths[deepest]))]
+    levels = [{parts[place] for parts in paths.values() if len(parts) > place} for place in range(len(base))]
+    varying = [place for place, names in enumerate(levels[:-1]) if len(names) > 1 and base[place] == "*"]
+    if not varying or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
+        return
+
+    def layout(label: int, other: int) -> str:
+        numbered = all(re.search(r"\d", name) for name in levels[other])
+        parts = [{label: "{label}", other: "{group}" if numbered else "*"}.get(i, part) for i, part in enumerate(base)]
+        if len({len(path) for path in paths.values()}) > 1:
+            parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
+        return f"--layout '{'/'.join(parts)}/*'"
+
+    last = len(base) - 1
+    upper = next((place for place in varying if not any(map(ID_IN_PATH.search, levels[place]))), varying[0])
+    data.notes.append(
+        f"The last folder is read as the class, but this tree has two readings. Choose one: {layout(upper, last)} "
+        f"for the classes {some(levels[upper], 4)}; or {layout(last, varying[0])} for {some(levels[last], 4)}."
+    )
+
+
+def read_folder(root: Path, layout: str | None = None) -> Data:
     files, folders = walk(root, lambda name: _is_unlabeled(name) or loose(name) == "segmentedimages")
     images = only_images(root, files)
     data = Data(root, "class folders", unlabeled=next((root / name for name in folders if _is_unlabeled(name)), None))
     data.notes += format_notes(files)
+    if layout:
+        _read_layout(data, without_masks(images, data.notes), layout)
+        if not data.grouped_by:
+            _recognise_capsule(data, files)
+        return data
     if tract := [name for name in images if re.search(r"(^|/)(lower|upper)-gi-tract/[^/]+/[^/]+/[^/]+$", name)]:
         data.kind, images = "HyperKvasir", tract
         beside = root.resolve().parent / "unlabeled-images"
@@ -342,21 +693,24 @@ def read_folder(root: Path) -> Data:
     elif frames := [name for name in images if re.search(r"/set_?1/a/[^/]+$", f"/{root.name}/{name}".lower())]:
         return _read_rle(root, frames, images)
 
+    parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
+    images = without_masks(images, data.notes)
+    sides = _folder_sides({posixpath.dirname(name) for name in images})
     for name in images:
-        sides = [SIDE_NAMES.get(part.lower()) for part in name.split("/")[:-1]]
-        if sides and not sides[-1]:
-            side = next(filter(None, sides), "")
+        if "/" in name and _holder(name).lower() not in SIDE_NAMES:
+            side = sides.get(posixpath.dirname(name), (0, ""))[1]
             data.records.append(Record(name, sys.intern(_holder(name)), split=side))
     if not data.records:
         return Data(root, "unlabelled images", unlabeled=root)
     if stray := set(images) - {record.filename for record in data.records}:
         data.notes.append(f"Left out {len(stray):,} images that are in no class folder: {some(stray, 3)}.")
-    parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
     beside_classes = {posixpath.dirname(name) for name in {posixpath.dirname(r.filename) for r in data.records}}
     empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
     if empty:
         data.notes.append(f"Folders with no images of their own are not classes: {some(empty)}.")
     _recognise_capsule(data, files)
+    if data.kind == "class folders":
+        _note_other_layouts(data, sides)
     return data
 
 
@@ -370,6 +724,7 @@ def _recognise_capsule(data: Data, files: list[str]) -> None:
             f"Most files are named as Kvasir-Capsule's frames, but these name no video: {some(strays)}. "
             "Remove them, or give a label table with a group column."
         )
+    data.grouped_by = "the videos in the file names"
     for record in data.records:
         record.group = posixpath.basename(record.filename)[:16]
     official = {loose(name): name for name in CAPSULE_CLASSES}
@@ -401,20 +756,72 @@ def _read_rle(root: Path, frames: list[str], images: list[str]) -> Data:
     return data
 
 
-def find(path: str, chosen_group: str | None = None) -> Data:
+def find(
+    path: str,
+    group_column: str | None = None,
+    filename_column: str | None = None,
+    label_column: str | None = None,
+    image_root: str | None = None,
+    layout: str | None = None,
+) -> Data:
     """List what is at `path`, unsplit and with all its classes."""
     source = Path(path).expanduser().absolute()
     if not source.exists():
         raise UserError(f"{path} does not exist.")
     if source.name.lower().endswith(ARCHIVE_SUFFIXES) and source.is_file():
         raise UserError(f"{path} is an archive that is still packed. Unpack it, and give the folder.")
-    if chosen_group and source.is_dir():
-        raise UserError(f"--group-column needs a label table, and {path} is a folder.")
-    data = read_folder(source) if source.is_dir() else read_label_table(source, chosen_group)
+    if source.is_dir():
+        if group_column or filename_column or label_column or image_root:
+            raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
+        data = read_folder(source, layout)
+    elif layout:
+        raise UserError(f"--layout needs a folder, and {path} is a file.")
+    else:
+        data = read_label_table(source, group_column, filename_column, label_column)
+        data.root = Path(image_root).expanduser().absolute() if image_root else data.root
     data.records.sort(key=lambda record: record.filename)
     check_spelling("Classes", {record.label for record in data.records})
-    check_spelling("Groups", {record.group for record in data.records})
+    if not data.grouped_by:
+        matches = ((record.filename, ID_IN_PATH.search(record.filename)) for record in data.records)
+        data.identities["the paths"] = {name: match[0] for name, match in matches if match}
     return data
+
+
+def find_by_flags(path: str, args: argparse.Namespace) -> Data:
+    return find(path, args.group_column, args.filename_column, args.label_column, args.image_root, args.layout)
+
+
+def check_root(root: Path, names: Sequence[str]) -> None:
+    if names and not any(os.path.isfile(root / name) for name in names):
+        raise UserError(
+            f"None of the {len(names):,} files is there: the first would be {root / names[0]}. "
+            "Give --image-root the folder that the table's file names start from."
+        )
+
+
+def check_classes(names: set[str]) -> None:
+    """Refuse names that are no classes of their own: too many, one written in two ways, or two in one cell."""
+    if len(names) > MAX_CLASSES:
+        raise UserError(
+            f"{len(names):,} classes are over the limit of {MAX_CLASSES} classes: {some(names, 3)}. "
+            "If these are no classes, say where they are with --label-column or --layout."
+        )
+    spellings = defaultdict(list)
+    for name in sorted(names):
+        key = name.casefold().strip(" .,;:!?_'\"")
+        if re.fullmatch(r"[+-]?\d*[.,]?\d+", name):
+            key = str(float(name.replace(",", ".")))
+        spellings[re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|(?<=[^\W\d])[\s_.-]+(?=\d)", "", key)].append(name)
+    if alike := [" / ".join(written) for written in spellings.values() if len(written) > 1]:
+        raise UserError(f"Classes differ only in how they are written: {some(alike)}. Spell each one way.")
+    known = {loose(name) for name in names} - {""}
+    for name in sorted(names):
+        parts = [loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name) if loose(part)]
+        if len(parts) > 1 and (any if re.search("[;|]", name) else all)(part in known for part in parts):
+            raise UserError(
+                f"The label {name!r} names several classes, and an image takes one. "
+                "Choose one, give the combination a name of its own, or leave it out with --classes."
+            )
 
 
 def check_spelling(what: str, names: Iterable[str]) -> None:
@@ -444,9 +851,12 @@ def select_classes(data: Data, choice: str | None) -> None:
         if doubled := sum(count > 1 for count in copies.values()):
             data.notes.append(f"Dropped {doubled:,} frames that stand under two classes.")
     data.classes = sorted({record.label for record in data.records})
+    check_classes(set(data.classes))
 
 
 # ---- Splits
+
+TOO_FEW_FOR_FOLDS = "There are too few groups or images for"
 
 
 def _draw(seed: int, purpose: str, name: str) -> float:
@@ -495,6 +905,12 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     parts = deal(data.records, data.split == "group", [1 / FOLDS] * FOLDS, seed)
     for record, part in zip(data.records, parts, strict=True):
         record.split = "test" if part == fold < FOLDS else "train"
+    sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
+    if data.split == "group" and max(sizes) > 2 / FOLDS:
+        shares = ", ".join(f"{size:.0%}" for size in sizes)
+        data.notes.append(f"The folds are far from equal, as a group is very large: they test {shares} of the images.")
+    if 0 < sizes.count(0) < len(sizes):
+        data.notes.append(f"{TOO_FEW_FOR_FOLDS} {FOLDS} folds: {sizes.count(0)} of them have no test set.")
 
 
 def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
@@ -503,13 +919,18 @@ def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
         tables = [read_table(path / f"split_{k}.csv", "filename")[1] for k in range(2)]
         indices = [(row["filename"], str(k)) for k, rows in enumerate(tables) for _, row in rows]
     elif not path.is_file():
-        raise UserError(f"--split {path} is not group, random, a table, or a folder with split_0.csv and split_1.csv.")
+        raise UserError(
+            f"--split {path} is not group, random, none, a table, or a folder with split_0.csv and split_1.csv."
+        )
     else:
         header, rows = read_table(path, "filename")
-        if "split" in map(column_key, header):
-            return read_label_table(path).records, None
+        listed = read_label_table(path).records if "label" in _header_keys(header, {}) else []
+        if any(record.split for record in listed):
+            return listed, None
         if "splitindex" not in map(column_key, header):
-            raise UserError(f"{path} has no column split or split-index. For Kvasir-Capsule, give its folder.")
+            raise UserError(
+                f"{path} needs the columns label and split, or split-index. For Kvasir-Capsule, give its folder."
+            )
         indices = [(row["filename"], row["splitindex"]) for _, row in rows]
     if wrong := [f"{name} ({index!r})" for name, index in indices if not re.fullmatch(r"\d{1,3}([.,]0+)?", index)]:
         raise UserError(f"{path} needs a whole number as the split-index of {some(wrong, 3)}.")
@@ -518,6 +939,24 @@ def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
         raise UserError(f"{path} puts these files in two folds: {some(twice)}. Keep one row for each.")
     records = [Record(name, "", split="test" if index == fold else "train") for name, index in folds]
     return records, len({index for _, index in folds})
+
+
+def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) -> bool:
+    """Whether a split table's rows, each paired by name with one of the data's, stand for other images."""
+    learned = [ours for ours, row in pairs if row.split != "test" and os.path.isfile(root / ours.filename)]
+    if learned and config_beside(table) and table.with_name("seen.npy").exists():
+        sample = [digest((root / record.filename).read_bytes()) for record in learned[:: len(learned) // 50 + 1]]
+        return np.isin(sample, np.load(table.with_name("seen.npy"))).mean() < 0.5
+    if not all(
+        f"/{a.filename}".endswith(f"/{b.filename}") or f"/{b.filename}".endswith(f"/{a.filename}") for a, b in pairs
+    ):
+        return True
+    # Classes and groups may since have been renamed, joined or parted, but then one side's still give the other's.
+    for cells in (Counter((a.label, b.label) for a, b in pairs), Counter((a.group, b.group) for a, b in pairs)):
+        rising = cells.most_common()[::-1]
+        if max(sum({names[side]: n for names, n in rising}.values()) for side in (0, 1)) < 0.8 * len(pairs):
+            return True
+    return False
 
 
 def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
@@ -533,12 +972,19 @@ def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
         data.notes.append(f"The split table has one test set, so --fold {fold} only numbers this run.")
     if not matched or ambiguous:
         raise UserError(f"The names in {data.split} do not match the images in {data.root} one to one.")
+    pairs = [(record, rows[key(record.filename)]) for record in matched]
+    if data.folds is None and _is_other_data(data.root, Path(data.split).expanduser(), pairs):
+        raise UserError(
+            f"{data.split} is the split of other data: its file names are like those in {data.root}, but the folders, "
+            "labels, groups or contents are not. If the images were only re-encoded, give a copy of it from elsewhere."
+        )
+    if not data.grouped_by and any(row.group for row in listed):
+        data.grouped_by = "the split table"
     if absent := rows.keys() - copies.keys():
         data.notes.append(f"{len(absent):,} files of the split table are not in the data: {some(absent, 3)}.")
     if len(matched) < len(data.records):
         data.notes.append(f"Left out {len(data.records) - len(matched):,} images that the split table does not list.")
-    for record in matched:
-        row = rows[key(record.filename)]
+    for record, row in pairs:
         record.split, record.group = row.split, record.group or row.group
     own = {record.label for record in matched if copies[key(record.filename)] == 1}
     data.records = [record for record in matched if record.label in own]
@@ -546,7 +992,7 @@ def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
 
 
 def _split_off_test(data: Data, args: argparse.Namespace) -> None:
-    if args.split not in (None, "group", "random"):
+    if args.split not in (None, "group", "random", "none"):
         data.split = args.split
         _split_by_table(data, args.fold, args.classes)
         return
@@ -560,13 +1006,21 @@ def _split_off_test(data: Data, args: argparse.Namespace) -> None:
             raise UserError("This data comes already split, so it has no folds. For folds, add --split group|random.")
         return
     if args.split == "group" and not grouped:
-        raise UserError("--split group needs groups: give a label table with a group column, or --group-column.")
+        raise UserError("--split group needs groups: name a table's with --group-column, or a folder's with --layout.")
     data.split = args.split or ("group" if grouped else "random")
     if given - {"train"}:
         data.notes.append(f"--split {data.split} replaces the split that came with the data.")
+    if data.split == "none":
+        for record in data.records:
+            record.split = "train"
+        return
+    if given == {"train"} and args.split is None:
+        data.notes.append("The data's own split says only train, so the test set is a fold of it. See --split none.")
     if data.split == "random" and not grouped:
-        unused = f" Unused columns, for --group-column: {some(data.unused_columns)}." if data.unused_columns else ""
-        data.notes.append(f"No groups are known: one patient may be on both sides, which flatters scores.{unused}")
+        way_out = f" Unused columns, for --group-column: {some(data.unused_columns)}." if data.unused_columns else ""
+        if data.kind == "class folders" and data.identities["the paths"]:
+            way_out = " To split by the ids in the paths, give a --layout such as '{label}/{group}_*'."
+        data.notes.append(f"No groups are known: one patient may be on both sides, which flatters scores.{way_out}")
     _split_by_folds(data, args.fold, args.split_seed)
 
 
@@ -593,27 +1047,23 @@ def _withhold_labels(data: Data, fraction: float, seed: int) -> None:
 
 
 def check_split(data: Data, fold: int) -> None:
+    def refuse(cause: str) -> None:
+        raise UserError("\n  ".join([cause, *data.notes]))  # the notes may show how the data was misread
+
     if len(data.classes) < 2:
-        raise UserError(f"Training needs two classes or more; {data.root} gives {some(data.classes) or 'none'}.")
+        refuse(f"Training needs two classes or more; {data.root} gives {some(data.classes) or 'none'}.")
     if data.folds and fold >= data.folds:
-        raise UserError(f"--fold {fold} does not exist: this split has folds 0 to {data.folds - 1}.")
-    if not data.side("test"):
-        raise UserError(f"The test set of fold {fold} is empty: too few groups or images. Try another --split.")
+        refuse(f"--fold {fold} does not exist: this split has folds 0 to {data.folds - 1}.")
+    if not data.side("test") and data.split != "none":
+        refuse(f"The test set of fold {fold} is empty: too few groups or images. Try another --split.")
     if untrained := set(data.classes) - {record.label for record in data.side("train")}:
-        raise UserError(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
+        refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
 
 
-def shared_groups(data: Data) -> set[str]:
-    """Groups on both the training side (validation included) and the test side."""
-    tested = {record.group for record in data.records if record.split == "test"}
-    return tested & {record.group for record in data.records if record.split != "test"} - {""}
-
-
-def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
-    """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
+def _find_with_unlabeled(args: argparse.Namespace) -> Data:
     unlabeled = getattr(args, "unlabeled", None)
     if args.data:
-        data = find(args.data, args.group_column)
+        data = find_by_flags(args.data, args)
     elif unlabeled:
         data = Data(Path(unlabeled), "unlabelled images")
     else:
@@ -623,6 +1073,17 @@ def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
         data.unlabeled = Path(unlabeled).expanduser().absolute()
         if not data.unlabeled.is_dir():
             raise UserError(f"--unlabeled {unlabeled} is not a folder.")
+    return data
+
+
+def short_name(args: argparse.Namespace) -> str:
+    """What a run folder's name says of the data."""
+    return Path(args.data or ("unlabelled images" if getattr(args, "unlabeled", None) else "demo")).stem
+
+
+def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
+    """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
+    data = _find_with_unlabeled(args)
     if data.kind == "unlabelled images":
         if needs_labels:
             raise UserError(f"{data.root} has no labels. Give --data a folder for each class, or a label table.")
@@ -632,10 +1093,40 @@ def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
     if args.label_fraction < 1:
         _withhold_labels(data, args.label_fraction, args.split_seed)
     check_split(data, args.fold)
-    if untested := set(data.classes) - {record.label for record in data.side("test")}:
+    if data.split != "none" and (untested := set(data.classes) - {record.label for record in data.side("test")}):
         data.notes.append(f"Untested, as the test set has none: {some(untested, 30)}.")
-    if shared := shared_groups(data):
-        data.notes.append(f"{len(shared):,} groups are on both the training and the test side: {some(shared)}.")
+    note_shared_ids(data)
+    return data
+
+
+def count_folds(data: Data) -> int:
+    """For --fold all."""
+    if not data.folds:
+        raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
+    if too_few := [note for note in data.notes if note.startswith(TOO_FEW_FOR_FOLDS)]:
+        raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
+    return data.folds
+
+
+def load_as_stored(
+    args: argparse.Namespace, config: dict[str, Any], split: list[Record], used: set[int] | None
+) -> Data:
+    """The data of a run that was started under other rules of reading, from its split.csv and its fingerprints."""
+    source = Path(args.data).expanduser().absolute() if args.data else None
+    if source is None or source.is_dir():
+        data = _find_with_unlabeled(args)
+        names = walk(source, _is_unlabeled)[0] if source else [record.filename for record in data.records]
+    else:
+        unlabeled = getattr(args, "unlabeled", None)
+        data = Data(source.parent, "", unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
+        names = [clean_filename(row["filename"]) for _, row in read_table(source, "filename")[1]]
+    # split.csv leaves out the images whose labels were withheld. The fingerprints will pick them from all others.
+    others = set(names) - {record.filename for record in split} if args.label_fraction < 1 else set()
+    withheld = [Record(name, "", "", "train", False) for name in others if name.lower().endswith(IMAGE_SUFFIXES)]
+    data.records = sorted(split + withheld, key=lambda record: record.filename)
+    data.kind, data.classes, data.notes = config["data_kind"], config["classes"], config["warnings"]
+    data.split, data.folds, data.grouped_by = config["split"], config["folds"], "the run's split.csv"
+    data.pretrained_on = used
     return data
 
 
@@ -660,12 +1151,14 @@ def describe(data: Data, fold: int) -> str:
     source = f"{data.kind} in {data.root}"
     if data.kind == "demo":
         source = "GENERATED demo images, not real endoscopy (give --data for your own)"
-    rule = {"group": "by group", "random": "at random", "given": "as given"}.get(data.split, f"from {data.split}")
+    rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
+    rule = rules.get(data.split, f"from {data.split}")
     sides = ", ".join(f"{len(data.side(side)):,} {side}" for side in SIDES)
     width = max(map(len, [*data.classes, "images (groups)"]))
     lines = [
         f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
         f"Split: {rule}" + (f", fold {fold} of {data.folds}" if data.folds else "") + f"; {sides}",
+        f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
         f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SIDES),
     ]
     for label, counts in class_counts(data).items():
@@ -684,10 +1177,11 @@ DEMO_LESIONS = {  # the change of colour at a lesion's core and at its rim
 }
 
 
-def demo_image(index: int) -> tuple[np.ndarray, str, tuple[float, float, float]]:
+def demo_image(index: int, label: str | None = None) -> tuple[np.ndarray, str, tuple[float, float, float]]:
     """A generated frame [size, size, 3], its class, and the lesion's x, y and radius on a scale of -1 to 1."""
     patient, rng = np.random.default_rng([0, index // DEMO_FRAMES]), np.random.default_rng([1, index])
-    label = str(rng.choice(["normal", "polyp", "bleeding", "ulcer"], p=[0.45, 0.25, 0.18, 0.12]))
+    drawn = str(rng.choice(["normal", "polyp", "bleeding", "ulcer"], p=[0.45, 0.25, 0.18, 0.12]))
+    label = label or drawn
     y, x = np.mgrid[-1 : 1 : DEMO_SIZE * 1j, -1 : 1 : DEMO_SIZE * 1j]
     colour = patient.normal((175, 105, 80), 9)
     waves = patient.normal(0, 4, (4, 2))
@@ -703,38 +1197,72 @@ def demo_image(index: int) -> tuple[np.ndarray, str, tuple[float, float, float]]
     return (pixels * visible[..., None]).clip(0, 255).astype(np.uint8), label, (left, top, radius)
 
 
+@contextmanager
+def writing_cache(cache_dir: Path, way_out: str) -> Iterator[None]:
+    try:
+        cache_dir.mkdir(parents=True, exist_ok=True)
+        yield
+    except OSError as error:
+        raise UserError(f"The cache in {cache_dir} cannot be written ({error.strerror or error}). {way_out}") from None
+
+
 def write_demo(cache_dir: Path) -> Path:
     """Draw the demo set into the cache unless it is there, and return its label table."""
     table = cache_dir / "demo-1" / "labels.csv"
-    if not table.exists():
+    if table.exists():
+        return table
+    with writing_cache(cache_dir, "Give another --cache-dir."):
         draft = cache_dir / f".demo-{uuid.uuid4().hex}"
-        draft.mkdir(parents=True)
+        draft.mkdir()
         rows = []
         for index in range(DEMO_GROUPS * DEMO_FRAMES):
             pixels, label, _ = demo_image(index)
             rows.append((f"generated_{index:03}.png", label, f"g{index // DEMO_FRAMES:02}"))
             Image.fromarray(pixels).save(draft / rows[-1][0], compress_level=1)
         write_table(draft / table.name, ("filename", "label", "group"), rows)
-        try:
-            draft.rename(table.parent)
-        except OSError:  # another process drew the same set first
-            shutil.rmtree(draft)
+    try:
+        draft.rename(table.parent)
+    except OSError:  # another process drew the same set first
+        shutil.rmtree(draft)
     return table
 
 
 # ---- Pixels
 
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
+UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # what undoes each EXIF orientation
+REMARKS = {
+    1: "16-bit images use only the lowest values and state no bit depth, so they come out nearly black",
+    2: "images have several pages, of which only the first is used",
+}
+
+
+def _eight_bits(image: Any, content: bytes) -> Image.Image:
+    """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
+    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
+    stated = [2 ** np.max(tags.get(258, 16)).item() - 1, *np.ravel(tags.get(281, []))]  # BitsPerSample, MaxSampleValue
+    if chunk := re.search(rb"(?s)\0\0\0\x01sBIT(.)", content.partition(b"IDAT")[0]):
+        stated.append(2 ** chunk[1][0] - 1)
+    top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
+    grey = (values / (top / 255)).round().astype(np.uint8)
+    result = Image.fromarray(255 - grey if tags.get(262) == 0 else grey)  # WhiteIsZero
+    result.info["remarks"] = int(top == 65535 and 0 < values.max() < 8192)
+    return result
+
 
 def open_image(path: Path) -> Image.Image:
-    """The file as an upright RGB image: the one rule for training and prediction. Alpha is dropped."""
+    """The file as an upright RGB image: the one rule for training and prediction. Alpha is dropped.
+
+    Its `info` holds the file's `digest`, its `format` and the sum of the keys of its `remarks`.
+    """
     if not os.path.isfile(path):
         raise UserError("no such file")
     try:
-        with Image.open(path, formats=("JPEG", "PNG", "BMP", "TIFF", "WEBP")) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            image.load()  # only this notices a file cut short
-            ImageOps.exif_transpose(image, in_place=True)
+        content = path.read_bytes()  # given a path, Pillow maps a plain TIFF into memory, and scrambles a turned one
+        image: Any = Image.open(io.BytesIO(content), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        image.load()  # only this notices a file cut short
     except Image.DecompressionBombError:
         raise UserError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
@@ -743,15 +1271,63 @@ def open_image(path: Path) -> Image.Image:
         raise UserError(str(error)) from None
     if image.mode in ("F", "I"):
         raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    if image.mode.startswith("I;16"):  # Pillow's own conversion clips these to white
-        return Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8)).convert("RGB")
-    return image if image.mode == "RGB" else image.convert("RGBA").convert("RGB")
+    info = {"digest": digest(content), "format": image.format.replace("MPO", "JPEG")}
+    remarks, turn = 2 * (image.format == "TIFF" and image.is_animated), None
+    with suppress(Exception):  # damaged EXIF leaves the pixels whole
+        turn = UPRIGHT.get(image.getexif().get(0x0112))
+    if image.mode.startswith("I;16"):
+        image = _eight_bits(image, content)
+        remarks += image.info["remarks"]
+    image = image if image.mode == "RGB" else image.convert("RGBA").convert("RGB")
+    image = image if turn is None else image.transpose(turn)
+    image.info = info | {"remarks": remarks}
+    return image
+
+
+def remark_notes(names: Sequence[str], remarks: np.ndarray) -> list[str]:
+    found = {text: [names[i] for i in np.flatnonzero(remarks & key).tolist()] for key, text in REMARKS.items()}
+    return [f"{len(files):,} {text}: {some(files, 3)}." for text, files in found.items() if files]
+
+
+@dataclass
+class Framing:
+    """How an image becomes uint8 [3, size, size]. With no crop or mask it is only resized, as in both papers."""
+
+    size: int
+    crop: Sequence[float] | None = None
+    keep: np.ndarray | None = None  # [size, size]: False where the mask blacks out
+
+    def apply(self, image: Image.Image) -> np.ndarray:
+        if self.crop:
+            left, top, right, bottom = np.round(np.multiply(self.crop, image.size * 2)).astype(int).tolist()
+            image = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        pixels = np.stack([np.asarray(band) for band in image.split()])
+        return pixels if self.keep is None else pixels * self.keep
+
+
+def make_framing(size: int, crop: Sequence[float] | None, mask: str | None) -> Framing:
+    """A mask keeps only the pixels that lie wholly within it, so that resizing lets nothing seep in."""
+    if mask is None:
+        return Framing(size, crop)
+    if mask == "circle":
+        shape = Image.new("L", (4 * size, 4 * size))
+        ImageDraw.Draw(shape).ellipse((0, 0, 4 * size - 1, 4 * size - 1), 255)
+    else:
+        try:
+            values = np.asarray(open_image(Path(mask).expanduser())).max(2)
+        except UserError as error:
+            raise UserError(f"--mask {mask} must be circle or an image: {error}.") from None
+        shape = Image.fromarray(np.uint8(255) * (values > values.max() / 8))
+    keep = Framing(size, None if mask == "circle" else crop).apply(shape)[0] == 255
+    if not keep.any():
+        raise UserError(f"--mask {mask} leaves nothing of the images. It must be white where they are kept.")
+    return Framing(size, crop, keep)
 
 
 def decode(path: Path, size: int) -> np.ndarray:
     """The file as uint8 [3, size, size]: resized without a crop, as in both papers."""
-    image = open_image(path).resize((size, size), Image.Resampling.BILINEAR)
-    return np.stack([np.asarray(band) for band in image.split()])
+    return Framing(size).apply(open_image(path))
 
 
 class Images:
@@ -761,99 +1337,117 @@ class Images:
     So jobs share the work without locks, a killed build goes on where it was, and a changed file is decoded anew.
     """
 
+    FACTS = np.dtype([(name, "<i8") for name in ("digest", "remarks", "width", "height", "format")])
+
     def __init__(
         self,
         root: Path,
         names: list[str],
-        size: int,
+        framing: Framing,
         cache_dir: Path | None = None,
         workers: int = 0,
         say: Callable[[str], None] = print,
     ) -> None:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is stricter
-        self.root, self.names, self.size = root, names, size
+        check_root(root, names)
+        self.root, self.names, self.framing, self.say = root, names, framing, say
+        self.shape = (3, framing.size, framing.size)
         self.bad: dict[int, str] = {}
-        self.digests = np.zeros(len(names), np.int64)  # of each file's bytes; 0 for an unreadable one
-        self.shards: list[np.ndarray] = []
+        self.facts = np.zeros(len(names), self.FACTS)
+        self.digests = self.facts["digest"]  # of each file's bytes; 0 for an unreadable one
+        self.shards: list[Path] = []
         self.shard_length = max(64, math.ceil(len(names) / 128))
         self.cached = np.zeros(len(names), bool)
+        self.decoded = 0
         with ThreadPoolExecutor(max(1, workers)) as pool:
             if cache_dir is not None:
-                self._open_cache(cache_dir, pool, say)
+                self._open_cache(cache_dir, pool)
             unchecked = np.flatnonzero(~self.cached).tolist()
             if len(unchecked) > 1000:
                 say(f"Checking {len(unchecked):,} image files")
-            for index, (content, _) in zip(unchecked, self._decode_all(unchecked, pool), strict=True):
-                self.digests[index] = content
+            deque(self._decode_all(unchecked, pool), maxlen=0)
 
-    def _decode_all(self, indices: Sequence[int], pool: ThreadPoolExecutor) -> Iterator[tuple[int, np.ndarray]]:
-        def attempt(index: int) -> tuple[int, np.ndarray]:
-            path = self.root / self.names[index]
+    def _decode_all(self, indices: Sequence[int], pool: ThreadPoolExecutor) -> Iterator[np.ndarray]:
+        """Each file's pixels. Its facts, or its fault, are noted on the way."""
+
+        def attempt(index: int) -> np.ndarray:
             try:
-                pixels = decode(path, self.size)
+                image = open_image(self.root / self.names[index])
             except UserError as error:
                 self.bad[index] = str(error)
-                return 0, np.zeros((3, self.size, self.size), np.uint8)
+                return np.zeros(self.shape, np.uint8)
             self.bad.pop(index, None)
-            return digest(path.read_bytes()), pixels
+            info = image.info
+            self.facts[index] = (info["digest"], info["remarks"], *image.size, FORMATS.index(info["format"]))
+            return self.framing.apply(image)
 
         for start in range(0, len(indices), 256):
-            yield from pool.map(attempt, indices[start : start + 256])
+            for pixels in pool.map(attempt, indices[start : start + 256]):
+                self.decoded += 1
+                if self.decoded % 10_000 == 0:
+                    self.say(f"Decoded {self.decoded:,} of {len(self.names):,} images")
+                yield pixels
 
     def _shard_name(self, span: range) -> str:
-        key = hashlib.sha256(f"{self.root.resolve()} {self.size} {Image.__version__}".encode(errors="replace"))
+        about = f"{self.root.resolve()} {self.shape} {self.framing.crop} {Image.__version__}"
+        key = hashlib.sha256(about.encode(errors="replace"))
+        key.update(b"" if self.framing.keep is None else self.framing.keep.tobytes())
         for name in self.names[span.start : span.stop]:
             try:
                 stat = os.stat(os.path.join(self.root, name))
                 key.update(os.fsencode(f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n"))
             except (OSError, ValueError):
                 key.update(os.fsencode(f"{name} missing\n"))
-        return f"pixels-1-{key.hexdigest()[:32]}.u8"
+        return f"pixels-2-{key.hexdigest()[:32]}.u8"  # raise the number whenever the rules of decoding change
 
-    def _open_cache(self, cache_dir: Path, pool: ThreadPoolExecutor, say: Callable[[str], None]) -> None:
-        """A shard holds its images' pixels, then their digests."""
-        every, image_bytes = range(len(self.names)), 3 * self.size**2
+    def _open_cache(self, cache_dir: Path, pool: ThreadPoolExecutor) -> None:
+        """A shard holds its images' pixels, then their facts."""
+        every, image_bytes = range(len(self.names)), math.prod(self.shape)
         spans = [every[start : start + self.shard_length] for start in every[:: self.shard_length]]
         shards = {cache_dir / self._shard_name(span): span for span in spans}
 
         def whole(path: Path) -> bool:
-            return path.exists() and path.stat().st_size == len(shards[path]) * (image_bytes + 8)
+            size = len(shards[path]) * (image_bytes + self.FACTS.itemsize)
+            return os.path.isfile(path) and path.stat().st_size == size
 
         if missing := [path for path in shards if not whole(path)]:
-            cache_dir.mkdir(parents=True, exist_ok=True)
-            count = sum(len(shards[path]) for path in missing)
-            needed, free = count * image_bytes, shutil.disk_usage(cache_dir).free
-            say(f"Cache: {count:,} images at {self.size} px take {needed / 1e9:.3g} GB in {cache_dir}")
-            if needed > 0.9 * free:
-                say(f"Warning: that does not fit in the {free / 1e9:.3g} GB free, so images are read from their files.")
-                return
-        for path in random.SystemRandom().sample(missing, len(missing)):  # each process in its own order
-            if not whole(path):
-                with replacing(path, uuid.uuid4().hex) as file:
-                    digests = []
-                    for content, pixels in self._decode_all(shards[path], pool):
-                        digests.append(content)
-                        file.write(pixels.tobytes())
-                    file.write(np.array(digests, np.int64).tobytes())
+            with writing_cache(cache_dir, "Give another --cache-dir, or --no-cache."):
+                count = sum(len(shards[path]) for path in missing)
+                needed, free = count * image_bytes, shutil.disk_usage(cache_dir).free
+                self.say(f"Cache: {count:,} images at {self.shape[1]} px take {needed / 1e9:.3g} GB in {cache_dir}")
+                if needed > 0.9 * free:
+                    self.say(f"Warning: that does not fit in the {free / 1e9:.3g} GB free, so the files are read.")
+                    return
+                for path in random.SystemRandom().sample(missing, len(missing)):  # each process in its own order
+                    if not whole(path):
+                        with replacing(path, uuid.uuid4().hex) as file:
+                            file.writelines(pixels.tobytes() for pixels in self._decode_all(shards[path], pool))
+                            file.write(self.facts[shards[path]].tobytes())
         for path, span in shards.items():
-            self.shards.append(np.asarray(np.memmap(path, np.uint8, "r", shape=(len(span), 3, self.size, self.size))))
-            self.digests[span.start : span.stop] = np.fromfile(path, np.int64, offset=len(span) * image_bytes)
-        self.cached = self.digests != 0
+            self.facts[span.start : span.stop] = np.fromfile(path, self.FACTS, offset=len(span) * image_bytes)
+        self.shards, self.cached = list(shards), self.digests != 0
 
-    def read(self, indices: Iterable[int]) -> np.ndarray:
-        """uint8 [len(indices), 3, size, size]"""
-        return np.stack([self._read_one(index) for index in indices])
-
-    def _read_one(self, index: int) -> np.ndarray:
-        if self.cached[index]:
-            return self.shards[index // self.shard_length][index % self.shard_length]
-        try:
-            return decode(self.root / self.names[index], self.size)
-        except UserError as error:
-            raise UserError(f"{self.root / self.names[index]} can no longer be read: {error}.") from None
+    def read(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
+        """uint8 [len(indices), 3, size, size]. No shard is held open: macOS allows a process only 256 files."""
+        result = np.empty((len(indices), *self.shape), np.uint8)
+        for pixels, index in zip(result, indices, strict=True):
+            if self.cached[index]:
+                shard, place = divmod(int(index), self.shard_length)
+                with self.shards[shard].open("rb") as file:
+                    file.seek(place * pixels.size)
+                    file.readinto(pixels.data)
+                continue
+            try:
+                pixels[:] = self.framing.apply(open_image(self.root / self.names[index]))
+            except UserError as error:
+                raise UserError(f"{self.root / self.names[index]} can no longer be read: {error}.") from None
+        return result
 
     def faults(self) -> list[str]:
         return [f"{self.names[index]}: {fault}" for index, fault in sorted(self.bad.items())]
+
+    def notes(self) -> list[str]:
+        return remark_notes(self.names, self.facts["remarks"])
 
 
 @dataclass
@@ -877,9 +1471,48 @@ class Side:
         return self.images.digests[self.rows]
 
 
-def _is_frame_of(name: str, groups: set[str]) -> bool:
-    """Whether the name of a file, or of a folder above it, starts with one of the groups as a whole word."""
-    return any(part[: gap.start()] in groups for part in name.split("/") for gap in re.finditer(r"[\W_]|$", part))
+def _fingerprint(record: Record, side: str, content: int) -> int:
+    return digest(os.fsencode(f"{record.filename} ({side}) {record.label} {record.group} {content}"))
+
+
+def fingerprints(data: Data, sides: dict[str, Side]) -> dict[str, int]:
+    """A hash for each image in use, over its name, label, group, side and bytes."""
+    result = {}
+    for name, side in sides.items():
+        records = data.side(name) or [Record(side.images.names[row], "") for row in side.rows]
+        for record, content in zip(records, side.digests().tolist(), strict=True):
+            result[f"{record.filename} ({name})"] = _fingerprint(record, name, content)
+    return result
+
+
+def images_seen(sides: dict[str, Side], inherited: np.ndarray) -> np.ndarray:
+    """Digests of all that a run learns from, through its weights too. It refuses weights that saw its test set."""
+    test = sides["test"]
+    # A copy that the data itself has on both sides is no fault of the weights; evaluate.py audit names those.
+    own = np.delete(test.images.digests, test.rows)
+    if leaked := len(np.intersect1d(np.setdiff1d(inherited, own), test.digests())):
+        raise UserError(
+            f"--weights was trained on {leaked:,} of this run's test images. "
+            "Train the weights with this run's --data and split, or give --split that run's split.csv."
+        )
+    return np.unique(np.concatenate([inherited, *(sides[side].digests() for side in ("train", "val", "pretrain"))]))
+
+
+def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[str], None]) -> list[int]:
+    """The rows of `pool` that hold nothing of the validation or the test side."""
+    files = [(row, pool.names[row], content) for row, content in enumerate(pool.digests.tolist()) if content]
+    if data.pretrained_on is not None:
+        return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.pretrained_on]
+    if pool is labeled:
+        rows = [row for row, _, _ in files if data.records[row].split == "train"]
+        say(f"Pretraining on the {len(rows):,} images of the training side")
+        return rows
+    held_out = {int(labeled.digests[row]) for row, record in enumerate(data.records) if record.split != "train"}
+    names_held_out = held_out_filter(data)
+    rows = [row for row, name, c in files if c not in held_out and not names_held_out(f"{pool.root.name}/{name}")]
+    dropped = len(files) - len(rows)
+    say(f"Pretraining on {len(rows):,} images in {pool.root}; dropped {dropped:,} as validation or test material")
+    return rows
 
 
 def open_sides(
@@ -887,17 +1520,19 @@ def open_sides(
 ) -> tuple[dict[str, Side], list[str]]:
     """Check and cache all images. Returns the sides `train`, `val`, `test` and `pretrain`, and the skipped files."""
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
-    images = pool = Images(data.root, [r.filename for r in data.records], args.image_size, cache_dir, args.workers, say)
-    skipped = images.faults()
+    reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
+    images = pool = Images(data.root, [record.filename for record in data.records], *reading)
+    skipped, notes = images.faults(), images.notes()
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
-        pool = Images(data.unlabeled, names, args.image_size, cache_dir, args.workers, say)
-        skipped += pool.faults()
+        pool = Images(data.unlabeled, without_masks(names, notes) if data.pretrained_on is None else names, *reading)
+        skipped, notes = skipped + pool.faults(), notes + pool.notes()
     if skipped:
-        listing = f"{len(skipped):,} files cannot be read:\n  " + "\n  ".join(skipped)
-        if not args.skip_bad:
+        listing = "\n  ".join([f"{len(skipped):,} files cannot be read:", *skipped[:50], *["…"] * (len(skipped) > 50)])
+        if not args.skip_bad and data.pretrained_on is None:
             raise UserError(f"{listing}\nMend or remove them, or go on without them with --skip-bad.")
         say(f"Warning: skipped. {listing}")
+    unlabeled = np.array(_pretraining_rows(data, images, pool, say) if pretraining else [], np.int64)
 
     readable = [(row, record) for row, record in enumerate(data.records) if row not in images.bad]
     data.records = [record for _, record in readable]
@@ -908,22 +1543,12 @@ def open_sides(
     for side in SIDES:
         chosen = [(row, index[r.label]) for row, r in readable if r.split == side and r.labeled]
         sides[side] = Side(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
-
-    rows = [row for row, record in readable if record.split == "train" and pretraining]
-    if pool is not images:
-        held_out = {int(images.digests[row]) for row, record in readable if record.split != "train"}
-        videos = {record.group for _, record in readable if record.split != "train"} - {""}
-        videos |= {video for group, video in data.videos if group in videos}
-        rows = [
-            row
-            for row, (name, content) in enumerate(zip(pool.names, pool.digests.tolist(), strict=True))
-            if content and content not in held_out and not _is_frame_of(f"{pool.root.name}/{name}", videos)
-        ]
-        dropped = len(pool.names) - len(pool.bad) - len(rows)
-        say(f"Pretraining on {len(rows):,} images in {pool.root}; dropped {dropped:,} as validation or test material")
-    elif pretraining:
-        say(f"Pretraining on the {len(rows):,} images of the training side")
-    sides["pretrain"] = Side(pool, np.array(rows, np.int64), np.full(len(rows), -1))
+    sides["pretrain"] = Side(pool, unlabeled, np.full(len(unlabeled), -1))
+    if copies := np.isin(sides["test"].digests(), sides["train"].digests()).sum():
+        notes.append(f"{copies:,} test images have an exact copy on the training side; see evaluate.py audit.")
+    for note in notes:
+        say(f"Warning: {note}")
+    data.notes += notes
     return sides, skipped
 
 
@@ -936,8 +1561,10 @@ def main(argv: list[str] | None = None) -> None:
     args = parser.parse_args(argv)
     args.data = args.path or args.data
     try:
-        if args.out and args.data and args.out.resolve() == Path(args.data).resolve():
-            raise UserError("--out would overwrite the label table. Give another file.")
+        if args.out:
+            refuse_overwriting(args.out, "filename,label,group,split")
+            if args.data and args.out.resolve() == Path(args.data).resolve():
+                raise UserError("--out would overwrite the label table. Give another file.")
         data = load(args)
         print(describe(data, args.fold))
         if data.unlabeled:
@@ -949,4 +1576,5 @@ def main(argv: list[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     main()

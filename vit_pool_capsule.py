@@ -5,26 +5,32 @@ through a depthwise convolution that halves each side and widens the channels, a
 class token to match, and the head reads the class token. The design is PiT's (Heo et al., ICCV 2021).
 
 Bai et al., Electronics 11(17), 2747, 2022, doi:10.3390/electronics11172747. Our readings of it: docs/vit.md.
+A reviewer can stop at the banner "Housekeeping".
 
     torchrun --nproc_per_node=2 vit_pool_capsule.py
     torchrun --nproc_per_node=2 vit_pool_capsule.py --data kvasir-capsule/
 """
 
+from __future__ import annotations
+
 import argparse
 import gc
+import importlib
+import io
 import itertools
 import json
 import math
 import os
 import re
 import shlex
+import signal
 import sys
 import time
 import uuid
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib.metadata import version
@@ -74,6 +80,8 @@ def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
     add("--patch-size", type=count, help="a patch's side in pixels")
     add("--patch-stride", type=count, help="pixels between patches; by default they overlap as much as in --arch")
     args = parse_with_preset(parser, argv)
+    if not args.epochs:
+        parser.error("with --epochs 0 there is nothing to train")
     shape = SHAPES[args.arch]
     args.depths = sum(args.depths, []) if args.depths else shape["depths"]
     args.heads = sum(args.heads, []) if args.heads else shape["heads"][: len(args.depths)]
@@ -176,9 +184,115 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     return PoolingViT(classes, size, settings["depths"], heads, settings["head_dim"], patch, stride)
 
 
-# ---- Augmentation (the same text in all three scripts)
+# ---- The loop
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+
+def train(run: Run, model: nn.Module) -> None:
+    """From scratch, with cross-entropy."""
+    args, labels, prior = run.args, run.sides["train"].labels, log_prior(run)
+    net = distribute(run, model)
+    optimizer = make_optimizer([{"params": model.parameters()}], args.optimizer, args.lr, args.weight_decay)
+    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
+    stage = begin_stage(run, "train", model, optimizer, scaler)
+
+    for _ in range(stage.epoch, args.epochs):
+        model.train()
+        for batch in batches(stage, epoch_order(labels, args.balance == "sampler", stage.epoch_rng())):
+            x = augment(batch.images, args.augment, batch.rng, run.normalize)
+            with run.autocast():
+                logits = net(x)
+            loss = F.cross_entropy(logits.float() + prior, batch.labels)
+
+            set_learning_rates(stage, args.warmup, args.lr_schedule)
+            scaler.scale(loss * batch.weight).backward()
+            scaler.step(optimizer)
+            scaler.update()
+            optimizer.zero_grad()
+            end_step(stage, loss=loss)
+        end_epoch(stage, **validate(stage))
+
+
+def main(argv: list[str] | None = None) -> None:
+    for run in each_run(parse_args(argv)):
+        args = run.args
+        args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
+        torch.manual_seed(args.seed)
+        model = build_classifier(vars(args), len(run.data.classes))
+        start_run(run, model, train=Plan(args.epochs, args.batch_size))
+        if run.is_due("train"):
+            train(run, model)
+            test_and_save(run, model)
+
+
+# ======== Housekeeping, the same text in all three scripts. A reviewer of the method can stop here. ========
+
+# ---- Shared flags
+
+FORMAT_VERSION = 1
+# Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
+MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
+# Settings that may change on --resume. The images' fingerprints, not the flags that find them, must stay the same.
+FREE_SETTINGS = MACHINE_SETTINGS | {"preset", "save_every", "amp", "tensorboard", "skip_bad", "data", "unlabeled"}
+FREE_SETTINGS |= {"layout", "image_root", "filename_column", "label_column", "group_column", "mask"}
+
+
+class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    """Shows the defaults, and the docstring as written."""
+
+
+def common_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter)
+    datasets.add_data_flags(parser, all_folds=True)
+    number = datasets.number
+    add = parser.add_argument_group("training").add_argument
+    add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
+    add("--epochs", type=number(int, 0), help="epochs with labels")
+    add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
+    add("--optimizer", choices=["sgd", "adam", "adamw"], help="SGD has momentum 0.9")
+    add("--lr", type=number(float, 0), help="the peak learning rate")
+    add("--lr-schedule", choices=["cosine", "constant"], default="cosine", help="the rate after warm-up")
+    add("--warmup", type=number(float, 0, 1), default=0.0, help="share of the steps over which the rate rises")
+    add("--weight-decay", type=number(float, 0), default=0.0, help="L2 penalty; decoupled in adamw")
+    add("--image-size", type=number(int, 8, 4096), help="images are resized to this square")
+    add("--augment", choices=["cmixup", "capsule", "varied", "none"], default="cmixup", help="a paper's, or ours")
+    add("--balance", choices=["none", "sampler", "loss"], default="none", help="class-balanced draws, or adjusted loss")
+    add("--keep", choices=["best", "last"], default="best", help="the best epoch by validation macro F1, or the last")
+    add("--seed", type=number(int, 0), default=0, help="decides weights, order and augmentation, never the split")
+    add = parser.add_argument_group("running").add_argument
+    add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="auto takes the best present")
+    add("--amp", choices=["auto", "bf16", "fp16", "off"], default="auto", help="mixed precision; auto is off on a CPU")
+    add("--compile", action="store_true", help="train through torch.compile")
+    add("--workers", type=number(int, 0, 256), default=min(8, os.cpu_count() or 1), help="loading threads a process")
+    add("--run-dir", help="where results go; by default a new folder in runs/")
+    add("--resume", action="store_true", help="go on from the run's checkpoint, or start if it has none")
+    add("--save-every", type=number(float, 0), default=60.0, metavar="SECONDS", help="time between checkpoints")
+    add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run folder")
+    add("--name", help="the run's row in evaluate.py compare; by default the method and network")
+    return parser
+
+
+def parse_with_preset(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
+    """The flags over the preset over the defaults. `_typed` and `_defaults` are kept for --resume."""
+    argv = sys.argv[1:] if argv is None else argv
+    defaults = vars(parser.parse_args([]))
+    unset = argparse.Namespace(**dict.fromkeys(defaults, ...))
+    given = parser.parse_args([word for word in argv if word not in ("-h", "--help")], unset)
+    typed = {key: value for key, value in vars(given).items() if value is not ...}
+    preset = typed.get("preset") or (next(iter(PRESETS)) if typed.keys() & {"data", "unlabeled"} else "quick")
+    parser.set_defaults(preset=preset, command=shlex.join([f"{SCRIPT}.py", *argv]), **PRESETS[preset])
+    return parser.parse_args(argv, argparse.Namespace(_typed=set(typed), _defaults=defaults))
+
+
+def import_extra(module: str, extra: str, feature: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise datasets.UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
+
+
+# ---- Augmentation
+
+IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
 GREY = (0.2989, 0.587, 0.114)
 
 
@@ -187,6 +301,15 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
     draws = {"flip_x": rng.random(count) < 0.5, "flip_y": rng.random(count) < 0.5}
     if recipe == "capsule":
         return draws | {"degrees": rng.uniform(-180, 180, count), "noise": rng.uniform(0, 0.03, count)}
+    if recipe == "varied":  # ours: it varies what tells one camera from another
+        return draws | {
+            "degrees": rng.uniform(-180, 180, count),
+            "scale": rng.uniform(1, 1.5, count),
+            "shift": rng.uniform(-0.05, 0.05, count),
+            "tint": rng.uniform(0.9, 1.1, (count, 3)),
+            "jitter": rng.uniform(0.65, 1.35, (count, 3)),
+            "radius": rng.uniform(0.95, 1.4, count),  # of a round field of view, in half widths
+        }
     one_of = rng.integers(3, size=count)
     return draws | {
         "scale": np.where(one_of == 0, rng.uniform(0.95, 1.2, count), 1),
@@ -229,10 +352,10 @@ def jitter(images: Tensor, factors: Tensor) -> None:
     blend(saturation, grey(images))
 
 
-def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray]) -> Tensor:
+def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: Sequence[float] = IMAGENET) -> Tensor:
     """uint8 [N, 3, S, S] to normalised float32, on the images' device. With no draws, it only normalises."""
-    arrays = {"mean": 255 * np.array(MEAN), "gain": 1 / (255 * np.array(STD))}
-    arrays |= {name: draws[name] for name in ("jitter", "noise") if name in draws}
+    arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
+    arrays |= {name: draws[name] for name in ("tint", "jitter", "radius", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
     result = torch.empty(images.shape, device=images.device)
@@ -243,443 +366,26 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray]) -> Tensor:
         x = images[part].float()
         if "theta" in given:
             x = warp(x, given["theta"][part])
+        if "tint" in given:
+            x.mul_(given["tint"][part, :, None, None])
         if "jitter" in given:
             jitter(x, given["jitter"][part])
+        if "radius" in given:
+            axis = torch.linspace(-1, 1, x.shape[-1], device=x.device)
+            x.mul_(torch.hypot(axis[:, None], axis) < given["radius"][part, None, None, None])
         if "noise" in given:
             x.addcmul_(torch.randn_like(x), given["noise"][part, None, None, None], value=255).clamp_(0, 255)
         torch.mul(x.sub_(given["mean"][:, None, None]), given["gain"][:, None, None], out=result[part])
     return result
 
 
-def augment(images: Tensor, recipe: str, rng: np.random.Generator) -> Tensor:
+def augment(images: Tensor, recipe: str, rng: np.random.Generator, normalize: Sequence[float] = IMAGENET) -> Tensor:
     """One view of a batch. Call it outside autocast: in bf16 the grid is off by whole pixels."""
-    return apply_augmentation(images, {} if recipe == "none" else draw_augmentation(recipe, len(images), rng))
+    draws = {} if recipe == "none" else draw_augmentation(recipe, len(images), rng)
+    return apply_augmentation(images, draws, normalize)
 
 
-# ---- Plumbing (the same text in all three scripts)
-
-FORMAT_VERSION = 1
-STAGES = ("pretrain", "train")
-# Settings that say where and how a run executes. All others must stay the same on --resume.
-FREE_SETTINGS = {"data", "unlabeled", "cache_dir", "no_cache", "run_dir", "resume", "save_every", "preset"}
-FREE_SETTINGS |= {"device", "compile", "workers", "skip_bad"}
-
-
-class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    """Shows the defaults, and the docstring as written."""
-
-
-def common_flags() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter)
-    datasets.add_data_flags(parser)
-    number = datasets.number
-    add = parser.add_argument_group("training").add_argument
-    add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
-    add("--epochs", type=number(int, 0), help="epochs with labels")
-    add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
-    add("--optimizer", choices=["sgd", "adam"], help="SGD with momentum 0.9, or Adam")
-    add("--lr", type=number(float, 0), help="the peak learning rate")
-    add("--lr-schedule", choices=["cosine", "constant"], default="cosine", help="the rate after warm-up")
-    add("--warmup", type=number(float, 0, 1), default=0.0, help="share of the steps over which the rate rises")
-    add("--weight-decay", type=number(float, 0), default=0.0, help="L2 penalty on all weights")
-    add("--image-size", type=number(int, 8, 4096), help="images are resized to this square")
-    add("--augment", choices=["cmixup", "capsule", "none"], default="cmixup", help="which paper's augmentation")
-    add("--balance", choices=["none", "sampler", "loss"], default="none", help="class-balanced draws, or adjusted loss")
-    add("--seed", type=number(int, 0), default=0, help="decides weights, order and augmentation, never the split")
-    add = parser.add_argument_group("running").add_argument
-    add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="auto takes the best present")
-    add("--amp", choices=["auto", "bf16", "fp16", "off"], default="auto", help="mixed precision; auto is off on a CPU")
-    add("--compile", action="store_true", help="train through torch.compile")
-    add("--workers", type=number(int, 0, 256), default=min(8, os.cpu_count() or 1), help="loading threads a process")
-    add("--run-dir", help="where results go; by default a new folder in runs/")
-    add("--resume", action="store_true", help="go on from the run's checkpoint, or start if it has none")
-    add("--save-every", type=number(float, 0), default=60.0, metavar="SECONDS", help="time between checkpoints")
-    add("--name", help="the run's row in evaluate.py compare; by default the method and network")
-    return parser
-
-
-def parse_with_preset(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
-    argv = sys.argv[1:] if argv is None else argv
-    given = parser.parse_args([word for word in argv if word not in ("-h", "--help")])
-    real_data = given.data is not None or getattr(given, "unlabeled", None) is not None
-    preset = given.preset or (next(iter(PRESETS)) if real_data else "quick")
-    parser.set_defaults(preset=preset, command=shlex.join([f"{SCRIPT}.py", *argv]), **PRESETS[preset])
-    args = parser.parse_args(argv)
-    if not args.epochs and not getattr(args, "pretrain_epochs", 0):
-        parser.error("with --epochs 0 and no pretraining, there is nothing to train")
-    return args
-
-
-@dataclass
-class Run:
-    """What the stages share."""
-
-    args: argparse.Namespace
-    device: torch.device
-    precision: str = "off"
-    rank: int = 0
-    world: int = 1
-    folder: Path = Path()
-    config: dict[str, Any] = field(default_factory=dict)
-    sides: dict[str, datasets.Side] = field(default_factory=dict)
-    # All that resuming needs, beside the weights. Randomness and rates are functions of the step, so are not here.
-    state: dict[str, Any] = field(default_factory=lambda: {"stage": None, "step": 0, "log": [], "best": None})
-    launcher: int = field(default_factory=os.getppid)
-
-    def say(self, text: str) -> None:
-        if self.rank == 0:
-            print(("\r\033[K" if sys.stdout.isatty() else "") + text, flush=True)
-
-    def autocast(self) -> AbstractContextManager:
-        if self.precision == "off":
-            return nullcontext()
-        return torch.autocast(self.device.type, torch.bfloat16 if self.precision == "bf16" else torch.float16)
-
-
-@dataclass
-class Batch:
-    """One process's share of a step, on its device."""
-
-    images: Tensor  # uint8 [N, 3, S, S]
-    labels: Tensor
-    rng: np.random.Generator  # a function of the seed, stage, step and rank
-    epoch: int
-    step: int
-
-
-def count_gpus() -> int:
-    """torch also counts cards whose driver is too old for it."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
-
-
-def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
-    """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
-    mps = torch.backends.mps.is_available() and local_world == 1
-    kind = wanted if wanted != "auto" else "cuda" if gpus else "mps" if mps else "cpu"
-    if (kind == "cuda" and not gpus) or (kind == "mps" and not mps):
-        raise datasets.UserError(f"--device {kind} is not available here. Use --device auto.")
-    if kind == "cuda":
-        return torch.device("cuda", local_rank % gpus), "nccl" if local_world <= gpus else "gloo"
-    return torch.device(kind), "gloo"
-
-
-def new_run(args: argparse.Namespace) -> tuple[Run, str]:
-    rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
-    local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    device, backend = choose_device(args.device, count_gpus(), local_rank, local_world)
-    automatic = "fp16" if device.type == "mps" else "off"
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, scoring above all, is true fp32
-        automatic = "bf16" if torch.cuda.get_device_capability(device)[0] >= 8 else "fp16"
-    return Run(args, device, automatic if args.amp == "auto" else args.amp, rank, world), backend
-
-
-def join_processes(run: Run, backend: str) -> None:
-    """Wait, however long another node's cache takes, until all ranks are here; then form the process group."""
-    store, _, _ = next(dist.rendezvous("env://", timeout=timedelta(days=7)))
-    # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
-    store.set(f"token/{run.rank}", uuid.uuid4().hex)
-    while True:
-        prefix = str(datasets.digest(b"".join(store.get(f"token/{rank}") for rank in range(run.world))))
-        store.set(f"prefix/{run.rank}", prefix)
-        if all(store.get(f"prefix/{rank}").decode() == prefix for rank in range(run.world)):
-            break
-        time.sleep(0.05)
-    store = dist.PrefixStore(prefix, store)
-    dist.init_process_group(backend, store=store, rank=run.rank, world_size=run.world, timeout=timedelta(minutes=10))
-
-
-def gather(run: Run, value: Any) -> list[Any]:
-    """Every rank's value, in rank order."""
-    values = [value] * run.world
-    if run.world > 1:
-        dist.all_gather_object(values, value)
-    return values
-
-
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
-
-
-def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[tuple[Tensor, Tensor]]:
-    """Each part's images and labels on the device. Threads read ahead: Pillow and NumPy release the GIL."""
-
-    def read(part: datasets.Side) -> tuple[np.ndarray, np.ndarray]:
-        return part.pixels(), part.labels
-
-    with ThreadPoolExecutor(max(1, run.args.workers)) as pool:
-        reads = (pool.submit(read, part) for part in parts)
-        ahead = deque(itertools.islice(reads, run.args.workers))
-        while ahead := ahead + deque(itertools.islice(reads, 1)):
-            images, labels = ahead.popleft().result()
-            yield to_device(images, run.device), to_device(labels, run.device)
-
-
-def save_file(path: Path, content: dict[str, Any]) -> None:
-    with datasets.replacing(path) as file:
-        torch.save(content, file)
-
-
-def load_file(path: Path) -> dict[str, Any]:
-    """Read a .pt file without running anything in it."""
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (FileNotFoundError, PermissionError):
-        raise
-    except Exception:  # the unpickler and the zip reader raise many types
-        content = None
-    if not isinstance(content, dict):
-        raise datasets.UserError(f"{path} is damaged, or holds Python objects besides tensors, so it is not loaded.")
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
-    return content
-
-
-def plain_weights(model: nn.Module) -> dict[str, Tensor]:
-    """A copy of the state dict, on the CPU and in the standard memory layout."""
-    weights = model.state_dict().items()
-    return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in weights}
-
-
-def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """A strict load, through the model's own state dict: MNASNet needs the version numbers that only that carries."""
-    carrier = model.state_dict()
-    carrier.clear()
-    carrier.update(weights)
-    model.load_state_dict(carrier)
-
-
-def write_log(run: Run) -> None:
-    datasets.write_text(run.folder / "log.jsonl", "".join(json.dumps(line) + "\n" for line in run.state["log"]))
-
-
-def choose_folder(args: argparse.Namespace, data: datasets.Data) -> Path:
-    """--run-dir; else the first unused folder named after the run or, with --resume, the last used one."""
-    if args.run_dir:
-        folder = Path(args.run_dir).expanduser()
-        if not args.resume and any((folder / name).exists() for name in ("config.json", "checkpoint.pt", "model.pt")):
-            raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-        return folder
-    stem = re.sub(r"[^\w.-]+", "-", f"{Path(args.data or data.kind).stem}-{args.name}-fold{args.fold}-seed{args.seed}")
-    number = 1
-    while True:
-        folder, following = Path("runs", stem if number == 1 else f"{stem}-{number}"), f"{stem}-{number + 1}"
-        try:
-            folder.mkdir(parents=True)  # so jobs that start together get a folder each
-            return folder
-        except FileExistsError:
-            if args.resume and not folder.with_name(following).exists():
-                return folder
-        number += 1
-
-
-def data_fingerprint(run: Run, data: datasets.Data) -> dict[str, int]:
-    """A hash for each image in use, over its name, label, group, side and bytes."""
-    fingerprint = {}
-    for name, side in run.sides.items():
-        records = data.side(name) or [datasets.Record(side.images.names[row], "") for row in side.rows]
-        for record, content in zip(records, side.digests().tolist(), strict=True):
-            key = f"{record.filename} ({name})"
-            fingerprint[key] = datasets.digest(os.fsencode(f"{key} {record.label} {record.group} {content}"))
-    return fingerprint
-
-
-def refuse_changes(run: Run, before: dict[str, Any], fingerprint: dict[str, int]) -> None:
-    settings = [key for key in vars(run.args) if key not in FREE_SETTINGS | {"command"}]
-    changes = [
-        f"--{key.replace('_', '-')} was {before[key]}, is now {run.config[key]}"
-        for key in settings
-        if key in before and before[key] != run.config[key]
-    ]
-    if before.get("script") != SCRIPT:
-        changes = [f"it was made by {before.get('script', 'another program')}"]
-    if not changes and before["data_digest"] != run.config["data_digest"]:
-        known = set(run.state["images"].tolist()) if "images" in run.state else set(fingerprint.values())
-        new = [name for name, value in fingerprint.items() if value not in known]
-        changes = [f"the data has changed, from {before['sizes']} images to {run.config['sizes']}"]
-        changes += [f"new, or changed in content, label or group: {datasets.some(new, 5)}"] if new else []
-    if changes:
-        raise datasets.UserError(
-            f"Cannot resume {run.folder}: {'; '.join(changes)}. Undo that, or use a new --run-dir."
-        )
-
-
-def images_seen(run: Run) -> np.ndarray:
-    """Digests of all that the run learns from, through --weights too. Refuses weights that saw its test images."""
-    seen = np.concatenate([run.sides[side].digests() for side in ("train", "val", "pretrain")])
-    weights = Path(getattr(run.args, "weights", "none")).expanduser()
-    record = (weights if weights.is_dir() else weights.resolve().parent) / "seen.npy"
-    if str(weights) not in ("none", "imagenet") and record.exists():
-        inherited, labeled = np.load(record), run.sides["test"].images.digests
-        # A copy that the data itself has on both sides is no fault of the weights; evaluate.py audit names those.
-        own = np.delete(labeled, run.sides["test"].rows)
-        if leaked := len(np.intersect1d(np.setdiff1d(inherited, own), run.sides["test"].digests())):
-            raise datasets.UserError(
-                f"--weights {weights} was trained on {leaked:,} of this run's test images. "
-                "Train the weights with this run's --data and split, or give --split that run's split.csv."
-            )
-        made = json.loads(record.with_name("config.json").read_text("utf-8"))
-        if not made["classes"] and len(run.sides["test"]):
-            run.config["warnings"].append(
-                "--weights were pretrained without --data, so maybe on test patients' frames."
-            )
-            run.say(f"Warning: {run.config['warnings'][-1]}")
-        seen = np.concatenate([seen, inherited])
-    return np.unique(seen)
-
-
-def open_folder(run: Run, data: datasets.Data) -> None:
-    """On rank 0 alone: take up the folder's checkpoint if it has one, else start a run there."""
-    fingerprint = data_fingerprint(run, data)
-    run.folder = choose_folder(run.args, data)
-    run.config["data_digest"] = f"{datasets.digest(np.array(list(fingerprint.values())).tobytes()):016x}"
-    checkpoint, config = run.folder / "checkpoint.pt", run.folder / "config.json"
-    finished = (run.folder / ("metrics.json" if run.args.epochs else "encoder.pt")).exists()
-    if checkpoint.exists():
-        run.state = load_file(checkpoint)
-        refuse_changes(run, run.state.get("config", {}), fingerprint)
-    elif any((run.folder / name).exists() for name in ("metrics.json", "model.pt", "encoder.pt")):
-        refuse_changes(run, json.loads(config.read_text("utf-8")), fingerprint)
-        if not finished:
-            raise datasets.UserError(f"{run.folder} holds weights but no checkpoint.pt. Give another --run-dir.")
-    if finished:
-        run.state = {"stage": "finished"}
-        return
-    run.state |= {"config": run.state.get("config", run.config), "images": torch.tensor(list(fingerprint.values()))}
-    seen = images_seen(run)
-    datasets.write_text(config, json.dumps(run.state["config"], indent=2) + "\n")
-    datasets.write_split(run.folder / "split.csv", data)
-    with datasets.replacing(run.folder / "seen.npy") as file:
-        np.save(file, seen)
-    write_log(run)
-
-
-def start_run(args: argparse.Namespace, data: datasets.Data, model: nn.Module) -> Run:
-    """Say what will happen, check and cache the images, join the other processes, and open the run folder."""
-    run, backend = new_run(args)
-    if run.rank == 0 and args.run_dir:
-        choose_folder(args, data)  # a used one is refused now, not after the cache is built
-    pretrain_epochs = getattr(args, "pretrain_epochs", 0)
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    run.say(datasets.describe(data, args.fold))
-    run.say(f"Model: {args.name}, {parameters / 1e6:.1f} M parameters, {args.image_size} px; preset {args.preset}")
-    run.say(f"Stages: {pretrain_epochs} epochs of pretraining, {args.epochs} epochs with labels")
-    processes = f"{run.world} processes over {backend}" if run.world > 1 else "one process"
-    run.say(f"Device: {run.device.type}, {processes}, {'fp32' if run.precision == 'off' else run.precision}")
-    run.sides, skipped = datasets.open_sides(data, args, pretrain_epochs > 0, run.say)
-    if pretrain_epochs:
-        batch_size(run, "pretrain")
-    if args.epochs:
-        batch_size(run, "train")
-    warnings = list(data.notes)
-    if copies := np.isin(run.sides["test"].digests(), run.sides["train"].digests()).sum():
-        warnings.append(f"{copies:,} test images have an exact copy on the training side; see evaluate.py audit.")
-        run.say(f"Warning: {warnings[-1]}")
-    run.config = vars(args) | {
-        "format_version": FORMAT_VERSION,
-        "script": SCRIPT,
-        "classes": data.classes,
-        "split": data.split,
-        "folds": data.folds,
-        "data_kind": data.kind,
-        "data_root": str(data.root.resolve()),
-        "sizes": {name: len(side) for name, side in run.sides.items()},
-        "skipped": skipped,
-        "warnings": warnings,
-        "parameters": parameters,
-        "device": run.device.type,
-        "precision": run.precision,
-        "processes": run.world,
-        "versions": {"python": sys.version.split()[0]}
-        | {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")},
-    }
-    if run.world > 1:
-        join_processes(run, backend)
-        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
-            raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
-    if run.rank == 0:
-        open_folder(run, data)
-    if run.world > 1:  # so only rank 0 needs to see the folder
-        dist.broadcast_object_list(sent := [run.state])
-        run.state = sent[0]
-    resumed = f", resuming {run.state['stage']} at step {run.state['step']:,}" if run.state.get("step") else ""
-    run.say(f"Run folder: {run.folder}{resumed}")
-    return run
-
-
-def batch_size(run: Run, stage: str) -> int:
-    """The stage's global batch. BatchNorm needs two images in a process; MoCo needs two in each of two sub-batches."""
-    wanted = run.args.pretrain_batch_size if stage == "pretrain" else run.args.batch_size
-    images = len(run.sides[stage])
-    least = run.world * (4 if stage == "pretrain" and getattr(run.args, "method", "") == "moco" else 2)
-    if min(wanted, images) < least:
-        raise datasets.UserError(
-            f"The {stage} stage has {images} images and a batch of {wanted}, but {run.world} processes need at least "
-            f"{least} of each. Use fewer processes, a larger batch or more images."
-        )
-    return min(wanted, images)
-
-
-def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
-    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
-    if not balanced:
-        return rng.permutation(len(labels))
-    weights = 1 / np.bincount(labels)[labels]
-    return rng.choice(len(labels), len(labels), p=weights / weights.sum())
-
-
-def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: str) -> float:
-    """A linear rise over the share `warmup` of the steps, then constant or a cosine decay towards 0."""
-    rising = round(warmup * steps)
-    if step < rising:
-        return peak * (step + 1) / rising
-    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
-
-
-def make_optimizer(model: nn.Module, kind: str, weight_decay: float) -> torch.optim.Optimizer:
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-    fused = not parameters[0].is_meta
-    if kind == "adam":
-        return torch.optim.Adam(parameters, weight_decay=weight_decay, fused=fused)
-    optimizer = torch.optim.SGD(parameters, momentum=0.9, weight_decay=weight_decay, fused=fused)
-    for parameter in parameters:  # fused SGD would leave these uninitialised if loss scaling skipped the first step
-        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return optimizer
-
-
-def place(run: Run, model: nn.Module, sync_norm: bool = True) -> nn.Module:
-    """Put `model` on the device, and return the wrapper to train it through."""
-    if sync_norm and run.world > 1 and run.device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    net: Any = model.to(run.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if run.world > 1:
-        # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
-        # that reorders the sums, and a resumed run would differ in the last bit.
-        keep_order = run.device.type == "cpu" and run.world > 2
-        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
-    if run.args.compile:
-        net = torch.compile(net)
-    return net
-
-
-@torch.no_grad()
-def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
-    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
-    model.eval()
-    if run.world > 1:
-        for buffer in model.buffers():  # BatchNorm statistics are rank 0's, as in the saved weights
-            dist.broadcast(buffer, 0)
-    size = max(1, run.args.batch_size // run.world)
-    parts = [side[start : start + size] for start in range(0, len(side), size)]
-    mine = [model(apply_augmentation(images, {})) for images, _ in prefetch(run, parts[run.rank :: run.world])]
-    ranks = gather(run, [output.float().cpu().numpy() for output in mine])
-    outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
-    if not outputs.isfinite().all():
-        raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
-    return outputs
+# ---- Scores
 
 
 def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
@@ -694,7 +400,10 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
         return above / np.where(below == 0, 1, below)
 
     def number(value: Any) -> float | None:
-        return None if math.isnan(value) else float(value)  # specificity, if the test set has one class
+        return None if math.isnan(value) else float(value)  # with no test set; specificity, if it has one class
+
+    def macro(values: np.ndarray) -> float:
+        return values[tested].mean() if total else math.nan
 
     counts = confusion.astype(float)
     right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
@@ -707,12 +416,12 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
     }
     variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
     scores = {
-        "accuracy": right.sum() / total,
-        "balanced_accuracy": per_class["recall"][tested].mean(),
-        **{f"macro_{name}": values[tested].mean() for name, values in per_class.items()},
-        "weighted_f1": per_class["f1"] @ actual / total,
-        "mcc": ratio(right.sum() * total - actual @ predicted, math.sqrt(variances)),
-        "majority_accuracy": actual.max() / total,
+        "accuracy": right.sum() / (total or math.nan),
+        "balanced_accuracy": macro(per_class["recall"]),
+        **{f"macro_{name}": macro(values) for name, values in per_class.items()},
+        "weighted_f1": per_class["f1"] @ actual / (total or math.nan),
+        "mcc": ratio(right.sum() * total - actual @ predicted, math.sqrt(max(0, variances))) if total else math.nan,
+        "majority_accuracy": actual.max() / (total or math.nan),
     }
     return {name: number(value) for name, value in scores.items()} | {
         "images": int(total),
@@ -737,227 +446,894 @@ def format_metrics(metrics: dict[str, Any]) -> str:
         "Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), "
         "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}"
     )
-    return "\n".join([*lines, overall.format(**metrics)])
+    lines.append(overall.format(**metrics))
+    if (
+        np.count_nonzero(np.sum(metrics["confusion"], 0)) == 1
+        and len(metrics["classes"]) > len(metrics["untested"]) + 1
+    ):
+        lines.append("Warning: the model gives one answer, the same class, for all test images.")
+    return "\n".join(lines)
 
 
-StepFunction = Callable[[Run, nn.Module, Batch], dict[str, Tensor]]
+def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
+    confusion = confusion_matrix(run.sides[side].labels, logits.argmax(1).numpy(), len(run.data.classes))
+    return classification_metrics(confusion, run.data.classes)
 
 
-def update(loss: Tensor, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler, lr: float) -> None:
-    optimizer.param_groups[0]["lr"] = lr
-    scaler.scale(loss).backward()
-    scaler.step(optimizer)
-    scaler.update()
-    optimizer.zero_grad()
+def validation_scores(run: Run, logits: Tensor) -> dict[str, float | None]:
+    scores = score(run, "val", logits)
+    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
-def save_checkpoint(run: Run, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler) -> None:
-    weights = plain_weights(model)
-    if not all(value.isfinite().all() for value in weights.values()):
-        raise datasets.UserError("The weights are not finite; the last checkpoint stays. Start anew at a lower rate.")
-    training = {"model": weights, "optimizer": optimizer.state_dict(), "scaler": scaler.state_dict()}
-    save_file(run.folder / "checkpoint.pt", run.state | training | {"format_version": FORMAT_VERSION})
+def log_prior(run: Run) -> Tensor:
+    """For --balance loss, what to add to the logits in training alone (Menon et al., 2021); else zeros."""
+    shares = np.bincount(run.sides["train"].labels) / len(run.sides["train"])
+    return to_device(np.log(shares).astype(np.float32) * (run.args.balance == "loss"), run.device)
 
 
-def show_progress(run: Run, line: dict[str, Any], epochs: int, seconds_left: float, live: bool = False) -> None:
+@torch.no_grad()
+def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
+    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
+    if not len(side):
+        return torch.zeros(0, len(run.data.classes))
+    model.eval()
+    if run.world > 1:
+        for buffer in model.buffers():  # BatchNorm statistics are rank 0's, as in the saved weights
+            dist.broadcast(buffer, 0)
+    size = max(1, run.args.batch_size // run.world)
+    parts = [side[start : start + size] for start in range(0, len(side), size)]
+    mine = prefetch(run, parts[run.rank :: run.world])
+    on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
+    ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
+    outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
+    if not outputs.isfinite().all():
+        raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
+    return outputs
+
+
+def selects_epoch(run: Run) -> bool:
+    covered = 2 * len(set(run.sides["val"].labels)) >= len(run.data.classes)
+    return run.args.keep == "best" and run.args.val_fraction > 0 and covered
+
+
+def validate(stage: Stage) -> dict[str, float | None]:
+    """The validation scores. It keeps the weights if theirs is the best macro F1 so far."""
+    run, best = stage.run, stage.run.progress.best
+    with run.autocast():
+        scores = validation_scores(run, infer(run, stage.model, run.sides["val"]))
+    macro_f1 = scores["val_macro_f1"] or 0.0
+    if selects_epoch(run) and (best is None or macro_f1 >= best.macro_f1):
+        run.progress.best = BestEpoch(macro_f1, stage.epoch - 1, plain_weights(stage.model))
+    return scores
+
+
+# ---- The state of a run
+
+
+@dataclass
+class BestEpoch:
+    macro_f1: float
+    epoch: int
+    weights: dict[str, Tensor]
+
+
+@dataclass
+class Progress:
+    """What checkpoint.pt holds. Randomness and learning rates are functions of the step, so they are not here."""
+
+    stage: str | None = None
+    step: int = 0
+    sums: dict[str, float] = field(default_factory=dict)  # of the recorded values, over the epoch's steps so far
+    seconds: float = 0.0  # that those steps took
+    log: list[dict[str, Any]] = field(default_factory=list)
+    best: BestEpoch | None = None
+    config: dict[str, Any] = field(default_factory=dict)
+    images: Tensor | None = None  # their fingerprints
+    model: dict[str, Tensor] = field(default_factory=dict)  # these three are filled only in the file
+    optimizer: dict[str, Any] = field(default_factory=dict)
+    scaler: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Plan:
+    """How long a stage trains, and in which batches."""
+
+    epochs: int
+    batch_size: int
+    least: int = 2  # images that each process needs in a batch: BatchNorm needs two
+
+
+@dataclass
+class Run:
+    """One fold's run, as one process sees it."""
+
+    args: argparse.Namespace
+    device: torch.device
+    rank: int = 0
+    world: int = 1
+    patient_group: Any = None  # the processes, for waits of any length
+    folder: Path = Path()
+    folds_to_come: int = 0
+    data: datasets.Data = field(default_factory=lambda: datasets.Data(Path(), ""))
+    sides: dict[str, datasets.Side] = field(default_factory=dict)
+    plans: dict[str, Plan] = field(default_factory=dict)
+    normalize: Sequence[float] = IMAGENET
+    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # digests of the images learned from
+    progress: Progress = field(default_factory=Progress)
+    finished: bool = False  # before this command started
+    stop_signal: int = 0
+    tensorboard: Any = None
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    launcher: int = field(default_factory=os.getppid)
+
+    @property
+    def precision(self) -> str:
+        if self.args.amp != "auto":
+            return self.args.amp
+        if self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8:
+            return "bf16"
+        return "fp16" if self.device.type in ("cuda", "mps") else "off"
+
+    def say(self, text: str) -> None:
+        if self.rank == 0:
+            print(("\r\033[K" if sys.stdout.isatty() else "") + text, flush=True)
+
+    def autocast(self) -> AbstractContextManager:
+        if self.precision == "off":
+            return nullcontext()
+        return torch.autocast(self.device.type, torch.bfloat16 if self.precision == "bf16" else torch.float16)
+
+    def is_due(self, stage: str) -> bool:
+        passed = self.finished or (stage == "pretrain" and self.progress.stage == "train")
+        return self.plans[stage].epochs > 0 and not passed
+
+
+@dataclass
+class Stage:
+    """Where one loop stands, and what a checkpoint takes from it."""
+
+    run: Run
+    name: str  # pretrain or train
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    scaler: torch.amp.GradScaler
+    epochs: int
+    batch_size: int
+    steps_per_epoch: int
+    first_step: int  # of this command
+    images_per_step: int = 0
+    unread: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
+    stop_signal: int = 0  # as agreed among the ranks
+    read_at: float = 0.0
+    began_at: float = 0.0  # the end of the first step, which is slower than the rest
+    saved_at: float = field(default_factory=time.monotonic)
+    shown_at: float = 0.0
+
+    @property
+    def step(self) -> int:
+        return self.run.progress.step
+
+    @property
+    def steps(self) -> int:
+        return self.epochs * self.steps_per_epoch
+
+    @property
+    def epoch(self) -> int:
+        return self.step // self.steps_per_epoch
+
+    @property
+    def share(self) -> float:
+        """This rank's part of a batch, which may not divide evenly."""
+        return len(range(self.run.rank, self.batch_size, self.run.world)) / self.batch_size
+
+    def rng(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.run.args.seed, ["pretrain", "train"].index(self.name), *purpose])
+
+    def epoch_rng(self) -> np.random.Generator:
+        """For the order of the images: the same on every rank."""
+        return self.rng(0, self.epoch)
+
+
+@dataclass
+class Batch:
+    """One process's share of a step, on its device."""
+
+    images: Tensor  # uint8 [N, 3, S, S]
+    labels: Tensor
+    rng: np.random.Generator  # a function of the seed, stage, step and rank
+    weight: float  # on the loss, so that the mean over the ranks is the mean over the images
+
+
+# ---- Processes and devices
+
+
+def count_gpus() -> int:
+    """torch also counts cards whose driver is too old for it."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
+    """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
+    mps = torch.backends.mps.is_available() and local_world == 1
+    kind = wanted if wanted != "auto" else "cuda" if gpus else "mps" if mps else "cpu"
+    if (kind == "cuda" and not gpus) or (kind == "mps" and not mps):
+        raise datasets.UserError(f"--device {kind} is not available here. Use --device auto.")
+    if kind == "cuda":
+        return torch.device("cuda", local_rank % gpus), "nccl" if local_world <= gpus else "gloo"
+    return torch.device(kind), "gloo"
+
+
+def join_processes(args: argparse.Namespace) -> Run:
+    """Meet the other ranks before anything slow or fallible, so that each notices at once when another ends."""
+    rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
+    local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
+    device, backend = choose_device(args.device, count_gpus(), local_rank, local_world)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+        torch.backends.cudnn.benchmark = True
+        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, scoring above all, is true fp32
+    if world == 1:
+        return Run(args, device)
+    limit = timedelta(minutes=10)
+    store, _, _ = next(dist.rendezvous("env://", timeout=limit))
+    # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
+    store.set(f"token/{rank}", uuid.uuid4().hex)
+    deadline = time.monotonic() + limit.total_seconds()
+    while True:
+        prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
+        store.set(f"prefix/{rank}", prefix)
+        if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
+            break
+        if time.monotonic() > deadline:
+            raise datasets.UserError("Another node has not started within ten minutes. See its output.")
+        time.sleep(0.05)
+    dist.init_process_group(backend, store=dist.PrefixStore(prefix, store), rank=rank, world_size=world, timeout=limit)
+    return Run(args, device, rank, world, dist.new_group(backend="gloo", timeout=timedelta(days=7)))
+
+
+def gather(run: Run, value: Any) -> list[Any]:
+    """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
+    values = [value] * run.world
+    if run.world > 1:
+        try:
+            dist.all_gather_object(values, value, run.patient_group)
+        except RuntimeError:
+            raise datasets.UserError("Another process has ended, so this one does too. See its output.") from None
+    return values
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
+    """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
+
+    def read(part: datasets.Side) -> list[Tensor]:
+        tensors = [torch.from_numpy(part.pixels()), torch.from_numpy(part.labels)]
+        if run.device.type != "cuda":
+            return tensors
+        with torch.cuda.device(run.device):
+            return [tensor.pin_memory() for tensor in tensors]
+
+    def take_oldest() -> list[Tensor]:
+        return [tensor.to(run.device, non_blocking=run.device.type == "cuda") for tensor in ahead.popleft().result()]
+
+    ahead: deque[Future] = deque()
+    with ThreadPoolExecutor(max(1, run.args.workers)) as pool:
+        for part in parts:
+            ahead.append(pool.submit(read, part))
+            if len(ahead) > run.args.workers:
+                yield take_oldest()
+        while ahead:
+            yield take_oldest()
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but has wrong gradients on MPS (pytorch#175189) and on CUDA before 2.14 (#188344)."""
+    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
+    return torch.contiguous_format if faulty else torch.channels_last
+
+
+def distribute(run: Run, model: nn.Module, sync_batchnorm: bool = False) -> nn.Module:
+    """Put `model` on the device, and return the wrapper to train it through."""
+    if sync_batchnorm and run.world > 1 and run.device.type == "cuda":
+        nn.SyncBatchNorm.convert_sync_batchnorm(model)
+    net: Any = model.to(run.device, memory_format=memory_format(run.device))  # type: ignore[call-overload]
+    if run.world > 1:
+        # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
+        # that reorders the sums, and a resumed run would differ in the last bit.
+        keep_order = run.device.type == "cpu" and run.world > 2
+        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
+    if run.args.compile:
+        net = torch.compile(net)
+    return net
+
+
+# ---- What the loops call
+
+
+def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
+    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
+    if not balanced:
+        return rng.permutation(len(labels))
+    weights = 1 / np.bincount(labels)[labels]
+    return rng.choice(len(labels), len(labels), p=weights / weights.sum())
+
+
+def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: str) -> float:
+    """A linear rise over the share `warmup` of the steps, then constant or a cosine decay towards 0."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return peak * (step + 1) / rising
+    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+
+
+def set_learning_rates(stage: Stage, warmup: float, schedule: str) -> None:
+    """Each parameter group follows the schedule up to its own peak: the rate that it was made with."""
+    for group in stage.optimizer.param_groups:
+        peak = group.setdefault("initial_lr", group["lr"])
+        group["lr"] = learning_rate(stage.step, stage.steps, peak, warmup, schedule)
+
+
+def make_optimizer(groups: list[dict[str, Any]], kind: str, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+    """`groups` are torch's parameter groups: each has `params`, and may have its own `lr` and `weight_decay`."""
+    groups = [group | {"params": [p for p in group["params"] if p.requires_grad]} for group in groups]
+    parameters = [parameter for group in groups for parameter in group["params"]]
+    fused = parameters[0].device.type in ("cpu", "cuda")  # MPS's fused kernels go wrong under loss scaling
+    if kind != "sgd":
+        adam = torch.optim.AdamW if kind == "adamw" else torch.optim.Adam
+        return adam(groups, lr, weight_decay=weight_decay, fused=fused)
+    optimizer = torch.optim.SGD(groups, lr, momentum=0.9, weight_decay=weight_decay, fused=fused)
+    for parameter in parameters:  # fused SGD would leave these uninitialised if loss scaling skipped the first step
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def begin_stage(
+    run: Run, name: str, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler
+) -> Stage:
+    """Take up the checkpoint if it is this stage's. From here on, SIGTERM and Ctrl-C save before they stop."""
+    progress, plan = run.progress, run.plans[name]
+    if progress.stage == name:
+        set_weights(model, progress.model)
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": progress.optimizer["state"]})
+        scaler.load_state_dict(progress.scaler or scaler.state_dict())
+    else:
+        progress.stage, progress.step = name, 0
+    progress.model, progress.optimizer = {}, {}
+    steps_per_epoch = len(run.sides[name]) // plan.batch_size  # the images left over differ from epoch to epoch
+    for layer in model.modules():
+        # MobileNetV3's, MNASNet's and MaxViT's running statistics would still lag at the end of a short run.
+        momentum = layer.momentum if isinstance(layer, nn.modules.batchnorm._BatchNorm) else None
+        if momentum and momentum < 0.1 and momentum * plan.epochs * steps_per_epoch < 20:
+            layer.momentum = 0.1  # type: ignore[assignment]
+    with suppress(ValueError):  # only the main thread can take signals
+        for number in (signal.SIGINT, signal.SIGTERM):
+            before = signal.signal(number, lambda received, frame: setattr(run, "stop_signal", received))
+            run.cleanup.callback(signal.signal, number, before)
+    if name == "train" and run.args.keep == "best" and not selects_epoch(run):
+        run.say("Validation is off or holds under half the classes, so the last epoch stands.")
+    return Stage(run, name, model, optimizer, scaler, plan.epochs, plan.batch_size, steps_per_epoch, progress.step)
+
+
+def batches(stage: Stage, *orders: np.ndarray) -> Iterator[Batch]:
+    """What is left of the epoch, for this rank. A batch holds images from each order, one after another."""
+    run, done = stage.run, stage.step % stage.steps_per_epoch
+    by_step = [order[: stage.steps_per_epoch * stage.batch_size].reshape(-1, stage.batch_size) for order in orders]
+    mine = np.hstack([positions[done:, run.rank :: run.world] for positions in by_step])
+    stage.images_per_step, stage.read_at = len(orders) * stage.batch_size, time.monotonic()
+    for images, labels in prefetch(run, (run.sides[stage.name][positions] for positions in mine)):
+        rng = stage.rng(1, stage.step, run.rank)
+        torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
+        yield Batch(images, labels, rng, stage.share * run.world)
+
+
+def end_step(stage: Stage, **values: Tensor | float) -> None:
+    """Count the step, and record values whose means over the epoch are logged and printed. It may save, or stop."""
+    run, progress = stage.run, stage.run.progress
+    stage.unread.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
+    progress.step += 1
+    done = stage.step % stage.steps_per_epoch
+    if done % (1 if run.device.type == "cpu" else 20):
+        return  # reading the values makes a GPU wait
+
+    # Step counts decide every collective, since clocks and signals differ among the ranks.
+    sums = torch.stack([torch.stack(list(step.values())) for step in stage.unread]).sum(0) * stage.share
+    sums = torch.cat([sums, sums.new_tensor([run.stop_signal == s for s in (signal.SIGINT, signal.SIGTERM)])])
+    stage.unread.clear()
+    if run.world > 1:
+        dist.all_reduce(sums)
+    *totals, interrupted, terminated = sums.tolist()
+    stage.stop_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
+    progress.sums = {key: progress.sums.get(key, 0) + total for key, total in zip(values, totals, strict=True)}
+    if not math.isfinite(progress.sums.get("loss", 0)):
+        raise datasets.UserError(
+            f"The loss is not finite at {stage.name} step {stage.step - 1}; the last checkpoint stays. "
+            "Start anew at a lower learning rate, or with --amp off."
+        )
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != run.launcher:
+        sys.exit("torchrun was killed, so this worker stops too.")
+    now = time.monotonic()
+    progress.seconds += now - stage.read_at
+    stage.read_at = now
+    if not stage.began_at:
+        stage.began_at, stage.first_step = now, stage.step
+    elif not stage.shown_at and stage.step >= min(stage.first_step + 4, stage.steps_per_epoch * (stage.epoch + 1) - 1):
+        say_expected_time(stage)
+    if done:
+        save_or_stop(stage)
+        if stage.shown_at and now - stage.shown_at > (0.5 if sys.stdout.isatty() else 30):
+            show_progress(stage, log_line(stage), live=True)
+
+
+def end_epoch(stage: Stage, **values: Tensor | float | None) -> None:
+    """Log and print the means of the steps' values, and these."""
+    line = log_line(stage) | {key: None if value is None else float(value) for key, value in values.items()}
+    stage.run.progress.sums, stage.run.progress.seconds = {}, 0.0
+    append_log(stage.run, line)
+    save_or_stop(stage)
+    show_progress(stage, line)
+
+
+def log_line(stage: Stage) -> dict[str, Any]:
+    epoch, before = divmod(stage.step - 1, stage.steps_per_epoch)
+    means = {key: total / (before + 1) for key, total in stage.run.progress.sums.items()}
+    speed = (before + 1) * stage.images_per_step / max(stage.run.progress.seconds, 1e-9)
+    rate = stage.optimizer.param_groups[0]["lr"]
+    return {"stage": stage.name, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
+
+
+def time_for(stage: Stage, steps: int) -> timedelta:
+    return timedelta(seconds=round(steps * (time.monotonic() - stage.began_at) / max(1, stage.step - stage.first_step)))
+
+
+def say_expected_time(stage: Stage) -> None:
+    left, others = stage.steps - stage.step, stage.run.folds_to_come
+    all_folds = f", and {time_for(stage, left + others * stage.steps)} with the folds to come" if others else ""
+    stage.run.say(f"Expected time for the {stage.name} stage: about {time_for(stage, left)}{all_folds}")
+    stage.shown_at = time.monotonic()
+
+
+def show_progress(stage: Stage, line: dict[str, Any], live: bool = False) -> None:
     """A line of the log, for people. A live one is drawn over in a terminal."""
-    shown = ("loss", "alpha", "mean_lambda", "spread", "knn_accuracy", "val_accuracy", "val_macro_f1")
-    values = "".join(f"  {key} {line[key]:.4f}" for key in shown if line.get(key) is not None)
-    text = f"{line['stage']} {line['epoch'] + 1}/{epochs}{values}  {line['images_per_second']:.0f} img/s"
-    text += f"  {timedelta(seconds=round(seconds_left))} left"
-    if live and sys.stdout.isatty():
+    values = {k: v for k, v in line.items() if k not in ("stage", "epoch", "images_per_second") and v is not None}
+    text = f"{stage.name} {line['epoch'] + 1}/{stage.epochs}" + "".join(f"  {k} {v:.4g}" for k, v in values.items())
+    text += f"  {line['images_per_second']:.0f} img/s  {time_for(stage, stage.steps - stage.step)} left"
+    stage.shown_at = stage.shown_at and time.monotonic()
+    if live and sys.stdout.isatty() and stage.run.rank == 0:
         print(f"\r\033[K{text}", end="", flush=True)
     else:
-        run.say(text)
+        stage.run.say(text)
 
 
-def fit(
-    run: Run,
-    stage: str,
-    model: nn.Module,
-    step_function: StepFunction,
-    end_of_epoch: Callable[[int], dict[str, Any]],
-    balanced: tuple[bool, ...] = (False,),
-    sync_norm: bool = True,
-) -> None:
-    """The loop of either stage. A batch holds one draw of images for each entry of `balanced`, one after another."""
-    args, state, side, size = run.args, run.state, run.sides[stage], batch_size(run, stage)
-    if stage == "pretrain":
-        epochs, kind, decay = args.pretrain_epochs, "sgd", args.pretrain_weight_decay
-        schedule = (args.pretrain_lr, 0.0, "cosine")
-    else:
-        epochs, kind, decay = args.epochs, args.optimizer, args.weight_decay
-        schedule = (args.lr, args.warmup, args.lr_schedule)
-    per_epoch = len(side) // size  # the images left over differ from epoch to epoch
-    steps = epochs * per_epoch
-    net = place(run, model, sync_norm)
-    optimizer = make_optimizer(model, kind, decay)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
-    if state["stage"] == stage:
-        set_weights(model, state.pop("model"))
-        optimizer.load_state_dict(state.pop("optimizer"))
-        scaler.load_state_dict(state.pop("scaler") or scaler.state_dict())
-    else:
-        state |= {"stage": stage, "step": 0, "sums": {}, "seconds": 0.0}
-    sync_every = 1 if run.device.type == "cpu" else 20  # reading the loss makes a GPU wait
-    share = len(range(run.rank, size, run.world)) / size  # ranks may hold unequal parts of the batch
-    first_step = state["step"]
-    started = saved = shown = time.monotonic()
-
-    for epoch in range(first_step // per_epoch, epochs):
-        seed = [args.seed, STAGES.index(stage)]
-        rng = np.random.default_rng([*seed, 0, epoch])
-        draws = [epoch_order(side.labels, b, rng)[: per_epoch * size].reshape(per_epoch, size) for b in balanced]
-        order = np.hstack([draw[state["step"] % per_epoch :, run.rank :: run.world] for draw in draws])
-        model.train()
-        pending, clock = [], time.monotonic()
-        for images, labels in prefetch(run, (side[positions] for positions in order)):
-            step = state["step"]
-            rng = np.random.default_rng([*seed, 1, step, run.rank])
-            torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
-            lr = learning_rate(step, steps, *schedule)
-            values = step_function(run, net, Batch(images, labels, rng, epoch, step))
-            update(values["loss"] * (share * run.world), optimizer, scaler, lr)
-            pending.append(torch.stack([value.detach() for value in values.values()]))
-            state["step"] += 1
-            done = step % per_epoch + 1
-            if done % sync_every and done < per_epoch:
-                continue
-
-            # Step counts decide every collective. Only after it does rank 0 look at its clock.
-            sums = torch.stack(pending).sum(0) * share
-            pending.clear()
-            if run.world > 1:
-                dist.all_reduce(sums)
-            state["sums"] = {k: state["sums"].get(k, 0) + v for k, v in zip(values, sums.tolist(), strict=True)}
-            if not math.isfinite(state["sums"]["loss"]):
-                raise datasets.UserError(
-                    f"The loss is not finite at {stage} step {step}; the last checkpoint stays. "
-                    "Start anew at a lower learning rate, or with --amp off."
-                )
-            if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != run.launcher:
-                sys.exit("torchrun was killed, so this worker stops too.")
-            now = time.monotonic()
-            state["seconds"], clock = state["seconds"] + now - clock, now
-            line: dict[str, Any] = {"stage": stage, "epoch": epoch}
-            line |= {key: total / done for key, total in state["sums"].items()}
-            line |= {"lr": lr, "images_per_second": done * size * len(balanced) / state["seconds"]}
-            left = (now - started) / (state["step"] - first_step) * (steps - state["step"])
-            if done == per_epoch:
-                line |= end_of_epoch(epoch)
-                state |= {"log": [*state["log"], line], "sums": {}, "seconds": 0.0}
-            if run.rank > 0:
-                continue
-            if now - saved >= args.save_every or state["step"] == steps:
-                save_checkpoint(run, model, optimizer, scaler)
-                saved = time.monotonic()
-            if done == per_epoch:
-                write_log(run)
-            if done == per_epoch or now - shown > (0.5 if sys.stdout.isatty() else 30):
-                show_progress(run, line, epochs, left, live=done < per_epoch)
-                shown = now
-            if done == per_epoch and line.get("spread", 1) < 0.1:
-                run.say("Warning: the embeddings have collapsed (spread near 0). Try another --pretrain-lr.")
+def save_or_stop(stage: Stage) -> None:
+    run = stage.run
+    is_due = time.monotonic() - stage.saved_at >= run.args.save_every or stage.step == stage.steps
+    if run.rank == 0 and (is_due or stage.stop_signal):
+        weights = plain_weights(stage.model)
+        if not all(value.isfinite().all() for value in weights.values()):
+            raise datasets.UserError(
+                "The weights are not finite; the last checkpoint stays. Start anew at a lower rate."
+            )
+        save_checkpoint(run, model=weights, optimizer=stage.optimizer.state_dict(), scaler=stage.scaler.state_dict())
+        stage.saved_at = time.monotonic()
+    if stage.stop_signal:
+        stop(run, stage.stop_signal)
 
 
-def supervised_step(run: Run, model: nn.Module, batch: Batch) -> dict[str, Tensor]:
-    views = augment(batch.images, run.args.augment, batch.rng)
-    with run.autocast():
-        logits = model(views)
-    logits = logits.float()
-    if run.args.balance == "loss":  # logit adjustment (Menon et al., 2021): the log prior is added in training only
-        labels = run.sides["train"].labels
-        logits = logits + to_device(np.log(np.bincount(labels) / len(labels)).astype(np.float32), run.device)
-    return {"loss": F.cross_entropy(logits, batch.labels)}
+def stop(run: Run, number: int) -> None:
+    gather(run, None)  # no rank leaves before the checkpoint is written
+    place = f"{run.progress.stage} step {run.progress.step:,}"
+    run.say(f"Stopped and saved at {place}. To go on, give the same command with --resume.")
+    sys.exit(128 + number)
 
 
-def train_and_test(
-    run: Run,
-    data: datasets.Data,
-    model: nn.Module,
-    step_function: StepFunction = supervised_step,
-    balanced: tuple[bool, ...] | None = None,
-) -> None:
-    """Train with labels, keep the epoch with the best validation macro F1, and score it once on the test set."""
-    classes, val, test = data.classes, run.sides["val"], run.sides["test"]
-    selecting = run.args.val_fraction > 0 and 2 * len(set(val.labels)) >= len(classes)
-    if not selecting:
-        run.say("Validation is off or holds under half the classes, so the last epoch stands.")
+# ---- The run folder
 
-    def score(side: datasets.Side, logits: Tensor) -> dict[str, Any]:
-        return classification_metrics(confusion_matrix(side.labels, logits.argmax(1).numpy(), len(classes)), classes)
 
-    def validate(epoch: int) -> dict[str, Any]:
-        with run.autocast():
-            scores = score(val, infer(run, model, val)) if len(val) else {}
-        best = run.state["best"]
-        if selecting and (best is None or scores["macro_f1"] >= best["macro_f1"]):
-            run.state["best"] = {"macro_f1": scores["macro_f1"], "epoch": epoch, "weights": plain_weights(model)}
-        return {f"val_{key}": scores.get(key) for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
+def save_file(path: Path, content: dict[str, Any]) -> None:
+    buffer = io.BytesIO()  # torch's own writer turns a full disk into an error that does not say so
+    torch.save(content, buffer)
+    with datasets.replacing(path) as file:
+        file.write(buffer.getbuffer())
 
-    fit(run, "train", model, step_function, validate, balanced or (run.args.balance == "sampler",))
-    best = run.state["best"] or {"epoch": run.args.epochs - 1, "weights": plain_weights(model)}
-    set_weights(model, best["weights"])
-    logits = infer(run, model, test)
+
+def load_file(path: Path) -> dict[str, Any]:
+    """Read a .pt file without running anything in it."""
+    with torch.serialization.safe_globals([argparse.Namespace]):  # many trainers store their flags
+        try:
+            content = torch.load(path, map_location="cpu", weights_only=True)
+        except (FileNotFoundError, PermissionError):
+            raise
+        except Exception:  # the unpickler and the zip reader raise many types
+            content = None
+        if not isinstance(content, dict):
+            cause = "is damaged, or holds Python objects besides tensors"
+            with suppress(Exception):
+                if objects := torch.serialization.get_unsafe_globals_in_checkpoint(path):
+                    cause = f"holds Python objects that could run code ({datasets.some(objects, 3)})"
+            raise datasets.UserError(f"{path} {cause}, so it is not loaded.")
+    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
+    return content
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise datasets.UserError(f"{path} is damaged ({error}).") from None
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    datasets.write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def plain_weights(model: nn.Module) -> dict[str, Tensor]:
+    """A copy of the state dict, on the CPU and in the standard memory layout."""
+    weights = model.state_dict().items()
+    return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in weights}
+
+
+def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    """A strict load, through the model's own state dict: MNASNet needs the version numbers that only that carries."""
+    carrier = model.state_dict()
+    carrier.clear()
+    carrier.update(weights)
+    model.load_state_dict(carrier)
+
+
+def save_checkpoint(run: Run, **training: Any) -> None:
+    best = run.progress.best and vars(run.progress.best)
+    content = vars(run.progress) | training | {"best": best, "format_version": FORMAT_VERSION}
+    save_file(run.folder / "checkpoint.pt", content)
+
+
+def read_checkpoint(path: Path) -> Progress:
+    saved = {key: value for key, value in load_file(path).items() if key in vars(Progress())}
+    saved["best"] = saved.get("best") and BestEpoch(**saved["best"])
+    return Progress(**saved)
+
+
+def append_log(run: Run, line: dict[str, Any]) -> None:
+    run.progress.log.append(line)
+    if run.rank == 0:
+        with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+    for key, value in line.items() if run.tensorboard else []:
+        if key not in ("stage", "epoch") and value is not None:
+            run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
+
+
+def choose_folder(args: argparse.Namespace) -> Path:
+    """--run-dir; else the first unused folder named after the run or, with --resume, the last used one."""
+    if args.run_dir:
+        return Path(args.run_dir).expanduser()
+    stem = re.sub(r"[^\w.-]+", "-", f"{datasets.short_name(args)}-{args.name}-fold{args.fold}-seed{args.seed}")
+    number = 1
+    while True:
+        folder, following = Path("runs", stem if number == 1 else f"{stem}-{number}"), f"{stem}-{number + 1}"
+        try:
+            folder.mkdir(parents=True)  # so jobs that start together get a folder each
+            return folder
+        except FileExistsError:
+            if args.resume and not folder.with_name(following).exists():
+                return folder
+        number += 1
+
+
+def refuse_used_folder(args: argparse.Namespace, folder: Path) -> None:
+    is_run = any((folder / name).exists() for name in ("config.json", "checkpoint.pt", "model.pt"))
+    has_folds = any(folder.glob("fold*/config.json"))
+    if (is_run or has_folds) and not args.resume:
+        raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
+    if is_run if args.fold == "all" else has_folds and not is_run:
+        held = "a single run" if is_run else "the folds of --fold all"
+        raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
+
+
+def lock_folder(run: Run) -> None:
+    """The system drops the lock with the process, however that ends."""
+    run.folder.mkdir(parents=True, exist_ok=True)
+    file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
+    except OSError as error:
+        run.say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
+
+
+def stored_settings(args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
+    """A run's flags. One that is newer than the run has its default, which is what runs did before it."""
+    return args._defaults | {"normalize": list(IMAGENET)} | config
+
+
+def restore_settings(args: argparse.Namespace, config: dict[str, Any]) -> None:
+    if config.get("script") != SCRIPT:
+        return  # refuse_changes will say so
+    stored = stored_settings(args, config) | {"classes": None, "split": None} | config.get("as_typed", {})
+    other_preset = PRESETS[args.preset] if "preset" in args._typed and args.preset != config["preset"] else {}
+    for key in args._defaults.keys() - args._typed - other_preset.keys() - MACHINE_SETTINGS:
+        setattr(args, key, stored[key])
+
+
+def refuse_changes(run: Run, before: dict[str, Any], now: dict[str, Any], fingerprints: dict[str, int]) -> None:
+    before = stored_settings(run.args, before)
+    settings = (run.args._defaults.keys() - FREE_SETTINGS) | {"mask_digest"}
+    if {before["split"], now["split"]}.isdisjoint(["group", "random", "none", "given"]):
+        settings -= {"split"}  # a table, which may have moved
+    changed = sorted(key for key in settings if before.get(key) != now[key])
+    changes = [f"--{key.replace('_', '-')} was {before.get(key)}, is now {now[key]}" for key in changed]
+    changes = ["--mask is another" if change.startswith("--mask") else change for change in changes]
+    if before.get("script") != SCRIPT:
+        changes = [f"it was made by {before.get('script', 'another program')}"]
+    if not changes and before["data_digest"] != now["data_digest"]:
+        known = set(fingerprints.values() if run.progress.images is None else run.progress.images.tolist())
+        new = [name for name, value in fingerprints.items() if value not in known]
+        changes = [f"the data has changed, from {before['sizes']} images to {now['sizes']}"]
+        changes += [f"new, or changed in content, label or group: {datasets.some(new, 5)}"] if new else []
+    if changes:
+        raise datasets.UserError(
+            f"Cannot resume {run.folder}: {'; '.join(changes)}. Undo that, or use a new --run-dir."
+        )
+
+
+def load_data(run: Run) -> datasets.Data:
+    """A run whose config has no `grouped_by` read its data by earlier rules, so it keeps the images that it had."""
+    stored = None
+    config = read_json(run.folder / "config.json") if run.rank == 0 and run.args.resume else {}
+    has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "metrics.json", "encoder.pt"))
+    if config.get("script") == SCRIPT and "grouped_by" not in config and has_begun:
+        checkpoint = run.folder / "checkpoint.pt"
+        used = set(load_file(checkpoint)["images"].tolist()) if checkpoint.exists() else None
+        stored = config, datasets.read_own_split(run.folder / "split.csv"), used
+    if stored := gather(run, stored)[0]:
+        return datasets.load_as_stored(run.args, *stored)
+    return datasets.load(run.args, needs_labels=run.args.epochs != 0)
+
+
+def open_folder(run: Run, config: dict[str, Any]) -> None:
+    """On rank 0 alone: take up the folder's checkpoint if it has one, else start a run there."""
+    fingerprints, folder = datasets.fingerprints(run.data, run.sides), run.folder
+    config["data_digest"] = f"{datasets.digest(np.array(list(fingerprints.values())).tobytes()):016x}"
+    lock_folder(run)
+    refuse_used_folder(run.args, folder)
+    run.finished = (folder / ("metrics.json" if run.args.epochs else "encoder.pt")).exists()
+    if (folder / "checkpoint.pt").exists():
+        run.progress = read_checkpoint(folder / "checkpoint.pt")
+        refuse_changes(run, run.progress.config, config, fingerprints)
+    elif any((folder / name).exists() for name in ("metrics.json", "model.pt", "encoder.pt")):
+        refuse_changes(run, read_json(folder / "config.json"), config, fingerprints)
+        if not run.finished:
+            raise datasets.UserError(f"{folder} holds weights but no checkpoint.pt. Give another --run-dir.")
+    if run.finished:
+        run.progress = Progress()
+        return
+    run.progress.config, run.progress.images = run.progress.config or config, torch.tensor(list(fingerprints.values()))
+    write_json(folder / "config.json", run.progress.config)
+    datasets.write_split(folder / "split.csv", run.data)
+    with datasets.replacing(folder / "seen.npy") as file:
+        np.save(file, run.seen)
+    # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
+    (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.progress.log), "utf-8")
+    if run.args.tensorboard:
+        from torch.utils.tensorboard import SummaryWriter
+
+        run.tensorboard = run.cleanup.enter_context(SummaryWriter(folder / "tensorboard"))
+
+
+def start_run(run: Run, model: nn.Module, **plans: Plan) -> None:
+    """Say what will happen, check and cache the images, and open the run folder."""
+    args, data = run.args, run.data
+    parameters = sum(parameter.numel() for parameter in model.parameters())
+    run.plans = plans
+    run.say(datasets.describe(data, args.fold))
+    run.say(f"Model: {args.name}, {parameters / 1e6:.1f} M parameters, {args.image_size} px; preset {args.preset}")
+    run.say("Epochs: " + ", ".join(f"{plan.epochs} {name}" for name, plan in plans.items() if plan.epochs))
+    processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
+    run.say(f"Device: {run.device.type}, {processes}, {'fp32' if run.precision == 'off' else run.precision}")
+    run.sides, skipped = datasets.open_sides(data, args, "pretrain" in plans and plans["pretrain"].epochs > 0, run.say)
+    run.seen = datasets.images_seen(run.sides, run.seen)
+    for name, plan in plans.items():
+        images, least = len(run.sides[name]), run.world * plan.least
+        if plan.epochs and min(plan.batch_size, images) < least:
+            raise datasets.UserError(
+                f"The {name} stage has {images} images and a batch of {plan.batch_size}, but {run.world} processes "
+                f"need at least {least} of each. Use fewer processes, a larger batch or more images."
+            )
+        plan.batch_size = min(plan.batch_size, images)
+    keep = run.sides["train"].images.framing.keep
+    config = {key: value for key, value in vars(args).items() if not key.startswith("_")} | {
+        "format_version": FORMAT_VERSION,
+        "script": SCRIPT,
+        "as_typed": {"classes": args.classes, "split": args.split},
+        "classes": data.classes,
+        "split": data.split,
+        "folds": data.folds,
+        "grouped_by": data.grouped_by,
+        "mask_digest": None if keep is None else datasets.digest(keep.tobytes()),
+        "data_kind": data.kind,
+        "data_root": str(data.root.resolve()),
+        "sizes": {name: len(side) for name, side in run.sides.items()},
+        "skipped": skipped,
+        "warnings": data.notes,
+        "parameters": parameters,
+        "device": run.device.type,
+        "precision": run.precision,
+        "processes": run.world,
+        "versions": {"python": sys.version.split()[0]}
+        | {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")},
+    }
+    if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
+        raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
+    if run.rank == 0:
+        open_folder(run, config)
+    # So only rank 0 needs to see the folder.
+    run.progress, run.finished = gather(run, (run.progress, run.finished) if run.rank == 0 else None)[0]
+    resumed = f", resuming {run.progress.stage} at step {run.progress.step:,}" if run.progress.step else ""
+    run.say(f"Run folder: {run.folder}{resumed}")
+
+
+def probe_image(size: int) -> Tensor:
+    """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
+    place = torch.arange(3 * size * size).view(1, 3, size, size)
+    return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
+
+
+def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor) -> None:
     if run.rank > 0:
         return
-    preprocessing = {"image_size": run.args.image_size, "resize": "pillow-bilinear", "mean": MEAN, "std": STD}
-    saved = {"weights": best["weights"], "settings": run.config, "classes": classes, "preprocessing": preprocessing}
-    save_file(run.folder / "model.pt", saved | {"format_version": FORMAT_VERSION})
-    rows = (
-        [record.filename, record.label, record.group, classes[p.argmax()], *p.tolist()]
-        for record, p in zip(data.side("test"), logits.double().softmax(1).numpy(), strict=True)
-    )
-    header = ["filename", "label", "group", "predicted", *(f"p_{label}" for label in classes)]
-    datasets.write_table(run.folder / "predictions.csv", header, rows)
-    metrics = score(test, logits) | {"epoch": best["epoch"]}
-    datasets.write_text(run.folder / "metrics.json", json.dumps(metrics, indent=2) + "\n")  # last: it marks the end
+    framing = run.sides["train"].images.framing
+    model = model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    with torch.no_grad():
+        probe = model(apply_augmentation(probe_image(framing.size), {}, run.normalize))
+    preprocessing = {
+        "image_size": framing.size,
+        "resize": "pillow-bilinear",
+        "mean": tuple(run.normalize[:3]),
+        "std": tuple(run.normalize[3:]),
+        "crop": framing.crop,
+        "mask": None if framing.keep is None else torch.from_numpy(framing.keep),
+    }
+    groups = sorted({record.group for record in run.data.records if record.split != "test"} - {""})
+    saved = {
+        "weights": plain_weights(model),
+        "settings": run.progress.config,
+        "classes": run.data.classes,
+        "preprocessing": preprocessing,
+        "probe": probe,
+        "seen": torch.from_numpy(run.seen),
+        "seen_groups": torch.from_numpy(datasets.group_digests(groups)),
+        "format_version": FORMAT_VERSION,
+    }
+    save_file(run.folder / "model.pt", saved)
+    for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
+        datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
+    write_json(
+        run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch}
+    )  # last: it marks the end
 
 
-def finish_run(run: Run, data: datasets.Data) -> None:
+def test_and_save(run: Run, model: nn.Module) -> None:
+    """Score the kept epoch once on the test set, in fp32."""
+    if best := run.progress.best:
+        set_weights(model, best.weights)
+    logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
+    save_results(run, model, best.epoch if best else run.args.epochs - 1, *logits)
+
+
+def scores_text(run: Run, metrics: dict[str, Any], title: str) -> str:
+    if not metrics["images"]:
+        return "\nThere is no test set, so there are no test scores."
+    source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+    return f"\nTest scores of {title}, on {metrics['images']:,} {source}:\n{format_metrics(metrics)}"
+
+
+def say_scores(run: Run) -> None:
+    if run.finished:
+        run.say("This run had already finished; nothing was changed.")
+    if run.rank == 0 and run.args.epochs:
+        metrics = read_json(run.folder / "metrics.json")
+        run.say(scores_text(run, metrics, f"epoch {metrics['epoch'] + 1}") + "\n" * bool(run.folds_to_come))
+
+
+def say_outcome(run: Run, folder: Path, folds: list[Path]) -> None:
+    quoted = shlex.quote(str(folder))
+    if not run.args.epochs:
+        run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {quoted}")
+        return
+    if folds:
+        confusion = np.sum([read_json(fold / "metrics.json")["confusion"] for fold in folds], axis=0)
+        joined = classification_metrics(confusion, run.data.classes)
+        if joined != read_json(folder / "metrics.json"):
+            write_json(folder / "metrics.json", joined)
+        run.say(scores_text(run, joined, f"all {len(folds)} folds, each from its own model"))
+    run.say(f"Next: python {f'-m {__package__}.evaluate' if __package__ else 'evaluate.py'} report {quoted}")
+
+
+def open_command(run: Run) -> Path:
+    """The command's folder. With --resume, the settings that were not typed become those stored in it."""
+    args, folder, config = run.args, Path(), {}
+    if run.rank == 0:
+        folder = choose_folder(args)
+        config = read_json(folder / "config.json") if args.resume else {}
+        if args.resume and not config and (first := read_json(folder / "fold0" / "config.json")):
+            config = first | {"fold": "all"}
+    restore_settings(args, gather(run, config)[0])
+    if run.rank == 0:
+        refuse_used_folder(args, folder)
+    if args.tensorboard:
+        import_extra("tensorboard", "tensorboard", "--tensorboard")
+    return folder
+
+
+def each_run(args: argparse.Namespace) -> Iterator[Run]:
+    """The command's run with its data or, with --fold all, each fold's in turn. It prints the scores after each."""
+    run = join_processes(args)
+    folder, folds = open_command(run), []
+    every_fold = args.fold == "all"
+    try:
+        for fold in itertools.count() if every_fold else [args.fold]:
+            args = argparse.Namespace(**vars(args) | {"fold": fold})
+            run = Run(args, run.device, run.rank, run.world, run.patient_group, launcher=run.launcher)
+            run.folder = folder / f"fold{fold}" if every_fold else folder
+            run.data = load_data(run)
+            if every_fold:
+                run.folds_to_come = datasets.count_folds(run.data) - 1 - fold
+                folds.append(run.folder)
+            with run.cleanup:
+                yield run
+                stop_signal = max(gather(run, run.stop_signal))  # and no rank goes on before the results are written
+            say_scores(run)
+            if not run.folds_to_come:
+                break
+            if stop_signal:
+                stop(run, stop_signal)
+    finally:
+        if run.rank == 0 and not args.run_dir and not any(folder.iterdir()):
+            folder.rmdir()  # no run came to start in it
     if run.world > 1:
-        gather(run, None)  # no rank leaves before the results are written
+        run.patient_group = None
         gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
-    if run.rank > 0:
-        return
-    folder = shlex.quote(str(run.folder))
-    if run.state["stage"] == "finished":
-        run.say("This run had already finished; nothing was changed.")
-    if not run.args.epochs:
-        run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {folder}")
-        return
-    metrics = json.loads((run.folder / "metrics.json").read_text("utf-8"))
-    source = "GENERATED images, which say nothing about real ones" if data.kind == "demo" else "images"
-    run.say(f"\nTest scores of epoch {metrics['epoch'] + 1}, on {metrics['images']:,} {source}:")
-    run.say(format_metrics(metrics))
-    run.say(f"Next: python {f'-m {__package__}.evaluate' if __package__ else 'evaluate.py'} report {folder}")
+    if run.rank == 0:
+        say_outcome(run, folder, folds)
 
 
 def run_as_command(main: Callable[[], None]) -> None:
     """Show an error of use as one message, without a traceback."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
-        main()
+        return main()
+    except KeyboardInterrupt:
+        message, status = "Stopped.", 128 + signal.SIGINT
+    except SystemExit as stopped:
+        if not (dist.is_initialized() and isinstance(stopped.code, int)):
+            raise
+        message, status = "", stopped.code
     except (datasets.UserError, OSError) as error:
-        # Ranks mostly fail alike. The first gets time to speak, and torchrun then ends the others.
+        message, status = f"error: {error}", 1
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        ways_out = "Lower --batch-size or, in training, --pretrain-batch-size or --image-size; or use more GPUs"
+        message, status = f"error: Out of memory. {ways_out}: the batch is shared among them.", 1
+    if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
-        print(f"error: {error}", file=sys.stderr, flush=True)
-        os._exit(1)  # a clean exit could wait for ever on a collective that other ranks have left
-
-
-# ---- The stages
-
-
-def main(argv: list[str] | None = None) -> None:
-    args = parse_args(argv)
-    data = datasets.load(args)
-    args.image_size = args.image_size or (320 if data.kind == "RLE" else 336)
-    torch.manual_seed(args.seed)
-    model = build_classifier(vars(args), len(data.classes))
-    run = start_run(args, data, model)
-    if run.state["stage"] != "finished":
-        train_and_test(run, data, model)
-    finish_run(run, data)
+    sys.stdout.flush()
+    print(message, file=sys.stderr, flush=True)
+    os._exit(status)  # a clean exit could wait for ever on a collective that other ranks have left
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@ import os
 
 import pytest
 import torch
-from support import TINY, make_table, train
+from support import TINY, VIT, make_table, train
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing lightly calls home
 
@@ -28,3 +28,11 @@ def runs(tmp_path_factory, table):
     """A finished run of each script, by the script's name. Tests that change one copy it first."""
     folder = tmp_path_factory.mktemp("runs")
     return {script: train(script, table, folder / script) for script in TINY}
+
+
+@pytest.fixture(scope="session")
+def folds(tmp_path_factory):
+    """A folder of five folds, on 120 images of `bleeding`, `normal` and `ulcer` in twenty groups."""
+    folder = tmp_path_factory.mktemp("folds")
+    table = make_table(folder / "data", 120, ("bleeding", "normal", "ulcer"))
+    return train(VIT, table, folder / "run", "--fold", "all", "--val-fraction", 0.25, "--lr", 0.003)

@@ -16,6 +16,7 @@ from PIL import Image
 from real_data import REAL_DATA
 
 import datasets
+import evaluate
 
 ROOT = Path(__file__).resolve().parent.parent
 CMIXUP, VIT, BASELINES = "cmixup_simsiam", "vit_pool_capsule", "baselines"
@@ -107,3 +108,72 @@ def weights(folder):
 
 def probabilities(path):
     return {row["filename"]: [float(v) for k, v in row.items() if k.startswith("p_")] for row in read_csv(path)}
+
+
+def stop_after(steps, script, *given):
+    """Run with a checkpoint at every step, and break off as a kill would. Returns the steps that were taken."""
+    module, taken = importlib.import_module(script), []
+    set_learning_rates = module.set_learning_rates
+
+    def counted(*arguments, **options):
+        if len(taken) == steps:
+            raise KeyboardInterrupt
+        taken.append(set_learning_rates(*arguments, **options))
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "set_learning_rates", counted)
+        try:
+            train(script, *given, "--save-every", 0, "--resume")
+        except KeyboardInterrupt:
+            assert len(taken) == steps
+    return len(taken)
+
+
+def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes=(0, 1)):
+    """Take steps of one of a script's own loops on a given batch. Returns what it records in each."""
+    module, recorded = sys.modules[loop.__module__], []
+    args = module.parse_args([*map(str, flags), "--epochs", "1"])
+    args.pretrain_epochs = 1
+    side = datasets.Side(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
+    run = module.Run(args, torch.device(device), sides={"train": side, "pretrain": side})
+    run.plans = dict.fromkeys(run.sides, module.Plan(1, len(images)))
+
+    def batches(stage, *orders):
+        for step in range(steps):
+            yield module.Batch(images, labels, np.random.default_rng(step), 1.0)
+            run.progress.step += 1
+
+    with pytest.MonkeyPatch.context() as patch, run.cleanup:
+        patch.setattr(module, "batches", batches)
+        patch.setattr(module, "end_step", lambda stage, **values: recorded.append(values))
+        for name in ("end_epoch", "validate", "knn_accuracy"):
+            patch.setattr(module, name, lambda *given, **values: {}, raising=False)
+        loop(run, *networks)
+    return recorded
+
+
+class Spy(torch.nn.Module):
+    """A network that keeps its inputs, and gives fixed outputs or else the first numbers of each input."""
+
+    def __init__(self, outputs=None):
+        super().__init__()
+        self.outputs, self.inputs, self.unused = outputs, [], torch.nn.Parameter(torch.zeros(()))
+
+    def forward(self, x):
+        self.inputs.append(x)
+        return (x.flatten(1)[:, :8] if self.outputs is None else self.outputs) + 0 * self.unused
+
+
+def cli(capsys, *words):
+    """Run a command of evaluate.py, and return what it prints."""
+    capsys.readouterr()
+    evaluate.main(list(map(str, words)))
+    return capsys.readouterr().out
+
+
+def touch(root, names):
+    """Listing and splitting never open an image, so empty files stand in."""
+    for name in names:
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).touch()
+    return root

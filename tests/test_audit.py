@@ -2,12 +2,15 @@ import json
 import shutil
 
 import numpy as np
+import pytest
 import torch
 from PIL import Image
 from real_data import REAL_DATA
-from support import make_table, needs_real_data
+from support import make_table, needs_real_data, write_csv
 
 import evaluate
+from evaluation import copies
+from evaluation.audit import nearest
 
 
 def audit(capsys, *flags):
@@ -45,7 +48,7 @@ def test_each_planted_fault_is_found_and_has_its_advice(tmp_path, capsys):
 def test_nearest_matches_brute_force():
     rng = np.random.default_rng(0)
     asked, known = (200 + rng.standard_normal((count, 12), np.float32) for count in (1100, 300))
-    found = evaluate.nearest(torch.tensor(asked), torch.tensor(known))
+    found = nearest(torch.tensor(asked), torch.tensor(known))
     assert found.tolist() == np.linalg.norm(asked[:, None] - known, axis=2).argmin(1).tolist()
 
 
@@ -55,3 +58,53 @@ def test_on_real_frames_a_random_split_flatters_the_thumbnail_look_up(capsys):
     assert (leaky["shared_groups"], honest["shared_groups"]) == (32, 0)
     assert leaky["thumbnail_accuracy"] > honest["thumbnail_accuracy"] + 0.03
     assert leaky["near_copies_across_sides"] > honest["near_copies_across_sides"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_search_for_copies_finds_what_comparing_every_pair_finds(monkeypatch, seed):
+    monkeypatch.setattr(copies, "BLOCK", 32)
+    rng = np.random.default_rng(seed)
+    scenes = rng.integers(20, 230, (60, 12)).repeat(64, 1)[rng.integers(60, size=500)]
+    pixels = (scenes + rng.normal(0, 1, (500, 768)) * rng.uniform(0, 4, (500, 1))).round().astype(np.uint8)
+    thumbnails, kinds = torch.from_numpy(pixels), torch.from_numpy(rng.integers(3, size=500))
+    everyone = torch.arange(500)
+    found = copies.nearest_copies(thumbnails, copies.principal_coordinates(thumbnails), everyone, everyone, kinds)
+    distances = torch.cdist(thumbnails.double(), thumbnails.double()).masked_fill(kinds[:, None] == kinds, np.inf)
+    has_copy = distances.amin(1) / np.sqrt(768) <= 3
+    assert 100 < has_copy.sum() < 400 and torch.equal(found >= 0, has_copy)
+    torch.testing.assert_close(distances[everyone, found][has_copy], distances.amin(1)[has_copy])
+
+
+@pytest.mark.parametrize("shortcut", ["outline", "size", "format", None])
+def test_a_shortcut_is_named_and_a_mask_hides_the_outline(tmp_path, capsys, shortcut):
+    rng, rows = np.random.default_rng(0), [["filename", "label", "group"]]
+    for index in range(120):
+        marked = index // 4 % 2
+        side = 48 + 16 * (marked and shortcut == "size") + int(rng.integers(4))
+        y, x = np.mgrid[-1 : 1 : side * 1j, -1 : 1 : side * 1j]
+        view = np.hypot(x, y) < (1.05 if marked and shortcut == "outline" else 1.3)
+        name = f"{index}.{'bmp' if marked and shortcut == 'format' else 'png'}"
+        Image.fromarray(rng.integers(90, 200, (side, side, 3), np.uint8) * view[..., None]).save(tmp_path / name)
+        rows.append([name, "ab"[marked], f"g{index // 4}"])
+    table = write_csv(tmp_path / "labels.csv", rows)
+    found = audit(capsys, "--data", table)
+    assert [found[f"{name}_accuracy"] > 0.95 for name in ("outline", "file")] == [
+        shortcut == "outline",
+        shortcut in ("size", "format"),
+    ]
+    assert (
+        any("shortcut" in text for text in found["warnings"])
+        == any("--mask" in text for text in found["advice"])
+        == bool(shortcut)
+    )
+    assert not audit(capsys, "--data", table, "--mask", "circle")["outline_beats_chance"]
+
+
+def test_the_demo_set_has_no_shortcut_and_no_warning(capsys):
+    assert audit(capsys)["warnings"] == []
+
+
+@needs_real_data
+def test_the_outline_of_the_real_frames_is_a_shortcut(capsys):
+    found = audit(capsys, "--data", REAL_DATA / "bleeding.csv")
+    assert found["outline_beats_chance"] and not found["file_beats_chance"]

@@ -4,7 +4,9 @@ import torch
 import torchvision.transforms.v2.functional as TF
 from torchvision.transforms import InterpolationMode
 
-from cmixup_simsiam import MEAN, STD, apply_augmentation, augment, draw_augmentation
+from cmixup_simsiam import apply_augmentation, augment, draw_augmentation
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def noise(count, size):
@@ -41,9 +43,18 @@ def test_the_draws_are_the_papers():
     for name, bounds in {"scale": (0.95, 1.2), "shift": (-0.05, 0.05), "degrees": (-45, 45)}.items():
         assert (draws[name].min(), draws[name].max()) == pytest.approx(bounds, rel=0.01)
     assert (np.sum([draws["scale"] != 1, draws["shift"] != 0, draws["degrees"] != 0], axis=0) == 1).all()
+    assert [*draws["jitter"].min(0), *draws["jitter"].max(0)] == pytest.approx([0.75] * 3 + [1.25] * 3, rel=0.01)
+    assert np.abs(np.corrcoef(draws["jitter"].T) - np.eye(3)).max() < 0.05
+    assert [draws["flip_x"].mean(), draws["flip_y"].mean()] == pytest.approx([0.5, 0.5], abs=0.03)
 
 
-@pytest.mark.parametrize("recipe", ["cmixup", "capsule"])
+def test_the_varied_recipe_draws_a_round_field_of_view():
+    draws = {"flip_x": np.zeros(2), "flip_y": np.zeros(2), "degrees": np.zeros(2), "radius": np.array([1, 1.5])}
+    views = apply_augmentation(torch.full((2, 3, 200, 200), 255, dtype=torch.uint8), draws, (0, 0, 0, 1, 1, 1))
+    assert views.mean((1, 2, 3)).tolist() == pytest.approx([np.pi / 4, 1], abs=0.015)
+
+
+@pytest.mark.parametrize("recipe", ["cmixup", "capsule", "varied"])
 def test_each_copy_of_an_image_gets_its_own_view(recipe):
     views = augment(noise(1, 16).repeat(20, 1, 1, 1), recipe, np.random.default_rng(0))
     assert len(views.flatten(1).unique(dim=0)) == 20

@@ -1,19 +1,17 @@
 import math
-import urllib.error
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-import torchvision
-from support import BASELINES, make_table, read_log, train
+from support import BASELINES, Spy, drive, make_table, read_json, read_log, train
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import baselines as script
-import evaluate
-from baselines import Batch, MoCo, Run
+from baselines import MoCo
 from datasets import UserError
+from evaluation.models import Classifier
 
 
 def build(arch, classes=10, size=32):
@@ -89,50 +87,26 @@ def test_a_head_for_two_classes_starts_as_small_as_torchs_linear_layer(arch):
     assert weight.norm(dim=1).tolist() == pytest.approx([3**-0.5] * 2, rel=0.1)
 
 
-def test_a_failed_download_names_the_ways_out(tmp_path, table, monkeypatch):
-    def offline(*given, **options):
-        raise urllib.error.URLError("no route")
-
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", offline)
-    with pytest.raises(UserError, match="--weights PATH.*--weights none"):
-        train(BASELINES, table, tmp_path, "--arch", "resnet18", "--weights", "imagenet")
-
-
-@pytest.mark.parametrize("arch", ["mobilenet_v2", "densenet121", "squeezenet1_1", "swin_t"])
-def test_imagenet_weights_fill_all_but_the_head(arch, monkeypatch):
-    source = torchvision.models.get_model(arch).state_dict()
-    monkeypatch.setattr(torchvision.models._api, "load_state_dict_from_url", lambda *given, **options: dict(source))
-    model = build(arch, size=64)
-    script.load_weights(model, "imagenet", arch)
-    fresh = [name for name, value in model.state_dict().items() if not torch.equal(value, source[name])]
-    assert fresh == list(source)[-2:]
-
-
 def test_balanced_mixup_mixes_images_and_labels_by_one_lambda_from_beta_alpha_1():
-    run = Run(script.parse_args(["--augment", "none", "--mixup-alpha", "0.3"]), torch.device("cpu"))
     images = torch.tensor([0, 0, 255, 255], dtype=torch.uint8).view(4, 1, 1, 1).expand(4, 3, 1, 1)
-    logits, drawn = torch.tensor([[2.0, 0.0], [1.0, 0.0]]), []
-
-    def model(mixed):
-        drawn.append((mixed[:, 0].flatten() * script.STD[0] + script.MEAN[0]).tolist())  # 0 mixed with 1 is lambda
-        return logits
-
-    for step in range(1000):
-        loss = script.balanced_mixup_step(run, model, Batch(images, torch.tensor([0, 0, 1, 1]), None, 0, step))["loss"]
-        lam, other = drawn[-1]
+    spy, flags = Spy(torch.tensor([[2.0, 0.0], [1.0, 0.0]])), ["--augment", "none", "--mixup-alpha", 0.3]
+    recorded = drive(script.train_balanced_mixup, flags, images, torch.tensor([0, 0, 1, 1]), spy, steps=1000)
+    drawn = [(mixed[:, 0].flatten() * 0.229 + 0.485).tolist() for mixed in spy.inputs]  # 0 mixed with 1 is lambda
+    for values, (lam, other) in zip(recorded, drawn, strict=True):
         assert lam == other
-        torch.testing.assert_close(loss, F.cross_entropy(logits, torch.tensor([[1 - lam, lam]] * 2)))
+        torch.testing.assert_close(values["loss"], F.cross_entropy(spy.outputs, torch.tensor([[1 - lam, lam]] * 2)))
     assert np.mean(drawn) == pytest.approx(0.3 / 1.3, abs=0.03)
 
 
 def test_balanced_mixups_second_half_is_drawn_by_class(tmp_path, monkeypatch):
-    halves, step = [], script.balanced_mixup_step
+    halves, batches = [], script.batches
 
-    def spy(run, model, batch):
-        halves.append(batch.labels.view(2, -1))
-        return step(run, model, batch)
+    def spy(*given):
+        for batch in batches(*given):
+            halves.append(batch.labels.view(2, -1))
+            yield batch
 
-    monkeypatch.setattr(script, "balanced_mixup_step", spy)
+    monkeypatch.setattr(script, "batches", spy)
     table = make_table(tmp_path, 200, "aaaaaaaaab")
     train(BASELINES, table, tmp_path / "run", "--method", "balanced-mixup", "--image-size", 8)
     assert torch.cat(halves, 1).float().mean(1).tolist() == pytest.approx([0.1, 0.5], abs=0.08)
@@ -170,20 +144,27 @@ def test_info_nce_matches_a_hand_calculation():
 
 
 def test_moco_shortens_its_queue_keeps_plain_batchnorm_and_fine_tunes(tmp_path, table, monkeypatch, capsys):
-    placed, place = [], script.place
+    placed, distribute = [], script.distribute
 
-    def spy(run, model, sync_norm):
-        placed.append((type(model), sync_norm))
-        return place(run, model, sync_norm)
+    def spy(run, model, sync_batchnorm):
+        placed.append((type(model), sync_batchnorm))
+        return distribute(run, model, sync_batchnorm)
 
-    monkeypatch.setattr(script, "place", spy)
-    log = read_log(train(BASELINES, table, tmp_path, "--method", "moco"))
-    assert "queue is shortened to 21 keys" in capsys.readouterr().out
-    assert placed == [(MoCo, False), (nn.Sequential, True)]
+    monkeypatch.setattr(script, "distribute", spy)
+    log = read_log(train(BASELINES, table, tmp_path / "moco", "--method", "moco"))
+    said = capsys.readouterr().out
+    assert "queue is shortened to 21 keys" in said and "queue is filling for 2 steps" in said
+    train(BASELINES, table, tmp_path / "apart", "--no-sync-batchnorm")
+    assert placed == [(MoCo, False), (nn.Sequential, True), (nn.Sequential, False)]
     assert [line["stage"] for line in log] == ["pretrain", "pretrain", "train", "train"]
 
 
 def test_a_network_that_checks_its_weights_version_trains_starts_another_run_and_loads(tmp_path, table):
     first = train(BASELINES, table, tmp_path / "first", "--arch", "mnasnet0_5", "--epochs", 1)
     second = train(BASELINES, table, tmp_path / "second", "--arch", "mnasnet0_5", "--weights", first, "--lr", 0)
-    assert torch.equal(*(evaluate.Classifier(run).network.layers[0].weight for run in (first, second)))
+    assert torch.equal(*(Classifier(run).networks[0].layers[0].weight for run in (first, second)))
+
+
+def test_a_network_with_slow_batchnorm_statistics_learns_in_a_short_run(tmp_path, table):
+    flags = ["--arch", "mobilenet_v3_small", "--image-size", 32, "--epochs", 20, "--batch-size", 8, "--keep", "last"]
+    assert read_json(train(BASELINES, table, tmp_path, *flags) / "metrics.json")["accuracy"] > 0.9

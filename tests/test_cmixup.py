@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from support import CMIXUP, read_log, save_image, train, weights
+from support import CMIXUP, Spy, drive, read_log, save_image, train, weights
 from torch import nn
 
 import cmixup_simsiam as script
-from cmixup_simsiam import Batch, Run, SimSiam, curriculum_alpha, draw_lambda, simsiam_loss
+from cmixup_simsiam import SimSiam, curriculum_alpha, draw_lambda, simsiam_loss
 from datasets import UserError
 
 
@@ -54,18 +54,14 @@ def test_an_all_zero_fp16_embedding_gives_a_finite_loss():
     assert simsiam_loss(*[torch.zeros(4, 8, dtype=torch.float16)] * 4) == 0
 
 
-def views(*flags, precision="off"):
-    """The two views that the step hands to the network, and what it returns."""
-    seen = []
-
-    def network(x_i, x_j):
-        seen.extend([x_i, x_j])
-        return [x_i.flatten(1)] * 4
-
-    images = torch.randint(256, (6, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    run = Run(script.parse_args(["--alpha-start", "1", *flags]), torch.device("cpu"), precision)
-    values = script.cmixup_step(run, network, Batch(images, None, np.random.default_rng(0), 0, 0))
-    return *seen, values
+def views(*flags):
+    """The two views that the loop hands to the backbone, and what it records."""
+    images, spy = (
+        torch.randint(256, (6, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)),
+        Spy(),
+    )
+    (values,) = drive(script.pretrain, ["--alpha-start", 1, *flags], images, None, spy, 8)
+    return *spy.inputs, values
 
 
 def test_only_view_j_is_mixed_with_one_lambda_an_image():
@@ -78,8 +74,21 @@ def test_only_view_j_is_mixed_with_one_lambda_an_image():
     assert values["mean_lambda"].item() == pytest.approx(lam.mean().item(), abs=1e-5)
 
 
-def test_views_are_the_same_under_bf16():
-    torch.testing.assert_close(views(precision="bf16")[:2], views()[:2], atol=0, rtol=0)
+def test_an_uncapped_lambda_has_a_mean_of_a_half():
+    assert script.draw_uncapped_lambda(0.2, 100_000, np.random.default_rng(0)).mean() == pytest.approx(0.5, abs=0.01)
+    assert views("--uncapped-lambda")[2]["mean_lambda"] > views()[2]["mean_lambda"]
+
+
+def test_views_are_the_same_under_bf16(monkeypatch):
+    """A CPU's autocast leaves these operations alone, where a GPU's does not. So look at the state itself too."""
+    states, warp, forward = [], script.warp, Spy.forward
+    monkeypatch.setattr(script, "warp", lambda *given: states.append(torch.is_autocast_enabled("cpu")) or warp(*given))
+    monkeypatch.setattr(
+        Spy, "forward", lambda *given: states.append(torch.is_autocast_enabled("cpu")) or forward(*given)
+    )
+    mixed = views("--amp", "bf16")[:2]
+    assert states == [False, False, True, True]
+    torch.testing.assert_close(mixed, views()[:2], atol=0, rtol=0)
 
 
 def test_view_1s_embedding_stays_when_only_view_2_changes():
@@ -109,6 +118,9 @@ def test_the_log_holds_the_curriculum_and_the_monitors(runs):
     assert [(line["stage"], line["epoch"]) for line in log] == [("pretrain", 0), ("pretrain", 1), ("train", 0)]
     assert [line["alpha"] for line in log[:2]] == pytest.approx([0.2, 0.10005])
     assert log[1]["spread"] > 0.5 and log[1]["mean_lambda"] > 0 and log[1]["knn_accuracy"] > 0.6
+    # Two steps an epoch of a cosine from 0.05; and a loss that falls, which at a rate of 0 stays within 0.005 of 0.
+    assert [line["lr"] for line in log[:2]] == pytest.approx([0.025 * (1 + np.sqrt(0.5)), 0.025 * (1 - np.sqrt(0.5))])
+    assert log[1]["loss"] < min(log[0]["loss"], 0) - 0.01
 
 
 def test_spread_is_1_for_even_embeddings_and_0_for_constant_ones():
@@ -138,19 +150,6 @@ def test_pretraining_needs_no_labels_and_its_encoder_starts_a_fine_tuning(tmp_pa
 def test_weights_that_learned_from_the_test_images_are_refused(tmp_path, table, runs, name):
     with pytest.raises(UserError, match="trained on 12 of this run's test images"):
         train(CMIXUP, table, tmp_path, "--weights", runs[CMIXUP] / name, "--fold", 1)
-
-
-@pytest.mark.parametrize("prefix", ["", "module.", "_orig_mod.module."])
-def test_weights_saved_under_ddp_or_compile_load(tmp_path, prefix):
-    source, model = torchvision.models.resnet18(), torchvision.models.resnet18(num_classes=3)
-    torch.save({prefix + name: value for name, value in source.state_dict().items()}, tmp_path / "w.pt")
-    script.load_weights(model, str(tmp_path / "w.pt"), "resnet18")
-    assert torch.equal(model.layer4[1].conv2.weight, source.layer4[1].conv2.weight)
-
-
-def test_weights_of_another_architecture_are_an_error(runs):
-    with pytest.raises(UserError, match="does not fit --arch resnet34"):
-        script.load_weights(torchvision.models.resnet34(), str(runs[CMIXUP]), "resnet34")
 
 
 @pytest.mark.parametrize("size", [16, 32, 33, 64])

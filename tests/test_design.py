@@ -11,24 +11,36 @@ from support import ROOT, TINY, python, read_json, tiny_flags
 from torch.distributed.run import get_args_parser
 
 
-def shared_sections(script):
-    sections = re.split(r"(?m)^(?=# ---- )", (ROOT / f"{script}.py").read_text("utf-8"))
-    return [section for section in sections if "the same text" in section.partition("\n")[0]]
+def parts(script):
+    """The text before the housekeeping, the housekeeping, and its part on starting weights."""
+    text = (ROOT / f"{script}.py").read_text("utf-8").rpartition("if __name__")[0]
+    method, housekeeping = text.split("# ======== Housekeeping")
+    return method, *housekeeping.partition("# ---- Starting weights")[::2]
 
 
-def test_the_copies_of_the_plumbing_are_identical():
-    cmixup, vit, baselines = map(shared_sections, TINY)
-    assert len(cmixup) == 3 and baselines == cmixup and vit == cmixup[:2]
+def test_the_copies_of_the_housekeeping_are_identical():
+    cmixup, vit, baselines = (parts(script)[1:] for script in TINY)
+    assert all(cmixup) and baselines == cmixup and vit == (cmixup[0], "")
 
 
-@pytest.mark.parametrize("name", [*TINY, "datasets", "evaluate"])
-def test_a_file_imports_only_the_allowed_packages(name):
+@pytest.mark.parametrize("script, loops", list(zip(TINY, [2, 1, 3], strict=True)))
+def test_each_script_writes_out_its_loops_and_the_housekeeping_calls_none_of_its_code(script, loops):
+    method, *housekeeping = parts(script)
+    assert method.count(".backward()\n            ") == method.count("scaler.step(optimizer)") == loops
+    assert script == "baselines" or method.count("\n") <= 300
+    own = set(re.findall(r"(?m)^(?:def|class) (\w+)", method)) - {"main"}
+    assert not own & set(re.findall(r"(?<![\w.])(\w+)\(", "".join(housekeeping)))
+
+
+@pytest.mark.parametrize("path", [*ROOT.glob("*.py"), *ROOT.glob("evaluation/*.py")], ids=lambda path: path.name)
+def test_a_file_imports_only_the_allowed_packages(path):
     imported = set()
-    for node in ast.walk(ast.parse((ROOT / f"{name}.py").read_text("utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom) and not getattr(node, "level", 0):
             module = getattr(node, "module", None)
             imported |= {(module or alias.name).partition(".")[0] for alias in node.names}
-    allowed = {"torch", "torchvision", "numpy", "PIL", "datasets", *(TINY if name == "evaluate" else [])}
+    own = {"datasets"} if path.stem in TINY else {"datasets", "evaluation", *TINY}
+    allowed = {"numpy", "PIL"} if path.stem == "datasets" else {"torch", "torchvision", "numpy", "PIL", *own}
     assert imported - sys.stdlib_module_names <= allowed
 
 

@@ -6,18 +6,10 @@ import os
 import pytest
 from PIL import Image
 from real_data import REAL_DATA
-from support import load, needs_real_data, save_image
+from support import load, needs_real_data, save_image, touch
 
 import datasets
 from datasets import UserError
-
-
-def touch(root, names):
-    """Listing and splitting never open an image, so empty files stand in."""
-    for name in names:
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).touch()
-    return root
 
 
 def listed(root):

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from support import BASELINES, CMIXUP, VIT, command, execute, probabilities, read_json, read_log, train
-from test_resume import stop_after
+from support import BASELINES, CMIXUP, VIT, command, execute, probabilities, read_json, read_log, stop_after, train
 
 import baselines
 import cmixup_simsiam
@@ -12,6 +11,10 @@ import evaluate
 
 pytestmark = pytest.mark.gpu
 METHODS = [(CMIXUP, []), (VIT, []), (BASELINES, ["--method", "moco"]), (BASELINES, ["--method", "balanced-mixup"])]
+DINOV2 = ["--arch", "dinov2_small", "--image-size", 28]
+METHODS += [
+    (BASELINES, [*DINOV2, "--optimizer", "adamw", "--layer-decay", 0.8, "--clip-grad", 1, "--augment", "varied"])
+]
 
 
 def test_augmentation_on_the_gpu_matches_the_cpus():
@@ -52,4 +55,13 @@ def test_compiling_changes_little(tmp_path, table):
 def test_batchnorm_is_synchronised_unless_exempt(monkeypatch, sync_norm, wanted):
     monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", lambda model, **options: model)
     run = baselines.Run(baselines.parse_args([]), torch.device("cuda"), world=2)
-    assert type(baselines.place(run, baselines.conv_norm(3, 4, 3), sync_norm)[1]) is wanted
+    assert type(baselines.distribute(run, baselines.conv_norm(3, 4, 3), sync_norm)[1]) is wanted
+
+
+def test_a_linear_probe_and_its_screening_on_the_gpu_are_the_cpus(tmp_path, table):
+    run = train(BASELINES, table, tmp_path / "run", *DINOV2, "--method", "linear", "--device", "cuda")
+    for device in ("cpu", "cuda"):
+        words = ["screen", run, table.parent, "--normal", "a", "--out", tmp_path / device, "--device", device]
+        evaluate.main(list(map(str, words)))
+    on_gpu, on_cpu = (probabilities(tmp_path / device / "frames.csv") for device in ("cuda", "cpu"))
+    torch.testing.assert_close(on_gpu, on_cpu, atol=1e-3, rtol=0)

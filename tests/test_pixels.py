@@ -14,7 +14,7 @@ from PIL import Image
 from support import ROOT, VIT, make_table, python, read_json, save_image, train
 
 import datasets
-from datasets import Images, UserError
+from datasets import Framing, Images, UserError
 
 
 @pytest.mark.parametrize("mode, suffix", [("CMYK", "tif"), ("RGBA", "png"), ("P", "png"), ("RGB", "bmp")])
@@ -69,13 +69,13 @@ def straight(root, names):
 
 
 def cached(root, names):
-    return Images(root, names, 8, root / "cache", workers=2).read(range(len(names)))
+    return Images(root, names, Framing(8), root / "cache", workers=2).read(range(len(names)))
 
 
 def test_a_built_cache_serves_the_files_pixels_without_decoding(tmp_path, files, monkeypatch):
     wanted = straight(tmp_path, files)
     assert np.array_equal(cached(tmp_path, files), wanted)
-    monkeypatch.delattr(datasets, "decode")
+    monkeypatch.delattr(datasets, "open_image")
     assert np.array_equal(cached(tmp_path, files), wanted)
 
 
@@ -96,9 +96,9 @@ def test_jobs_that_build_one_cache_at_once_all_get_the_right_pixels(tmp_path, fi
 def test_a_killed_build_and_a_shard_cut_short_give_no_wrong_pixels(tmp_path, files):
     killed = f"""
 import itertools, os, pathlib, datasets
-decode, calls = datasets.decode, itertools.count()
-datasets.decode = lambda *given: os.kill(os.getpid(), 9) if next(calls) == 100 else decode(*given)
-datasets.Images(pathlib.Path({str(tmp_path)!r}), {files!r}, 8, pathlib.Path({str(tmp_path / "cache")!r}))
+decode, calls = datasets.open_image, itertools.count()
+datasets.open_image = lambda *given: os.kill(os.getpid(), 9) if next(calls) == 100 else decode(*given)
+datasets.Images(pathlib.Path({str(tmp_path)!r}), {files!r}, datasets.Framing(8), pathlib.Path({str(tmp_path / "cache")!r}))
 """
     python("-c", killed, cwd=ROOT, status=-9)
     assert np.array_equal(cached(tmp_path, files), straight(tmp_path, files))

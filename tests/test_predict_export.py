@@ -9,6 +9,7 @@ from torch.export.passes import move_to_device_pass
 import baselines
 import evaluate
 from datasets import UserError
+from evaluation.models import Classifier
 
 
 def predict(model, images, out, *flags):
@@ -71,7 +72,7 @@ def test_a_model_file_cannot_choose_a_module_to_import(tmp_path, runs, monkeypat
     torch.save(saved, tmp_path / "model.pt")
     for path in (tmp_path, runs[VIT] / "checkpoint.pt"):
         with pytest.raises(UserError, match="not the model.pt of a CleanEndo run"):
-            evaluate.Classifier(path)
+            Classifier(path)
     assert "planted" not in sys.modules
 
 
@@ -106,11 +107,12 @@ def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, r
     saved = torch.load(runs["baselines"] / "model.pt")
     saved["settings"] |= {"arch": arch, "image_size": 32}
     saved["preprocessing"]["image_size"] = 32
+    del saved["probe"]
     torch.save(
         saved | {"weights": baselines.build_classifier(saved["settings"], 3).state_dict()}, tmp_path / "model.pt"
     )
     evaluate.main(["export", str(tmp_path), "--out", str(tmp_path / "m.pt2")])
-    exported, model = torch.export.load(tmp_path / "m.pt2").module(), evaluate.Classifier(tmp_path)
+    exported, model = torch.export.load(tmp_path / "m.pt2").module(), Classifier(tmp_path)
     for count in (1, 3):
         images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
         torch.testing.assert_close(exported(images), model(images).softmax(1), atol=1e-4, rtol=0)

@@ -22,11 +22,13 @@ from support import (
     read_json,
     read_log,
     save_image,
+    stop_after,
     tiny_flags,
     train,
     weights,
 )
-from test_resume import stop_after
+
+import datasets
 
 LONG = ["--epochs", 20, "--save-every", 0]
 
@@ -103,24 +105,35 @@ import gc, pathlib
 gc.disable()  # so that the group does not go by the luck of a collection
 def gloo_threads():
     return sum("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
-main, finish_run = script.main, script.finish_run
-def checked_finish(*given):
+main, say_scores = script.main, script.say_scores
+def checked_scores(*given):
     assert gloo_threads() > 0
-    finish_run(*given)
+    say_scores(*given)
 def checked_main():
     main()
     assert gloo_threads() == 0
-script.main, script.finish_run = checked_main, checked_finish"""
+script.main, script.say_scores = checked_main, checked_scores"""
     assert "Next:" in execute(patched(tmp_path, patch, table, *flags, script=script)).stdout
 
 
-def test_two_nodes_with_their_own_caches_match_two_processes_on_one(tmp_path, table, left_alone):
+def start_nodes(tmp_path, tables):
     meeting = ["--nnodes=2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     nodes = []
-    for node in "01":
+    for node, table in zip("01", tables, strict=True):
         flags = tiny_flags(VIT, table, tmp_path / f"run{node}", *LONG, "--cache-dir", tmp_path / f"cache{node}")
         words = [sys.executable, "-m", "torch.distributed.run", *meeting, "--node-rank", node, ROOT / f"{VIT}.py"]
         nodes.append(subprocess.Popen([*words, *flags], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
+    return nodes
+
+
+def test_when_one_node_fails_before_training_the_other_ends_too(tmp_path, table):
+    waiting, failing = start_nodes(tmp_path, [table, tmp_path / "nowhere.csv"])
+    assert "does not exist" in failing.communicate(timeout=100)[0]
+    assert "Another process has ended" in waiting.communicate(timeout=100)[0] and waiting.returncode
+
+
+def test_two_nodes_with_their_own_caches_match_two_processes_on_one(tmp_path, table, left_alone):
+    nodes = start_nodes(tmp_path, [table, table])
     for node in nodes:
         finish(node)
     assert differences(tmp_path / "run0", left_alone) == []
@@ -143,8 +156,8 @@ def test_max_restarts_with_resume_recovers_from_a_killed_worker(tmp_path, table,
     assert differences(tmp_path, left_alone) == []
 
 
-@pytest.mark.parametrize("victim, how", [("worker", "SIGKILL"), ("torchrun", "SIGINT"), ("torchrun", "SIGKILL")])
-def test_a_dead_rank_or_ctrl_c_ends_every_process(tmp_path, table, victim, how):
+@pytest.mark.parametrize("victim, how", [("worker", "SIGKILL"), ("torchrun", "SIGKILL")])
+def test_a_dead_rank_or_launcher_ends_every_process(tmp_path, table, victim, how):
     process, _ = start(command(VIT, table, tmp_path, "--epochs", 10**6, "--save-every", 0, processes=2))
     wait_for_checkpoint(tmp_path)
     os.kill(children(process.pid)[-1] if victim == "worker" else process.pid, getattr(signal, how))
@@ -160,9 +173,9 @@ if os.environ["RANK"] == "1":
     "File too large": """
 import resource, signal
 save = script.save_checkpoint
-def save_then_fill_the_disk(run, *given):
-    save(run, *given)
-    if run.state["step"] == 3:
+def save_then_fill_the_disk(run, **given):
+    save(run, **given)
+    if run.progress.step == 3:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 script.save_checkpoint = save_then_fill_the_disk""",
@@ -176,11 +189,10 @@ def test_a_nan_on_one_rank_or_a_full_disk_ends_every_process_and_keeps_the_check
     assert checkpoint["step"] == 3 and all(np.isfinite(value.numpy()).all() for value in checkpoint["model"].values())
 
 
-def test_no_collective_waits_on_the_cache_and_a_failed_build_ends_all_ranks(tmp_path, table):
+def test_a_failed_build_of_the_cache_ends_all_ranks(tmp_path, table):
     patch = """
 import time
 def build(*given):
-    assert not torch.distributed.is_initialized()
     time.sleep(3600 * int(os.environ["RANK"]))
     raise OSError("the cache failed")
 datasets.Images = build"""
@@ -193,3 +205,53 @@ def test_killed_at_random_moments_a_run_ends_as_if_left_alone(tmp_path, table, s
     wrong, places = trial(processes, words, tmp_path, kills=2, seed=0)
     assert wrong == [] and len(places) == 2
     assert "at step" in places[-1]  # or the run would only have started anew
+
+
+@pytest.mark.parametrize("processes, how", [(0, "SIGINT"), (2, "SIGTERM")])
+def test_a_signal_stops_all_ranks_at_one_step_and_saves(tmp_path, table, left_alone, processes, how):
+    flags = [*LONG, "--save-every", 1000, "--resume"]
+    process, _ = start(command(VIT, table, tmp_path, *flags, processes=processes))
+    next(line for line in process.stdout if line.startswith("train 1/"))
+    os.kill(children(process.pid)[-1] if processes else process.pid, getattr(signal, how))  # only one rank gets it
+    said = process.communicate(timeout=60)[0]
+    step = torch.load(tmp_path / "checkpoint.pt")["step"]
+    assert f"saved at train step {step}. To go on" in said and "--resume" in said and 5 <= step < 100
+    if processes:
+        execute(command(VIT, table, tmp_path, *flags, processes=2))
+        assert differences(tmp_path, left_alone) == []
+    else:
+        assert process.returncode == 130 and "Traceback" not in said
+
+
+def test_a_folder_has_one_owner_and_a_killed_one_leaves_no_lock(tmp_path, table):
+    process, _ = start(command(VIT, table, tmp_path, "--epochs", 10**6, "--resume"))
+    try:
+        with pytest.raises(datasets.UserError, match="in use by another job"):
+            train(VIT, table, tmp_path, "--resume", "--fold", 1)
+    finally:
+        process.kill()
+        process.communicate()
+    assert (train(VIT, table, tmp_path, "--resume") / "metrics.json").exists()
+
+
+def test_mocos_queue_receives_the_keys_of_every_rank(tmp_path, table):
+    patch = f"""
+info_nce, made = script.info_nce, []
+def recorded(queries, keys, *rest):
+    made.append(keys)
+    torch.save(torch.cat(made), {str(tmp_path)!r} + "/keys" + os.environ["RANK"])
+    return info_nce(queries, keys, *rest)
+script.info_nce = recorded"""
+    flags = ["--method", "moco", "--epochs", 0, "--pretrain-epochs", 1, "--batch-size", 9, "--moco-queue", 36]
+    execute(patched(tmp_path, patch, table, *flags, script=BASELINES))
+    keys = torch.cat([torch.load(tmp_path / f"keys{rank}") for rank in "01"])
+    queue = torch.load(tmp_path / "run/checkpoint.pt")["model"]["queue"]
+    assert len(keys) == 36 and sorted(queue.tolist()) == sorted(keys.tolist())
+
+
+def test_a_run_needs_few_open_files_and_no_more_than_ascii_of_its_terminal(tmp_path):
+    resource = pytest.importorskip("resource")
+    table = make_table(tmp_path, 64 * 40, ("ulcère", "normal"))  # forty shards
+    few_files = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))  # noqa: E731
+    words = command(VIT, table, tmp_path / "run", "--epochs", 1, "--batch-size", 256)
+    assert r"ulc\xe8re" in execute(words, preexec_fn=few_files, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout

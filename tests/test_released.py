@@ -15,6 +15,7 @@ import evaluate
 
 STORED = ROOT / "tests/format-1"
 DOCS = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
+COMMANDS = ("audit", "report", "compare", "calibrate", "predict", "screen", "embed", "export")
 # A hash of each written-out network's weight names and shapes. A change needs a migration for stored models.
 LAYOUTS = {
     "resnet32": 22411418,
@@ -64,7 +65,7 @@ def test_the_public_names_have_their_documented_arguments():
 
 def test_the_docs_name_every_flag_and_no_flag_that_is_gone(capsys):
     commands = [(importlib.import_module(script), []) for script in TINY] + [(datasets, ["show"])]
-    commands += [(evaluate, [name]) for name in ("audit", "report", "compare", "predict", "export")]
+    commands += [(evaluate, [name]) for name in COMMANDS]
     for module, words in commands:
         with pytest.raises(SystemExit):
             module.main([*words, "--help"])

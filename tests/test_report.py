@@ -4,13 +4,13 @@ from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from support import CMIXUP, TINY, VIT, make_table, read_csv, read_json, train, write_csv
-from test_resume import stop_after
+from support import CMIXUP, TINY, VIT, make_table, read_csv, read_json, stop_after, train, write_csv
 
 import baselines
 import datasets
 import evaluate
 from datasets import UserError
+from evaluation.models import Classifier, saliency
 
 
 class Page(HTMLParser):
@@ -78,7 +78,11 @@ def test_no_images_leaves_out_images_file_names_and_group_ids(tmp_path, report):
 def test_a_model_that_only_answers_normal_is_called_no_better_than_that(tmp_path, report):
     rows = [["label", "predicted"]] + [["normal", "normal"]] * 83 + [["polyp", "normal"]] * 17
     _, page = report(write_csv(tmp_path / "p.csv", rows))
-    assert "Accuracy is 83.0%: no better than" in page.text and "finds no image of: polyp" in page.text
+    assert (
+        "Balanced accuracy is 50.0%: no better than" in page.text
+        and "one answer, the same" in page.text
+        and "finds no image of: polyp" in page.text
+    )
 
 
 def test_moved_images_are_found_through_image_root(tmp_path, table, runs, report):
@@ -107,21 +111,21 @@ def test_hostile_names_stay_text_everywhere_and_read_back_as_themselves(tmp_path
 
 def test_saliency_lands_on_the_demo_sets_lesions(tmp_path, report):
     baselines.main(f"--arch wrn16_2 --image-size 24 --epochs 6 --batch-size 16 --run-dir {tmp_path}".split())
-    model, hits = evaluate.Classifier(tmp_path), []
+    model, hits = Classifier(tmp_path), []
     root = datasets.write_demo(tmp_path).parent
     for row in read_csv(tmp_path / "predictions.csv"):
         if row["label"] == row["predicted"] != "normal":
             x, y, radius = datasets.demo_image(int(row["filename"][10:13]))[2]
             pixels = datasets.decode(root / row["filename"], 24)
-            heat = evaluate.saliency(model, pixels, model.classes.index(row["label"]))
+            heat = saliency(model, pixels, model.classes.index(row["label"]))
             top, left = np.linspace(-1, 1, 24)[list(np.unravel_index(heat.argmax(), heat.shape))]
             hits.append(np.hypot(left - x, top - y) < 1.2 * radius)  # the lesion with its rim: a tenth of the image
     assert len(hits) > 25 and np.mean(hits) > 0.85
     assert "GENERATED" in report(tmp_path)[1].text and "GENERATED" in report(tmp_path / "predictions.csv")[1].text
 
 
-def test_a_score_without_errors_is_not_shown_as_certain(tmp_path):
+def test_a_score_without_errors_is_not_shown_as_certain(tmp_path, report):
     rows = [["label", "predicted"], *[["rare", "rare"]] * 3, *[["normal", "normal"]] * 30, *[["normal", "rare"]] * 9]
-    evaluate.main(["report", str(write_csv(tmp_path / "p.csv", rows))])
-    page = (tmp_path / "p.html").read_text("utf-8")
-    assert "<th>rare</th><td>3</td><td>1.000</td><td>no interval</td>" in page and "1.000 to 1.000" not in page
+    scores, page = report(write_csv(tmp_path / "p.csv", rows))
+    low, high = scores["per_class"]["rare"]["recall_interval"]
+    assert 0.29 < low < 0.6 and high == 1 and "1.000 to 1.000" not in page.text  # Clopper and Pearson give 0.292

@@ -1,37 +1,17 @@
 """Stopping and going on, on one process."""
 
 import errno
-import importlib
 import os
 import shutil
 
 import pytest
 import torch
 from kills import differences
-from support import BASELINES, CMIXUP, VIT, make_table, save_image, tiny_flags, train
+from support import BASELINES, CMIXUP, VIT, make_table, save_image, stop_after, tiny_flags, train
 
 import datasets
 import vit_pool_capsule
 from datasets import UserError
-
-
-def stop_after(steps, script, *given):
-    """Run with a checkpoint at every step, and stop as Ctrl-C would. Returns the steps that were taken."""
-    module, taken = importlib.import_module(script), []
-    update = module.update
-
-    def counted(*arguments):
-        if len(taken) == steps:
-            raise KeyboardInterrupt
-        taken.append(update(*arguments))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(module, "update", counted)
-        try:
-            train(script, *given, "--save-every", 0, "--resume")
-        except KeyboardInterrupt:
-            assert len(taken) == steps
-    return len(taken)
 
 
 @pytest.mark.parametrize(

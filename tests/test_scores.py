@@ -8,6 +8,7 @@ from support import write_csv
 
 import evaluate
 from datasets import UserError
+from evaluation import statistics
 
 
 def scores_of(path, capsys, *more):
@@ -19,7 +20,7 @@ def scores_of(path, capsys, *more):
 @pytest.mark.parametrize("seed", range(25))
 def test_every_score_matches_scikit_learn(tmp_path, capsys, monkeypatch, seed):
     metrics = pytest.importorskip("sklearn.metrics")
-    monkeypatch.setattr(evaluate, "RESAMPLES", 5)
+    monkeypatch.setattr(statistics, "RESAMPLES", 5)
     rng = np.random.default_rng(seed)
     count, classes = rng.integers(2, 200), rng.integers(3, 8)
     labels = rng.choice(rng.permutation(classes)[: rng.integers(1, classes + 1)], count)  # some classes are absent
@@ -60,7 +61,7 @@ def test_every_score_matches_scikit_learn(tmp_path, capsys, monkeypatch, seed):
 
 
 def test_calibration_error_matches_a_hand_calculation():
-    result = evaluate.calibration(np.array([0.95, 0.95, 0.95, 0.55]), np.array([True, True, False, True]))
+    result = statistics.calibration(np.array([0.95, 0.95, 0.95, 0.55]), np.array([True, True, False, True]))
     assert result["calibration_error"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 

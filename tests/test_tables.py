@@ -73,11 +73,11 @@ def test_a_table_past_the_limit_is_refused_unread(tmp_path):
 
 def test_another_group_column_is_named_in_the_warning_and_used_on_request(tmp_path):
     table = make_table(tmp_path)
-    table.write_text(table.read_text().replace("group", "Exam"))
+    table.write_text(table.read_text().replace("group", "Batch"))
     data = load(table)
-    assert data.split == "random" and "Exam" in data.notes[0]
-    assert load(table, "--group-column", "exam").split == "group"
-    with pytest.raises(UserError, match="no column 'case'.*Exam"):
+    assert data.split == "random" and "Batch" in data.notes[0]
+    assert load(table, "--group-column", "batch").split == "group"
+    with pytest.raises(UserError, match="no column 'case'.*Batch"):
         load(table, "--group-column", "case")
 
 

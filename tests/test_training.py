@@ -1,4 +1,4 @@
-"""The loop that the three scripts share, on one process."""
+"""What the three scripts' loops have in common, on one process."""
 
 import importlib
 import math
@@ -15,7 +15,9 @@ from support import (
     ROOT,
     TINY,
     VIT,
+    Spy,
     command,
+    drive,
     execute,
     make_table,
     probabilities,
@@ -29,7 +31,6 @@ from support import (
 
 import baselines
 import cmixup_simsiam
-import datasets
 import vit_pool_capsule as script
 from datasets import UserError
 
@@ -80,20 +81,23 @@ def test_the_sampler_draws_classes_evenly():
 
 
 def test_the_adjusted_loss_adds_the_log_prior():
-    run = script.Run(script.parse_args(["--balance", "loss", "--augment", "none"]), torch.device("cpu"))
-    run.sides["train"] = datasets.Side(None, np.arange(10), np.array([0] * 9 + [1]))
-    batch = script.Batch(torch.zeros(1, 3, 8, 8, dtype=torch.uint8), torch.tensor([1]), None, 0, 0)
-    assert script.supervised_step(run, lambda x: torch.zeros(1, 2), batch)["loss"].item() == pytest.approx(math.log(10))
+    images, labels = torch.zeros(10, 3, 8, 8, dtype=torch.uint8), torch.ones(10, dtype=torch.long)
+    flags, network = ["--balance", "loss", "--augment", "none"], Spy(torch.zeros(10, 2))
+    (values,) = drive(script.train, flags, images, labels, network, classes=[0] * 9 + [1])
+    assert values["loss"].item() == pytest.approx(math.log(10))
 
 
-def test_the_best_validation_epoch_is_kept_or_else_the_last(tmp_path, table):
-    folder = train(VIT, table, tmp_path / "picked", "--epochs", 12, "--lr", 0.3, "--lr-schedule", "constant")
-    scores = [line["val_macro_f1"] for line in read_log(folder)]
-    best = max(range(12), key=lambda epoch: (scores[epoch], epoch))
-    last = torch.load(folder / "checkpoint.pt")["model"]
-    assert read_json(folder / "metrics.json")["epoch"] == best
-    assert torch.equal(weights(folder)["head.weight"], last["head.weight"]) == (best == 11)
-    assert read_json(train(VIT, table, tmp_path / "last", "--val-fraction", 0) / "metrics.json")["epoch"] == 2
+@pytest.mark.parametrize("flags, kept", [([], 2), (["--keep", "last"], 4), (["--val-fraction", 0], 4)])
+def test_the_best_validation_epoch_is_kept_or_else_the_last(tmp_path, table, monkeypatch, flags, kept):
+    """Of two best epochs the later stands. At a constant rate, a shorter run shows what an epoch's weights were."""
+    flags, scores = ["--lr-schedule", "constant", "--warmup", 0, *flags], iter([0.9, 0.2, 0.9, 0.5, 0.4])
+    shorter = train(VIT, table, tmp_path / "shorter", *flags, "--epochs", kept + 1, "--keep", "last")
+    monkeypatch.setattr(script, "validation_scores", lambda run, logits: {"val_macro_f1": next(scores)})
+    folder = train(VIT, table, tmp_path / "run", *flags, "--epochs", 5)
+    assert read_json(folder / "metrics.json")["epoch"] == kept
+    torch.testing.assert_close(weights(folder), weights(shorter), atol=0, rtol=0)
+    for name in ("predictions.csv", "val_predictions.csv"):
+        assert read_csv(folder / name) == read_csv(shorter / name)
 
 
 def test_test_images_have_no_effect_on_the_weights(tmp_path, runs):
@@ -118,10 +122,15 @@ def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
 @pytest.mark.parametrize("name", [VIT, CMIXUP])
 def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
     table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
-    flags = ["--val-fraction", 0, "--epochs", 1, "--image-size", 8, *["--pretrain-epochs", 1] * (name == CMIXUP)]
+    flags = ["--val-fraction", 0, "--image-size", 8, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
+    flags += (
+        ["--epochs", 6, "--lr", 0.1] if name == VIT else ["--epochs", 0, "--pretrain-epochs", 4, "--pretrain-lr", 0.2]
+    )
     mixed, full = (train(name, table, tmp_path / mode, "--amp", mode, *flags) for mode in (amp, "off"))
-    ours, wanted = read_log(mixed)[0]["loss"], read_log(full)[0]["loss"]
-    assert ours != wanted and ours == pytest.approx(wanted, abs=0.02)
+    ours, wanted = ([line["loss"] for line in read_log(run)] for run in (mixed, full))
+    assert ours[0] != wanted[0] and ours[0] == pytest.approx(wanted[0], abs=0.02)
+    fall = wanted[0] - wanted[-1]
+    assert fall > 0.05 and ours[0] - ours[-1] == pytest.approx(fall, rel=0.4)
     assert bool(torch.load(mixed / "checkpoint.pt")["scaler"]) == (amp == "fp16")
 
 
@@ -147,31 +156,28 @@ def test_an_error_of_use_is_one_message_without_a_traceback(tmp_path):
 
 
 PAPER_STEPS = [
-    (CMIXUP, "paper", "cmixup"),
-    (VIT, "paper", "supervised"),
-    (BASELINES, "paper-cmixup", "balanced_mixup"),
-    (BASELINES, "paper-cmixup", "moco"),
-    (BASELINES, "paper-vit", "supervised"),
+    (cmixup_simsiam.pretrain, "paper"),
+    (cmixup_simsiam.fine_tune, "paper"),
+    (script.train, "paper"),
+    (baselines.train_balanced_mixup, "paper-cmixup"),
+    (baselines.pretrain_moco, "paper-cmixup"),
+    (baselines.train_supervised, "paper-vit"),
+    (baselines.train_supervised, "strong"),
 ]
 
 
-@pytest.mark.parametrize("name, preset, method", PAPER_STEPS)
-def test_a_paper_step_at_full_size_never_leaves_the_device(name, preset, method):
+@pytest.mark.parametrize("loop, preset", PAPER_STEPS)
+def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
     """The meta device raises on a stray CPU tensor, .item(), .numpy() or a boolean mask."""
-    module, meta = importlib.import_module(name), torch.device("meta")
+    module = importlib.import_module(loop.__module__)
     args = module.parse_args(["--preset", preset])
-    args.image_size, args.balance = args.image_size or 336, "loss"
-    model = module.build_classifier(vars(args), 11)
-    if method in ("cmixup", "moco"):
-        module.remove_head(model)
-        model = module.SimSiam(model, 2048) if method == "cmixup" else module.MoCo(model, 2048, 65536, 0.999)
-    side = datasets.Side(None, np.arange(990), np.arange(990) % 11)
-    run = module.Run(args, meta, sides={"train": side, "pretrain": side})
-    net, optimizer = module.place(run, model), module.make_optimizer(model, args.optimizer, 0)
-    images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device=meta)
-    batch = module.Batch(images, images[:, 0, 0, 0].long(), np.random.default_rng(0), 0, 1)
-    values = getattr(module, f"{method}_step")(run, net, batch)
-    module.update(values["loss"], optimizer, torch.amp.GradScaler(enabled=False), 0.1)
+    args.image_size = args.image_size or 336
+    networks = [module.build_classifier(vars(args), 2)]
+    if "pretrain" in loop.__name__:
+        networks.append(module.remove_head(networks[0])[1].in_features)
+    images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device="meta")
+    labels = images[:, 0, 0, 0].long()
+    (values,) = drive(loop, ["--preset", preset, "--balance", "loss"], images, labels, *networks, device="meta")
     assert all(value.is_meta and value.shape == () for value in values.values())
 
 
@@ -216,5 +222,40 @@ def test_asking_for_an_absent_gpu_is_an_error():
 def test_a_card_whose_driver_cannot_start_is_not_chosen(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    script = importlib.import_module(VIT)
-    assert script.new_run(script.parse_args([]))[0].device.type != "cuda"
+    assert script.join_processes(script.parse_args([])).device.type != "cuda"
+
+
+@pytest.mark.parametrize(
+    "device, release, channels_last",
+    [("cuda", "2.11.0+cu128", False), ("cuda", "2.14.1", True), ("mps", "2.14.1", False)],
+)
+def test_channels_last_is_left_out_where_its_gradients_are_wrong(monkeypatch, device, release, channels_last):
+    monkeypatch.setattr(torch, "__version__", torch.torch_version.TorchVersion(release))
+    assert (script.memory_format(torch.device(device)) == torch.channels_last) == channels_last
+
+
+def test_a_model_that_gives_one_answer_says_so(tmp_path, table, monkeypatch, capsys):
+    train(VIT, table, tmp_path / "learns", "--lr", 0.01)
+    assert "one answer" not in capsys.readouterr().out
+    forward = script.PoolingViT.forward
+    monkeypatch.setattr(script.PoolingViT, "forward", lambda *given: 0 * forward(*given))
+    train(VIT, table, tmp_path / "stuck")
+    assert "the model gives one answer" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory."), MemoryError()])
+def test_running_out_of_memory_names_the_way_out(error, monkeypatch, capfd):
+    def main():
+        raise error
+
+    monkeypatch.setattr(script.os, "_exit", lambda status: None)
+    script.run_as_command(main)
+    assert "Out of memory. Lower --batch-size" in capfd.readouterr().err
+
+
+def test_tensorboard_gets_every_logged_value(tmp_path, table):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    log = read_log(train(VIT, table, tmp_path, "--tensorboard"))
+    read = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
+    for key in ("loss", "lr", "val_macro_f1"):
+        assert [event.value for event in read.Scalars(f"train/{key}")] == pytest.approx([line[key] for line in log])

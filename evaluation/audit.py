@@ -1,0 +1,129 @@
+"""`audit`: what is wrong with a dataset or a split, before any training."""
+
+import argparse
+import json
+import os
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import UserError, datasets, housekeeping, note, some
+from .copies import find_copies
+from .shortcuts import find_shortcuts
+from .statistics import decimal
+
+SAMPLE_FROM, SAMPLE = 100_000, 10_000  # past so many images, the thumbnail score rests on so many test images
+SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
+
+
+def nearest(asked: Tensor, known: Tensor) -> Tensor:
+    """For each row of `asked`, the index of the nearest row of `known`, without holding all distances at once."""
+    centre = known.mean(0)  # small values keep the squares exact enough in float32
+    known = known - centre
+    lengths = known.square().sum(1)
+    return torch.cat([torch.addmm(lengths, part - centre, known.T, alpha=-2).min(1)[1] for part in asked.split(128)])
+
+
+def thumbnail_scores(pixels: Tensor, labels: np.ndarray, test: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    """The score of giving each test image the label of the nearest 8 px training thumbnail."""
+    small = torch.cat([F.avg_pool2d(part.float(), 2).flatten(1) for part in pixels.split(8192)])
+    asked = np.flatnonzero(test)
+    if len(pixels) > SAMPLE_FROM:
+        asked = np.random.default_rng(0).permutation(asked)[:SAMPLE]
+    answers = labels[~test][nearest(small[asked], small[~test]).numpy()]
+    scores = housekeeping.classification_metrics(
+        housekeeping.confusion_matrix(labels[asked], answers, len(classes)), classes
+    )
+    return {f"thumbnail_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "images")}
+
+
+def audit_findings(data: datasets.Data, args: argparse.Namespace) -> dict[str, Any]:
+    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
+    framing = datasets.make_framing(16, args.crop, args.mask)
+    images = datasets.Images(
+        data.root, [r.filename for r in data.records], framing, cache_dir, os.cpu_count() or 1, note
+    )
+    rows = [row for row in range(len(data.records)) if row not in images.bad]
+    records, index = [data.records[row] for row in rows], {name: place for place, name in enumerate(data.classes)}
+    sides, labels = np.array([r.split for r in records]), np.array([index[r.label] for r in records])
+    test = sides == "test"
+    if test.all() or not (test.any() or data.split == "none"):
+        raise UserError(f"A whole side is unreadable ({len(images.bad):,} files): {some(images.faults(), 3)}.")
+    pixels = torch.from_numpy(images.read(rows))
+    copies = find_copies([r.filename for r in records], images.digests[rows], pixels.flatten(1), sides, labels)
+    shortcuts = find_shortcuts(pixels, images.facts[rows], records, data, args.split_seed)
+    data.notes += images.notes()
+    for name, words in SHORTCUTS.items():
+        if shortcuts[f"{name}_beats_chance"]:
+            data.notes.append(f"A model could take a shortcut, as {words} alone tells the classes apart.")
+    tested = np.bincount(labels[test], minlength=len(data.classes))
+    return {
+        "images": len(data.records),
+        "counts": datasets.class_counts(data),
+        "untested": [name for name, count in zip(data.classes, tested, strict=True) if not count],
+        "unreadable": images.faults(),
+        "shared_groups": len(datasets.shared_groups(data)),
+        **{key: len(found) for key, found in copies.items()},
+        "majority_accuracy": float(tested.max() / tested.sum()) if test.any() else None,
+        **thumbnail_scores(pixels, labels, test, data.classes),
+        **shortcuts,
+        "copies": copies,
+        "warnings": data.notes,
+    }
+
+
+def advice(found: dict[str, Any], data: datasets.Data) -> list[str]:
+    sizes = Counter(record.label for record in data.side("train")).values()
+    bar = max(found["majority_accuracy"] or 0, found["thumbnail_accuracy"] or 0)
+    steps = {
+        "Mend or remove the unreadable files, or train with --skip-bad.": found["unreadable"],
+        "Split by group (--split group), so that no video or patient is on both sides.": found["shared_groups"],
+        "Give a label table with a video or patient column, if you can.": not any(r.group for r in data.records),
+        "Remove the copies across sides, or put each pair in one group: they flatter the scores.": (
+            found["exact_copies_across_sides"] + found["near_copies_across_sides"]
+        ),
+        "Look at the copies under two labels, and correct or remove them.": (
+            found["exact_copies_under_two_labels"] + found["near_copies_under_two_labels"]
+        ),
+        "Some classes are untested: run all folds, and claim nothing for a class that stays so.": (
+            found["untested"] and bar
+        ),
+        "Hide the outline: --mask circle, or --crop for a side panel. Audit again with them, then train with them.": (
+            found["outline_beats_chance"]
+        ),
+        "Classes come from different sources, which --crop and --mask may not hide. Test on another source too.": (
+            found["file_beats_chance"]
+        ),
+        "The classes are imbalanced: judge by balanced accuracy and MCC, and try --balance.": (
+            max(sizes) > 5 * min(sizes)
+        ),
+        f"Hold a model to an accuracy above {bar:.3f}: that much takes no training.": bar,
+    }
+    return [step for step, applies in steps.items() if applies]
+
+
+def audit(args: argparse.Namespace) -> None:
+    data = datasets.load(args)
+    found = audit_findings(data, args)
+    found["advice"] = advice(found, data)
+    if args.json:
+        print(json.dumps(found, indent=2))
+        return
+    print(datasets.describe(data, args.fold))
+    print(f"\nUnreadable files: {len(found['unreadable']):,}", *found["unreadable"][:50], sep="\n  ")
+    print(f"Groups on both the training and the test side: {found['shared_groups']:,}")
+    for key, pairs in found["copies"].items():
+        examples = [f"{a}  and  {b}" for a, b in pairs[:3]] + ["(--json lists them all)"] * (len(pairs) > 3)
+        print(f"Images with {key.replace('_', ' ')}: {len(pairs):,}", *examples, sep="\n  ")
+    print(f"\nAccuracy of the majority class: {decimal(found['majority_accuracy'])}")
+    looked_up = f"{decimal(found['thumbnail_accuracy'])}, on {found['thumbnail_images']:,} test images"
+    print(f"Accuracy of the nearest 8×8 training thumbnail: {looked_up}")
+    for name, words in SHORTCUTS.items():
+        judgement = "more than luck" if found[f"{name}_beats_chance"] else "which may be luck"
+        print(f"Accuracy from {words} alone: {decimal(found[f'{name}_accuracy'])}, {judgement}")
+    print("\nWhat to do:", *found["advice"], sep="\n- ")

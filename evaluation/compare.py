@@ -1,0 +1,221 @@
+"""`compare`: a table of runs and other tools' predictions, with paired differences."""
+
+import argparse
+import html
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from . import UserError, datasets, note, some
+from .cautions import GENERATED, each_once, mixed_settings, own_warnings
+from .results import Result, TestSet, each_image_once, missing_folds, read_results
+from .statistics import (
+    HEADLINE,
+    IMAGINED,
+    IMAGINED_IN_PAIRS,
+    SCORES,
+    decimal,
+    difference_draws,
+    interval,
+    mean_draws,
+    point_scores,
+    span,
+)
+
+TITLES = SCORES | {"auroc": "AUROC"}
+METRICS = [key for key in TITLES if key != "majority_accuracy"]
+Entries = dict[str, dict[int, dict[int, Result]]]  # [name][seed][fold]
+
+
+def sort_results(results: Sequence[Result]) -> Entries:
+    entries: Entries = defaultdict(lambda: defaultdict(dict))
+    for result in (result for result in results if result.rows):
+        if not result.rows[0].filename:
+            raise UserError(f"{result.path} has no file names to pair its rows by. See --filename-column.")
+        name, seed, fold = (
+            (result.path.stem, 0, 0) if result.is_table else (result.config[k] for k in ("name", "seed", "fold"))
+        )
+        if (other := entries[name][seed].setdefault(fold, result)) is not result:
+            raise UserError(
+                f"{other.path} and {result.path} are both {name}, seed {seed}, fold {fold}. "
+                "Leave one out, rename a table, or train a run under another --name."
+            )
+    return entries
+
+
+def remarks_on(entries: Entries) -> list[str]:
+    """What is missing or mixed within a row, and the rows' own warnings."""
+    remarks, warned = [], defaultdict(list)
+    for name, seeds in entries.items():
+        results = [result for folds in seeds.values() for result in folds.values()]
+        if mixed := mixed_settings(results):
+            remarks.append(f"The runs named {name} differ in {some(mixed)}.")
+        for seed, folds in seeds.items():
+            if missing := missing_folds(list(folds.values())):
+                remarks.append(f"{name}, seed {seed}, lacks folds {', '.join(map(str, missing))}.")
+        texts = [text for result in results for text in own_warnings(result)]
+        if any(len({r.predicted for r in one.rows}) == 1 < len({r.label for r in one.rows}) for one in results):
+            texts.append("A model gives one answer for all its images.")
+        for text in each_once(texts):
+            warned[text].append(name)
+    return remarks + [text if text == GENERATED else f"{some(names, 20)}: {text}" for text, names in warned.items()]
+
+
+def refuse_other_test_sets(tests: dict[str, dict[int, TestSet]], remarks: list[str]) -> None:
+    (first, wanted), *others = (
+        (f"{name} (seed {seed})", {(row.filename, row.label) for row in test.rows})
+        for name, seeds in tests.items()
+        for seed, test in seeds.items()
+    )
+    for other, images in others:
+        if images != wanted:
+            raise UserError(
+                f"These runs cannot be ranked, as their test sets differ: {first} has {len(wanted):,} images, {other} "
+                f"has {len(images):,}, and {len(wanted & images):,} are in both with the same label. Give every run "
+                "the same --data, --classes, --split, --split-seed and folds." + "".join(f"\n  {r}" for r in remarks)
+            )
+
+
+def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | None]:
+    known = [value for value in values if value is not None]
+    if len(known) < len(values):
+        return None, None
+    return float(np.mean(known)), float(np.std(known, ddof=1)) if known[1:] else None
+
+
+def comparison_rows(tests: dict[str, dict[int, TestSet]], entries: Entries, metric: str) -> list[dict[str, Any]]:
+    """A row's score is its mean over seeds, in every draw too. Rows share the draws, so differences pair."""
+    every = [test for seeds in tests.values() for test in seeds.values()]
+    units = next((test for test in every if test.grouped), every[0]).units
+    rows: list[dict[str, Any]] = []
+    control = None
+    for name, by_seed in tests.items():
+        seeds = list(by_seed.values())
+        if metric == "auroc" and any(test.probabilities is None for test in seeds):
+            raise UserError(f"{name} has no columns p_<class>, so it has no AUROC. Give another --metric.")
+        scores = [point_scores(test) for test in seeds]
+        row: dict[str, Any] = {"name": name, "seeds": len(seeds), "images": scores[0]["images"]}
+        for key in TITLES:
+            row[key], row[f"{key}_sd"] = mean_and_sd([score[key] for score in scores])
+        last = {key: row.pop(key) for key in ("auroc", "auroc_sd")}  # the CSV's other columns keep their places
+        value, paired = (row | last)[metric], mean_draws(seeds, units, metric, IMAGINED_IN_PAIRS)
+        row["metric"] = metric
+        row["metric_low"], row["metric_high"] = interval(mean_draws(seeds, units, metric, IMAGINED), value) or (
+            None,
+            None,
+        )
+        control = control if rows else paired
+        row["difference"] = value - rows[0][metric] if rows and value is not None else None
+        bounds = interval(difference_draws(paired, control), row["difference"])
+        row["difference_low"], row["difference_high"] = bounds or (None, None)
+        first = next(result for folds in entries[name].values() for result in folds.values())
+        rows.append(row | {"parameters": first.config.get("parameters")} | last)
+    return rows
+
+
+def scores_by_fold(entries: Entries, metric: str) -> dict[str, dict[str, float | None]]:
+    """A table has no folds of its own, so it is cut as the first run is."""
+    runs = [folds for seeds in entries.values() for folds in seeds.values() if not next(iter(folds.values())).is_table]
+    if not runs:
+        raise UserError("--per-fold needs a run folder among the inputs, as a table has no folds.")
+    scores: dict[str, dict[str, float | None]] = defaultdict(dict)
+    for fold, first in sorted(runs[0].items()):
+        names = {row.filename for row in first.rows}
+        for name, seeds in entries.items():
+            values = []
+            for folds in seeds.values():
+                own = folds.get(fold) or next(iter(folds.values()))
+                rows = [row for row in own.rows if not own.is_table or row.filename in names]
+                values.append(point_scores(TestSet(rows))[metric])
+            scores[name][f"fold{fold}"] = mean_and_sd(values)[0]
+    return scores
+
+
+def cells(rows: list[dict[str, Any]], metric: str) -> list[list[str]]:
+    """The table for people, as plain text, with its header first."""
+    keys, folds = list(dict.fromkeys([*HEADLINE, metric])), [key for key in rows[0] if key.startswith("fold")]
+    lines = [["Name", "Seeds", "Parameters", *(TITLES[key] for key in keys)]]
+    lines[0] += [f"{TITLES[metric]}, 95% interval", "Its difference from the first row (95% interval)"]
+    lines[0] += [f"Fold {key[4:]}" for key in folds]
+    for row in rows:
+        line = [row["name"], str(row["seeds"]), f"{row['parameters'] / 1e6:.2f} M" if row["parameters"] else "–"]
+        line += [
+            decimal(row[key]) + (f" ± {row[f'{key}_sd']:.3f}" if row[f"{key}_sd"] is not None else "") for key in keys
+        ]
+        line.append(span(None if row["metric_low"] is None else [row["metric_low"], row["metric_high"]]))
+        bounds = None if row["difference_low"] is None else [row["difference_low"], row["difference_high"]]
+        line.append("" if row["difference"] is None else f"{row['difference']:+.3f} ({span(bounds, '+')})")
+        lines.append(line + [decimal(row[key]) for key in folds])
+    return lines
+
+
+def markdown_text(text: str) -> str:
+    """Text that stays text, whether the table is rendered or pasted into a spreadsheet."""
+    return re.sub(r"^[=+\-@]|[\\`*\[\]|~$]|(?<!\w)_", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+
+
+def markdown_table(lines: list[list[str]], remarks: list[str]) -> str:
+    header, *body = lines
+    table = [header, ["---"] + ["---:"] * (len(header) - 1), *([markdown_text(name), *rest] for name, *rest in body)]
+    return "\n".join([*(f"| {' | '.join(line)} |" for line in table), "", *(f"- {markdown_text(r)}" for r in remarks)])
+
+
+LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "–": "--"}
+LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
+LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
+GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi".split()  # noqa: SIM905
+LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(GREEK)}
+
+
+def latex_text(text: str) -> str:
+    """Text that pdfLaTeX sets with no package. A sign that it lacks is written as its code point."""
+    text = re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξ±–]", lambda sign: f"U+{ord(sign[0]):04X}", " ".join(text.split()))
+    return re.sub(r"(?<![^ (])-(?=\d\.\d)", "$-$", "".join(LATEX.get(sign, sign) for sign in text))
+
+
+def latex_table(lines: list[list[str]], remarks: list[str], metric: str) -> str:
+    """To fit a page's width, it has only the chosen metric."""
+    column, bounds = lines[0].index(TITLES[metric]), lines[0].index(f"{TITLES[metric]}, 95% interval")
+    lines = [[line[0], line[column], *line[bounds:]] for line in lines]
+    lines[0][2:4] = ["95% interval", "Difference (95% interval)"]
+    header, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in lines)
+    opening = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
+    comments = [f"% {latex_text(remark)}" for remark in remarks]
+    return "\n".join([*comments, opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+
+
+def compare(args: argparse.Namespace) -> None:
+    on_val, side = args.on == "val", "validation" if args.on == "val" else "test"
+    results = read_results(args.runs, args, "val_predictions.csv" if on_val else "predictions.csv")
+    entries = sort_results(results)
+    if not entries:
+        raise UserError(f"None of these runs has {side} predictions yet.")
+    remarks = [f"{result.path} has no {side} scores, and is left out." for result in results if not result.rows]
+    remarks += remarks_on(entries)
+    tests: dict[str, dict[int, TestSet]] = defaultdict(dict)
+    for name, seeds in entries.items():
+        for seed, by_fold in seeds.items():
+            folds = [by_fold[fold] for fold in sorted(by_fold)]
+            tests[name][seed] = TestSet(each_image_once(folds) if on_val else [r for fold in folds for r in fold.rows])
+    refuse_other_test_sets(tests, remarks)
+    rows = comparison_rows(tests, entries, args.metric)
+    if args.per_fold:
+        by_name = scores_by_fold(entries, args.metric)
+        rows = [row | by_name[row["name"]] for row in rows]
+    groups = max(len({row.group for row in test.rows} - {""}) for seeds in tests.values() for test in seeds.values())
+    remarks.append(
+        f"{rows[0]['images']:,} {side} images; the majority class scores {rows[0]['majority_accuracy']:.3f}. Intervals "
+        f"are over the {f'{groups:,} groups' if groups else 'images'}; ± is the standard deviation over seeds."
+    )
+    remarks += ["These are validation scores, for choosing among runs. They are not results to report."] * on_val
+    if args.format == "markdown":
+        print(markdown_table(cells(rows, args.metric), remarks))
+        return
+    if args.format == "csv":
+        print(datasets.table_row(rows[0]), *(datasets.table_row(row.values()) for row in rows), sep="", end="")
+    else:
+        print(latex_table(cells(rows, args.metric), remarks, args.metric))
+    note("\n".join(remarks))

@@ -1,0 +1,143 @@
+"""`predict` and `embed`: a saved model on images."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import EXIT_SKIPPED, UserError, datasets, housekeeping, note, some
+from .frames import in_batches, list_files, natural_order, read_files
+from .models import Classifier, choose_device
+from .results import LabelMap, TestSet, finding_scores, read_predictions
+
+OWN_HEADER = r'filename,(label,group,)?predicted,"?p_.*'
+SEEN_IMAGE = "The model has learned from some of these images, so this is no outside test."
+SEEN_GROUP = (
+    "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test."
+)
+
+
+def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap) -> datasets.Data:
+    """The images as --data reads them, under the model's names for the classes."""
+    data = datasets.find_by_flags(str(args.images), args)
+    if not data.records:
+        raise UserError(f"{args.images} has no labels. --labeled needs class folders or a label table.")
+    datasets.select_classes(data, args.classes)
+    known = {rename(name).casefold(): rename(name) for name in classes}
+    if unknown := {name for name in data.classes if rename(name).casefold() not in known}:
+        cause = f"The model has no class {some(unknown)}. It has {some(classes, 30)}; see --label-map and --classes."
+        raise UserError("\n  ".join([cause, *data.notes]))
+    rename.refuse_unused()
+    for record in data.records:
+        record.label = known[rename(record.label).casefold()]
+    data.records.sort(key=lambda record: natural_order(record.filename))
+    return data
+
+
+def row_warnings(model: Classifier, data: datasets.Data) -> list[str]:
+    """For each labelled image, why it is no fair test of the model, if it is not. They go into the table."""
+    paths = (data.root / record.filename for record in data.records)
+    digests = [datasets.digest(path.read_bytes()) if path.is_file() else 0 for path in paths]
+    groups = sorted({record.group for record in data.records} - {""})
+    is_known = np.isin(datasets.group_digests(groups), model.seen("seen_groups"))
+    known = {group for group, found in zip(groups, is_known, strict=True) if found}
+    return [
+        SEEN_IMAGE if seen else SEEN_GROUP if record.group in known else ""
+        for record, seen in zip(data.records, np.isin(digests, model.seen()), strict=True)
+    ]
+
+
+def say_scores(table: Path, model: Classifier, warnings: dict[str, str]) -> None:
+    rows = read_predictions(table, LabelMap()).rows
+    unseen = [row for row in rows if warnings[row.filename] != SEEN_IMAGE]
+    scored = unseen if len(model.folds) > 1 else rows  # between them, the folds have learned from every image
+    if scored:
+        print(housekeeping.format_metrics(TestSet(scored).metrics()))
+    if leaked := len(rows) - len(unseen):
+        print(f"Warning: the model has learned from {leaked:,} of these images, so this is no outside test.")
+    if len(scored) < len(rows):
+        print("Averaged folds are not scored on those. `report` on the run scores each by the fold that tested it.")
+    if SEEN_GROUP in warnings.values():
+        print(f"Warning: {SEEN_GROUP}")
+
+
+def exit_if_skipped(done: int, names: list[str], notes: list[str]) -> None:
+    for text in notes:
+        note(f"Warning: {text}")
+    if done < len(names):
+        note(f"{len(names) - done:,} unreadable images were skipped.")
+        sys.exit(EXIT_SKIPPED)
+
+
+def predict(args: argparse.Namespace) -> None:
+    model, rename = Classifier(args.model, args.script).to(choose_device(args.device)), LabelMap(args.label_map)
+    if (
+        args.out.suffix.lower() != ".csv"
+        or args.out.resolve() == args.images.resolve()
+        or datasets.config_beside(args.out)
+    ):
+        raise UserError(f"--out {args.out} must end in .csv, and be neither the input nor one of a run's tables.")
+    datasets.refuse_overwriting(args.out, OWN_HEADER)
+    classes, calibration, notes = (
+        list(dict.fromkeys(map(rename, model.classes))),
+        model.calibration,
+        list(model.warnings),
+    )
+    records, warnings = [], []
+    if args.labeled:
+        data = read_labeled(args, model.classes, rename)
+        root, names, records = data.root, [record.filename for record in data.records], data.records
+        warnings, notes = row_warnings(model, data), notes + data.notes
+    else:
+        rename.refuse_unused()
+        root, names = list_files(args.images)
+    has_warnings = args.labeled and any(notes + warnings)
+    written: list[int] = []
+
+    def rows() -> Iterator[list[Any]]:
+        for_all = list(notes)  # the first row carries what is said of the whole table
+        for frames, pixels in in_batches(read_files(root, names, model.framing, notes), args.batch_size, len(names)):
+            for frame, own in zip(frames, model.probabilities(pixels), strict=True):
+                p = rename.join(zip(model.classes, own.tolist(), strict=True))
+                row: list[Any] = [frame.name]
+                row += [records[frame.number].label, records[frame.number].group] if args.labeled else []
+                row += [max(p, key=p.__getitem__), *p.values()]
+                if calibration:
+                    score = float(finding_scores(own, model.classes, calibration["normal"]))
+                    row += [score, int(score >= calibration["threshold"])]
+                if has_warnings:
+                    row.append(" | ".join(filter(None, [warnings[frame.number], *([] if written else for_all)])))
+                written.append(frame.number)
+                yield row
+
+    header = ["filename", *["label", "group"] * args.labeled, "predicted", *(f"p_{name}" for name in classes)]
+    header += ["score", "flagged"] * bool(calibration) + ["warning"] * has_warnings
+    datasets.write_table(args.out, header, rows())
+    note(f"Wrote {len(written):,} predictions to {args.out}")
+    if args.labeled and written:
+        say_scores(args.out, model, dict(zip(names, warnings, strict=True)))
+    exit_if_skipped(len(written), names, notes)
+
+
+def embed(args: argparse.Namespace) -> None:
+    if args.out.suffix != ".npz":
+        raise UserError(f"--out {args.out} must end in .npz.")
+    model = Classifier(args.model, args.script).to(choose_device(args.device))
+    if args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
+        data = datasets.find_by_flags(str(args.images), args)
+        root, names = data.root, sorted((record.filename for record in data.records), key=natural_order)
+    else:
+        root, names = list_files(args.images)
+    read, parts, notes = [], [], list(model.warnings)
+    for frames, pixels in in_batches(read_files(root, names, model.framing, notes), args.batch_size, len(names)):
+        read += [frame.name for frame in frames]
+        parts.append(model.embeddings(pixels))
+    if not parts:
+        raise UserError(f"No image in {args.images} can be read.")
+    with datasets.replacing(args.out) as file:
+        np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
+    note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
+    exit_if_skipped(len(read), names, notes)

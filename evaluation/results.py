@@ -1,0 +1,237 @@
+"""Reading what was predicted: run folders, folders of folds, and any tool's tables."""
+
+import argparse
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import UserError, datasets, housekeeping, some
+
+
+@dataclass(slots=True)
+class Prediction:
+    filename: str
+    label: str
+    group: str
+    predicted: str
+    probabilities: dict[str, float]
+    source: Path  # the table that it came from
+
+
+@dataclass
+class Result:
+    """A run folder, finished or not, or a predictions table alone."""
+
+    path: Path
+    rows: list[Prediction] = field(default_factory=list)
+    config: dict[str, Any] = field(default_factory=dict)
+    log: list[dict[str, Any]] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # from a table's column `warning`
+    is_table: bool = False
+
+
+class LabelMap:
+    """--label-map a=b,c=b renames true and predicted classes alike. Classes that get one name are joined."""
+
+    def __init__(self, text: str | None = None) -> None:
+        pairs = [[name.strip() for name in pair.rsplit("=", 1)] for pair in text.split(",")] if text else []
+        self.names = {pair[0].casefold(): pair[-1] for pair in pairs}
+        if any(len(pair) != 2 or not all(pair) for pair in pairs) or len(self.names) < len(pairs):
+            raise UserError(f"--label-map {text} must be like old=new,other=new, with each old name once.")
+        self.met: set[str] = set()
+
+    def __call__(self, name: str) -> str:
+        self.met.add(name)
+        return self.names.get(name.casefold(), name)
+
+    def join(self, probabilities: Iterable[tuple[str, float]]) -> dict[str, float]:
+        joined: dict[str, float] = defaultdict(float)
+        for name, value in probabilities:
+            joined[self(name)] += value
+        return dict(joined)
+
+    def refuse_unused(self) -> None:
+        if unused := self.names.keys() - {name.casefold() for name in self.met}:
+            raise UserError(f"--label-map names {some(unused)}, but the classes are {some(self.met, 30)}.")
+
+
+def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
+    """The classes that are no finding: those of --normal, or else those with the word "normal" in their name."""
+    if chosen:
+        spelled = {name.casefold(): name for name in classes}
+        asked = [name.strip() for name in chosen.split(",")]
+        if unknown := {name for name in asked if name.casefold() not in spelled}:
+            raise UserError(f"--normal names {some(unknown)}, but the classes are {some(classes, 30)}.")
+        normal = [name for name in classes if name.casefold() in map(str.casefold, asked)]
+    else:
+        words = {
+            name: set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in classes
+        }
+        normal = [name for name in classes if "normal" in words[name] and words[name].isdisjoint(["non", "not"])]
+    if not 0 < len(normal) < len(classes):
+        raise UserError(
+            f"{'Every' if normal else 'No'} class is a normal one, of {some(classes, 30)}. "
+            "Name those that are no finding with --normal."
+        )
+    return normal
+
+
+def finding_scores(probabilities: np.ndarray, classes: Sequence[str], normal: Sequence[str]) -> np.ndarray:
+    """A frame's score: the probability of all the classes that are not normal."""
+    return probabilities[..., [name not in normal for name in classes]].sum(-1).clip(max=1)
+
+
+def read_probability(cell: str) -> float:
+    """A decimal comma is no doubt in a number that cannot pass 1."""
+    value = float(cell.removesuffix("%").replace(",", ".")) / (100 if cell.endswith("%") else 1)
+    if not 0 <= value <= 1.000001:
+        raise ValueError(cell)
+    return value
+
+
+def read_probabilities(path: Path, line: int, cells: Iterable[str], one_missing: bool = False) -> list[float]:
+    try:
+        p = [read_probability(cell) for cell in cells]
+    except ValueError as error:
+        raise UserError(f"{path}, line {line}: probabilities must be numbers from 0 to 1 ({error}).") from None
+    p += [max(0, 1 - sum(p))] * one_missing
+    if p and abs(sum(p) - 1) > 0.01 + 0.005 * len(p):  # room for rounding to two places
+        raise UserError(f"{path}, line {line}: the probabilities add up to {sum(p):.3f}, not 1.")
+    return p
+
+
+def read_predictions(path: Path, rename: LabelMap, flags: argparse.Namespace | None = None) -> Result:
+    """Any tool's table: `label`, with `predicted` or a column `p_<class>` for each class."""
+    chosen = {"filename": flags.filename_column, "label": flags.label_column} if flags else {}
+    chosen_group = flags.group_column if flags else None
+    header, lines = datasets.read_table(path, "label", **chosen)
+    table = list(lines)
+    result = Result(path, config=datasets.config_beside(path), is_table=True)
+    if not table and result.config:
+        return result
+    keys = list(table[0][1]) if table else []
+    written = {row.get(key, "") for _, row in table for key in ("label", "predicted")} - {""}
+    datasets.check_spelling("Classes", written)
+    named, spelled = set(map(rename, written)), {name.casefold(): name for name in written}
+    columns = {key: spelled.get(key[2:].casefold(), key[2:]) for key in keys if key.startswith("p_")}
+    if not (columns or "predicted" in keys):
+        raise UserError(f"{path} needs rows with a column predicted, or a column p_<class> for each class.")
+    if max(len(named), len(columns)) > datasets.MAX_CLASSES:
+        raise UserError(f"{path} is over the limit of {datasets.MAX_CLASSES} classes. Does it hold class names?")
+    for key in {"filename", "label", "predicted"}.intersection(keys):
+        is_blank = (lambda cell: not cell) if result.config else datasets.NO_VALUE.fullmatch
+        if blank := [line for line, row in table if is_blank(row[key])]:
+            raise UserError(f"{path}, line {blank[0]}: {key} is blank, or marked as missing. Fill it in or remove it.")
+    if not result.config:  # a run's own classes stand, whatever they are called
+        datasets.check_classes(named)
+    if not columns and {rename(row["label"]) for _, row in table}.isdisjoint(rename(r["predicted"]) for _, r in table):
+        raise UserError(f"In {path}, label and predicted have no class in common. Match them with --label-map.")
+    others = sorted(named - set(map(rename, columns.values()))) if columns else []
+    if others and (len(columns), len(others)) != (1, 1):  # of two classes, one column is enough
+        raise UserError(f"{path} has no column p_<class> for {some(others)}. To rename classes, see --label-map.")
+
+    id_columns = datasets.id_columns(path, header, chosen_group).items()
+    ids = {name: [row[key] for _, row in table] for key, name in id_columns if key in keys}
+    groups = [row.get("group", "") for _, row in table]
+    if not result.config or chosen_group:
+        _, groups = datasets.choose_groups(path, ids, [line for line, _ in table], chosen_group, result.warnings)
+    rows: dict[str | int, Prediction] = {}
+    for (line, row), group in zip(table, groups, strict=True):
+        values = read_probabilities(path, line, (row[key] for key in columns), bool(others))
+        p = rename.join(zip([*columns.values(), *others], values, strict=True))
+        filename = datasets.clean_filename(row["filename"]) if "filename" in row else ""
+        stands = "predicted" in row and len(p) == len(values)  # joined classes may outweigh the predicted one
+        predicted = rename(row["predicted"]) if stands else max(p, key=p.__getitem__)
+        new = Prediction(filename, rename(row["label"]), group, predicted, p, path)
+        if rows.setdefault(filename or line, new) != new:
+            raise UserError(f"{path}, line {line}: {filename} stands twice, with different values. Keep one row.")
+    result.rows = list(rows.values())
+    cells = dict.fromkeys(row.get("warning", "") for _, row in table)
+    result.warnings += dict.fromkeys(text for cell in cells for text in cell.split(" | ") if text)
+    return result
+
+
+def fold_folders(path: Path) -> list[Path]:
+    """The runs in a folder that --fold all has made; nothing for any other path."""
+    runs = [] if (path / "config.json").exists() else [config.parent for config in path.glob("fold*/config.json")]
+    return sorted((run for run in runs if run.name[4:].isdecimal()), key=lambda run: int(run.name[4:]))
+
+
+def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Result:
+    if not (path / "config.json").is_file():
+        raise UserError(f"{path} is neither a run folder, which holds config.json, nor a predictions table.")
+    try:
+        config = json.loads((path / "config.json").read_text("utf-8"))
+        if config["format_version"] != housekeeping.FORMAT_VERSION:
+            raise UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
+        log = (path / "log.jsonl").read_text("utf-8") if (path / "log.jsonl").exists() else ""
+        whole_lines = log.split("\n")[:-1]  # a living run may be writing the last
+        result = Result(path, [], config, [json.loads(line) for line in whole_lines if line.strip()])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"config.json or log.jsonl in {path} is damaged, or not CleanEndo's ({error}).") from None
+    if (path / "metrics.json").exists() and (table == "predictions.csv" or (path / table).exists()):
+        result.rows = read_predictions(path / table, rename).rows
+    return result
+
+
+def read_results(paths: Iterable[Path], flags: argparse.Namespace, table: str = "predictions.csv") -> list[Result]:
+    rename = LabelMap(flags.label_map)
+    every = dict.fromkeys(run for path in paths for run in fold_folders(path) or [path])
+    results = [read_predictions(p, rename, flags) if p.is_file() else read_run(p, rename, table) for p in every]
+    rename.refuse_unused()
+    return results
+
+
+def each_image_once(results: Iterable[Result]) -> list[Prediction]:
+    """Folds can share validation images. Each keeps the prediction of the first fold that has it."""
+    rows: dict[str, Prediction] = {}
+    for row in (row for result in results for row in result.rows):
+        rows.setdefault(row.filename, row)
+    return list(rows.values())
+
+
+class TestSet:
+    """The predictions of one or more folds, joined, as arrays in the order of the file names."""
+
+    def __init__(self, rows: Iterable[Prediction]) -> None:
+        self.rows = sorted(rows, key=lambda row: row.filename)
+        if twice := [name for name, count in Counter(row.filename for row in self.rows).items() if name and count > 1]:
+            raise UserError(
+                f"{some({str(row.source) for row in self.rows}, 5)} are not folds of one split, so they cannot be "
+                f"joined: they share test images ({some(twice, 3)}). Seeds and methods go to evaluate.py compare."
+            )
+        if len({frozenset(row.probabilities) for row in self.rows}) > 1:
+            raise UserError("The folds give probabilities for different classes, so they cannot be joined.")
+        self.classes = sorted({*self.rows[0].probabilities, *(n for r in self.rows for n in (r.label, r.predicted))})
+        datasets.check_spelling("Classes", self.classes)
+        index = {name: position for position, name in enumerate(self.classes)}
+        self.labels = np.array([index[row.label] for row in self.rows])
+        self.predicted = np.array([index[row.predicted] for row in self.rows])
+        self.probabilities, self.confidence = None, np.zeros(len(self.rows))
+        if self.rows[0].probabilities:
+            self.probabilities = np.array([[row.probabilities[name] for name in self.classes] for row in self.rows])
+            self.confidence = self.probabilities[np.arange(len(self.rows)), self.predicted]
+        self.grouped = all(row.group for row in self.rows)
+        self.units = np.arange(len(self.rows))  # what the intervals take as independent
+        if self.grouped:
+            self.units = np.unique([row.group for row in self.rows], return_inverse=True)[1]
+
+        self.tested = np.unique(self.labels)
+
+    def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
+        count = len(self.classes)
+        return np.bincount(self.labels * count + self.predicted, weights, count**2).reshape(count, count)
+
+    def metrics(self) -> dict[str, Any]:
+        return housekeeping.classification_metrics(self.confusion(), self.classes)
+
+
+def missing_folds(results: Sequence[Result]) -> list[int]:
+    expected = max(0 if result.is_table else result.config.get("folds") or 0 for result in results)
+    return sorted(set(range(expected)) - {result.config.get("fold") for result in results if result.rows})

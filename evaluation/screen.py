@@ -1,0 +1,126 @@
+"""`screen`: a whole examination goes in, and a short list of findings to review comes out."""
+
+import argparse
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from . import EXIT_SKIPPED, UserError, datasets, housekeeping, note
+from .examination import (
+    Examination,
+    lesions_by_name,
+    plan_scoring,
+    read_frames_table,
+    read_truth,
+    score_frames,
+    write_demo_examination,
+    write_frames_table,
+)
+from .findings import Finding, find, rows_to_show, score_against
+from .frames import list_files, read_files
+from .models import Classifier, choose_device
+from .review import keep_pictures, write_review
+from .video import Video, clock
+
+
+def write_findings(path: Path, exam: Examination, findings: list[Finding]) -> None:
+    scores, rows = exam.scores(), []
+    for rank, finding in enumerate(findings, 1):
+        frames, peak = exam.numbers[[finding.first, finding.last, finding.peak]].tolist(), finding.peak
+        rows.append([rank, exam.classes[finding.kind], *frames, exam.names[peak], exam.time(peak), float(scores[peak])])
+    header = ["rank", "class", "first_frame", "last_frame", "peak_frame", "peak_filename", "seconds", "score"]
+    datasets.write_table(path, header, rows)
+
+
+def say_outcome(metrics: dict[str, Any], exam: Examination, listed: list[Finding], out: Path) -> None:
+    print("{frames:,} frames; {frames_to_read:,} to read in {findings:,} findings".format(**metrics), end="")
+    print(f" at a threshold of {exam.threshold:.4g}", end="")
+    print(f", and {metrics['findings_left_out']:,} more that --top leaves out" * bool(metrics["findings_left_out"]))
+    scores = exam.scores()
+    for rank, finding in enumerate(listed[:5], 1):
+        seconds, (first, last) = exam.time(finding.peak), exam.numbers[[finding.first, finding.last]]
+        when = "" if seconds is None else f", at {clock(seconds)}"
+        print(
+            f"  {rank}. {exam.classes[finding.kind]}, score {scores[finding.peak]:.3f}, frames {first} to {last}{when}"
+        )
+    if "lesions" in metrics:
+        print("{lesions_found} of {lesions} lesions found, with {false_findings} false findings".format(**metrics))
+    for text in metrics["warnings"]:
+        note(f"Warning: {text}")
+    print(f"Open {out / 'review.html'}. This is pre-screening: a short list is not a clean examination.")
+
+
+def screen_examination(args: argparse.Namespace) -> None:
+    from_table = args.model.is_file() and args.model.suffix.lower() in (".csv", ".tsv", ".txt")
+    if args.exam is None and not from_table:
+        raise UserError("screen needs a model and an examination (or --demo), or a table of frames.")
+    if args.exam and not args.exam.exists():
+        raise UserError(f"{args.exam} does not exist.")
+    video = Video(args.exam) if args.exam and args.exam.is_file() else None
+    if from_table:
+        exam = read_frames_table(args.model, args)
+    else:
+        model = Classifier(args.model, args.script).to(choose_device(args.device))
+        exam = plan_scoring(model, args.normal)
+    lesions, labels = read_truth(args.truth, args, exam.normal) if args.truth else ([], {})
+    if args.exam and not video:
+        names = exam.names if from_table else list_files(args.exam)[1]
+        if from_table and not any((args.exam / datasets.clean_filename(name)).is_file() for name in names):
+            raise UserError(f"None of the table's files is in {args.exam}: the first is {names[0]}.")
+        lesions += lesions_by_name(labels, names, exam.numbers.tolist() if from_table else range(len(names)))
+        labels = {}
+    args.out.mkdir(parents=True, exist_ok=True)
+
+    if video and not from_table:
+        score_frames(exam, model, video.frames(model.framing), args.batch_size, video.count)
+        exam.warnings, exam.is_whole = exam.warnings + video.warnings(), video.damaged_from is None
+    elif not from_table:
+        score_frames(
+            exam, model, read_files(args.exam, names, model.framing, exam.warnings), args.batch_size, len(names)
+        )
+        if skipped := sorted(set(names) - set(exam.names)):
+            exam.warnings.append(f"{len(skipped):,} frames could not be read: {datasets.some(skipped, 3)}.")
+            exam.is_whole = False
+    exam.seconds = exam.numbers / args.fps if args.fps else exam.seconds
+    exam.threshold = exam.threshold if args.threshold is None else args.threshold
+    write_frames_table(args.out / "frames.csv", exam)
+
+    scores = exam.scores()
+    findings = find(exam.numbers, scores, exam.likeliest(normal=False), exam.threshold)
+    listed = findings[: args.top]
+    write_findings(args.out / "findings.csv", exam, listed)
+    shown = sorted({row for finding in listed for row in rows_to_show(finding, scores)})
+    source = (args.exam or args.model).resolve()
+    # With this in their names, two examinations share neither decisions nor kept frames.
+    key = f"{datasets.digest(bytes(source) + scores.tobytes()):016x}"
+    pictures = keep_pictures(args.out, key, exam, shown, video or args.exam) if args.exam else {}
+    metrics = {"frames": len(scores), "findings": len(listed), "findings_left_out": len(findings) - len(listed)}
+    metrics |= {"frames_to_read": len(shown)}
+    about = {"threshold": exam.threshold, "normal": exam.normal, "model": exam.model, "whole": exam.is_whole}
+    result: dict[str, Any] = metrics | about | {"warnings": exam.warnings}
+    housekeeping.write_json(args.out / "metrics.json", result)
+    write_review(args.out, source.stem if source.is_file() else source.name, key, exam, listed, pictures, result)
+    if args.truth:
+        lesions += lesions_by_name(labels, exam.names, exam.numbers.tolist())
+        spans = [(exam.numbers[finding.first], exam.numbers[finding.last]) for finding in listed]
+        result |= score_against(lesions, spans, exam.numbers[np.array(shown, int)])
+        housekeeping.write_json(args.out / "metrics.json", result)
+    say_outcome(result, exam, listed, args.out)
+    if not exam.is_whole or (args.exam and len(pictures) < len(shown)):
+        sys.exit(EXIT_SKIPPED)
+
+
+def screen(args: argparse.Namespace) -> None:
+    if args.out.exists() and (not args.out.is_dir() or any(args.out.iterdir())):
+        raise UserError(f"--out {args.out} is not empty, and nothing in it is replaced. Give a new folder.")
+    if not args.demo:
+        return screen_examination(args)
+    if args.exam:
+        raise UserError("--demo stands in for the examination. Give one or the other.")
+    with tempfile.TemporaryDirectory() as scratch:
+        args.exam, args.fps = Path(scratch, "GENERATED examination"), args.fps or 2.0
+        args.truth = write_demo_examination(args.exam)
+        screen_examination(args)
