@@ -93,7 +93,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         **DINOV2,
         "batch_size": 32,
         "optimizer": "adamw",
-        "lr": 5e-5,
+        "lr": 1e-4,
         "head_lr": 1e-3,
         "layer_decay": 0.8,
         "weight_decay": 0.05,
@@ -798,9 +798,9 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
             "degrees": rng.uniform(-180, 180, count),
             "scale": rng.uniform(1, 1.5, count),
             "shift": rng.uniform(-0.05, 0.05, count),
-            "tint": rng.uniform(0.9, 1.1, (count, 3)),
-            "jitter": rng.uniform(0.65, 1.35, (count, 3)),
+            "jitter": rng.uniform(0.75, 1.25, (count, 3)),
             "radius": rng.uniform(0.95, 1.4, count),  # of a round field of view, in half widths
+            "blur": rng.uniform(-0.5, 1, count),  # below 0 it sharpens
         }
     one_of = rng.integers(3, size=count)
     return draws | {
@@ -847,7 +847,7 @@ def jitter(images: Tensor, factors: Tensor) -> None:
 def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: Sequence[float] = IMAGENET) -> Tensor:
     """uint8 [N, 3, S, S] to normalised float32, on the images' device. With no draws, it only normalises."""
     arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
-    arrays |= {name: draws[name] for name in ("tint", "jitter", "radius", "noise") if name in draws}
+    arrays |= {name: draws[name] for name in ("jitter", "radius", "blur", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
     result = torch.empty(images.shape, device=images.device)
@@ -858,13 +858,14 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: 
         x = images[part].float()
         if "theta" in given:
             x = warp(x, given["theta"][part])
-        if "tint" in given:
-            x.mul_(given["tint"][part, :, None, None])
         if "jitter" in given:
             jitter(x, given["jitter"][part])
         if "radius" in given:
             axis = torch.linspace(-1, 1, x.shape[-1], device=x.device)
             x.mul_(torch.hypot(axis[:, None], axis) < given["radius"][part, None, None, None])
+        if "blur" in given:
+            soft = F.avg_pool2d(F.avg_pool2d(x, 3, 1, 1, count_include_pad=False), 3, 1, 1, count_include_pad=False)
+            x.addcmul_(soft.sub_(x), given["blur"][part, None, None, None])
         if "noise" in given:
             x.addcmul_(torch.randn_like(x), given["noise"][part, None, None, None], value=255).clamp_(0, 255)
         torch.mul(x.sub_(given["mean"][:, None, None]), given["gain"][:, None, None], out=result[part])

@@ -224,12 +224,9 @@ class TestSet:
 
         self.tested = np.unique(self.labels)
 
-    def confusion(self, weights: np.ndarray | None = None) -> np.ndarray:
-        count = len(self.classes)
-        return np.bincount(self.labels * count + self.predicted, weights, count**2).reshape(count, count)
-
     def metrics(self) -> dict[str, Any]:
-        return housekeeping.classification_metrics(self.confusion(), self.classes)
+        confusion = housekeeping.confusion_matrix(self.labels, self.predicted, len(self.classes))
+        return housekeeping.classification_metrics(confusion, self.classes)
 
 
 def missing_folds(results: Sequence[Result]) -> list[int]:

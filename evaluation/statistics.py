@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from . import housekeeping
 from .results import TestSet
 
 SCORES = {
@@ -28,8 +27,8 @@ SCORES = {
 }
 HEADLINE = list(SCORES)[:4]
 RESAMPLES = 1000
-IMAGINED = 0.7  # units a class, over the square root of the number of classes
-IMAGINED_IN_PAIRS = 0.35  # for a difference, where it counts against both models at once
+IMAGINED = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K) each
+IMAGINED_IN_PAIRS = 0.15  # for a difference, where it counts against both models at once
 Draws = dict[Any, np.ndarray]  # for a score, or a score and a class: its lower and upper values [draws, 2]
 
 
@@ -38,9 +37,9 @@ def ranking_cells(positive: np.ndarray, score: np.ndarray) -> np.ndarray:
     return 2 * np.unique(-score, return_inverse=True)[1] + positive
 
 
-def tally(cells: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+def tally(cells: np.ndarray) -> np.ndarray:
     """[ranks, 2]: the negatives and the positives at each rank."""
-    return np.bincount(cells, weights, cells.max() // 2 * 2 + 2).reshape(-1, 2)
+    return np.bincount(cells, minlength=cells.max() // 2 * 2 + 2).reshape(-1, 2)
 
 
 def fewer_ranks(cells: np.ndarray) -> np.ndarray:
@@ -50,14 +49,35 @@ def fewer_ranks(cells: np.ndarray) -> np.ndarray:
     return 2 * starts.cumsum()[cells // 2] + cells % 2
 
 
-def ranking_scores(counts: np.ndarray) -> dict[str, float | None]:
-    """One class against the rest, from a tally. Tied scores share a threshold."""
-    alarms, hits = counts.cumsum(0).T
-    if not hits[-1]:
-        return {"auroc": None, "average_precision": None}
+@np.errstate(invalid="ignore", divide="ignore")
+def ranking_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
+    """One class against the rest, from tallies [..., ranks, 2]. Tied scores share a threshold."""
+    negatives, positives = counts[..., 0], counts[..., 1]
+    alarms, hits = negatives.cumsum(-1), positives.cumsum(-1)
     return {
-        "auroc": float(counts[:, 0] @ (hits - counts[:, 1] / 2) / hits[-1] / alarms[-1]) if alarms[-1] else None,
-        "average_precision": float(counts[:, 1] @ (hits / np.maximum(hits + alarms, 1e-30)) / hits[-1]),
+        "auroc": (negatives * (hits - positives / 2)).sum(-1) / hits[..., -1] / alarms[..., -1],
+        "average_precision": (positives * hits / np.maximum(hits + alarms, 1e-30)).sum(-1) / hits[..., -1],
+    }
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def confusion_scores(counts: np.ndarray, tested: np.ndarray) -> dict[Any, np.ndarray]:
+    """The scripts' `classification_metrics`, for many matrices [draws, classes, classes] at once."""
+    right, actual, predicted = counts.diagonal(0, 1, 2), counts.sum(2), counts.sum(1)
+    total = actual.sum(1)
+    recall, f1 = right / actual, np.nan_to_num(2 * right / (actual + predicted))
+    specificity = 1 - (predicted - right) / (total[:, None] - actual)
+    variances = (total**2 - (predicted**2).sum(1)) * (total**2 - (actual**2).sum(1))
+    covariance = right.sum(1) * total - (actual * predicted).sum(1)
+    return {
+        "accuracy": right.sum(1) / total,
+        "balanced_accuracy": recall[:, tested].mean(1),
+        "macro_f1": f1[:, tested].mean(1),
+        "mcc": np.where(variances > 0, covariance / np.sqrt(variances), 0),
+        "macro_precision": np.nan_to_num(right / predicted)[:, tested].mean(1),
+        "macro_recall": recall[:, tested].mean(1),
+        "macro_specificity": specificity[:, tested].mean(1),
+        "weighted_f1": (f1 * actual).sum(1) / total,
     }
 
 
@@ -69,7 +89,10 @@ def class_rankings(test: TestSet) -> dict[int, np.ndarray]:
 def point_scores(test: TestSet) -> dict[str, Any]:
     """The keys of metrics.json, with AUROC and average precision for each class, and as means over the classes."""
     result = test.metrics()
-    ranked = {test.classes[c]: ranking_scores(tally(cells)) for c, cells in class_rankings(test).items()}
+    ranked = {
+        test.classes[c]: {key: None if np.isnan(v) else float(v) for key, v in ranking_scores(tally(cells)).items()}
+        for c, cells in class_rankings(test).items()
+    }
     for key in ("auroc", "average_precision"):
         values: list[Any] = [scores[key] for scores in ranked.values()]
         result[key] = float(np.mean(values)) if values and None not in values else None
@@ -78,40 +101,78 @@ def point_scores(test: TestSet) -> dict[str, Any]:
     return result
 
 
+class Cells:
+    """Images counted by unit and cell, to sum each cell under many weightings of the units."""
+
+    def __init__(self, units: np.ndarray, cells: np.ndarray, size: int) -> None:
+        pairs, self.counts = np.unique(cells * (units.max() + 1) + units, return_counts=True)
+        self.cells, self.units = np.divmod(pairs, units.max() + 1)
+        self.size, self.starts = size, np.flatnonzero(np.diff(self.cells, prepend=-1))
+
+    def sums(self, weights: np.ndarray) -> np.ndarray:
+        """From [draws, units] to [draws, cells]."""
+        result = np.zeros((len(weights), self.size))
+        result[:, self.cells[self.starts]] = np.add.reduceat(weights[:, self.units] * self.counts, self.starts, 1)
+        return result
+
+
+def confusion_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) -> list[dict[Any, np.ndarray]]:
+    """With the imagined images `extra` [draws, classes] all wrong, evenly over the other classes; then all right."""
+    right = np.eye(len(test.classes))
+    wrong = (1 - right) / max(1, len(right) - 1)
+    majority, total = np.bincount(test.labels).argmax(), confusion.sum((1, 2)) + extra.sum(1)
+    bounds = [confusion_scores(confusion + extra[..., None] * answers, test.tested) for answers in (wrong, right)]
+    largest = confusion[:, majority].sum(1)
+    for bound, more in zip(bounds, (0, extra.sum(1)), strict=True):
+        bound["majority_accuracy"] = (largest + more) / total
+        bound["gain_over_majority"] = bound["accuracy"] - (largest + extra[:, majority]) / total
+    return bounds
+
+
+def recall_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) -> list[dict[Any, np.ndarray]]:
+    right, images = confusion.diagonal(0, 1, 2), confusion.sum(2) + extra
+    return [{("recall", c): hits[:, c] / images[:, c] for c in test.tested.tolist()} for hits in (right, right + extra)]
+
+
+def ranking_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[dict[str, np.ndarray]]:
+    """With class c's imagined images ranked last, and those mistaken for it first; then the other way round."""
+    others = extra.sum(1) - extra[:, c]
+    mistaken = others / max(1, extra.shape[1] - 1)
+    negative, positive = np.eye(2)[:, None]
+    own = extra[:, c, None, None] * positive
+    worst = [mistaken[:, None, None] * negative, counts, (others - mistaken)[:, None, None] * negative, own]
+    return [ranking_scores(np.hstack(ranks)) for ranks in (worst, [own, counts, others[:, None, None] * negative])]
+
+
 def draw_scores(test: TestSet, units: np.ndarray, imagined: float = IMAGINED, ranking: bool = True) -> Draws:
     """The same units get the same draws, which pairs models. A score that rests on a class in one unit is left out."""
-    rng, count, classes = np.random.default_rng(0), units.max() + 1, len(test.classes)
+    count, classes = units.max() + 1, len(test.classes)
     sizes = [np.bincount(units[test.labels == c]) for c in test.tested]
-    typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
     alone = {int(c) for c, size in zip(test.tested, sizes, strict=True) if np.count_nonzero(size) < 2}
-    rankings = {c: fewer_ranks(cells) for c, cells in class_rankings(test).items()} if ranking else {}
-    majority, right = np.bincount(test.labels).argmax(), np.eye(classes)
-    wrong = (1 - right) / max(1, classes - 1)
-    draws: dict[Any, list[list[Any]]] = defaultdict(list)
-    for _ in range(RESAMPLES if count > 1 else 0):
-        weights, extra = rng.exponential(size=count)[units], np.zeros(classes)
-        extra[test.tested] = typical * rng.gamma(imagined / np.sqrt(len(typical)), size=len(typical))
-        confusion = test.confusion(weights)
-        bounds = [
-            housekeeping.classification_metrics(confusion + extra[:, None] * m, test.classes) for m in (wrong, right)
-        ]
-        for key in list(SCORES)[:-1]:
-            draws[key].append([bound[key] for bound in bounds])
-        total, largest = confusion.sum() + extra.sum(), confusion[majority].sum()
-        draws["majority_accuracy"].append([largest / total, (largest + extra.sum()) / total])
-        draws["gain_over_majority"].append([b["accuracy"] - (largest + extra[majority]) / total for b in bounds])
-        for c in test.tested.tolist():
-            draws["recall", c].append([bound["per_class"][test.classes[c]]["recall"] for bound in bounds])
-        for c, cells in rankings.items():
-            counts, others = tally(cells, weights), extra.sum() - extra[c]
-            mistaken = others / max(1, classes - 1)
-            worst = ranking_scores(np.vstack([[mistaken, 0], counts, [others - mistaken, 0], [0, extra[c]]]))
-            best = ranking_scores(np.vstack([[0, extra[c]], counts, [others, 0]]))
-            for key in worst:
-                draws[key, c].append([worst[key], best[key]])
-    result = {key: np.array(values, float) for key, values in draws.items()}  # None becomes NaN
-    for key in ("auroc", "average_precision") if rankings and result else ():
-        result[key] = np.mean([result[key, c] for c in rankings], axis=0)
+    typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
+    rng, extras = np.random.default_rng(0), np.zeros((RESAMPLES, 2, classes))
+    shapes = [[imagined], [imagined / np.sqrt(len(sizes))]]
+    extras[..., test.tested] = typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
+    confusion = Cells(units, test.labels * classes + test.predicted, classes**2)
+    ranks = {c: fewer_ranks(cells) for c, cells in class_rankings(test).items()} if ranking else {}
+    tallies = {c: Cells(units, cells, tally(cells).size) for c, cells in ranks.items()}
+    draws = defaultdict(list)
+    at_once = max(1, 10**6 // max(len(units), classes**2))
+    for part in np.split(extras, range(at_once, RESAMPLES, at_once)):
+        weights, (own, extra) = rng.exponential(size=(len(part), count)), part.swapaxes(0, 1)
+        drawn = confusion.sums(weights).reshape(-1, classes, classes)
+        pairs = zip(confusion_bounds(test, drawn, extra), recall_bounds(test, drawn, own), strict=True)
+        bounds = [means | recalls for means, recalls in pairs]
+        for c, cells in tallies.items():
+            # Half the images at the far end cost AUROC as much as all of them at random ranks.
+            ranked = ranking_bounds(cells.sums(weights).reshape(len(part), -1, 2), extra / 2, c)
+            for bound, scores in zip(bounds, ranked, strict=True):
+                bound |= {(key, c): values for key, values in scores.items()}
+        for key in bounds[0]:
+            draws[key].append(np.column_stack([bound[key] for bound in bounds]))
+    result = {key: np.vstack(parts) for key, parts in draws.items()}
+    for key in ("auroc", "average_precision") if ranks else ():
+        result[key] = np.mean([result[key, c] for c in ranks], axis=0)
 
     def holds(key: Any) -> bool:
         if key in ("accuracy", "majority_accuracy", "gain_over_majority"):

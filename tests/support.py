@@ -135,7 +135,7 @@ def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes
     args = module.parse_args([*map(str, flags), "--epochs", "1"])
     args.pretrain_epochs = 1
     side = datasets.Side(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
-    run = module.Run(args, torch.device(device), sides={"train": side, "pretrain": side})
+    run = module.Run(args, torch.device(device), sides={"train": side, "val": side, "pretrain": side})
     run.plans = dict.fromkeys(run.sides, module.Plan(1, len(images)))
 
     def batches(stage, *orders):
@@ -177,3 +177,12 @@ def touch(root, names):
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).touch()
     return root
+
+
+def make_examination(folder):
+    """100 frames for the model of the fixture `folds`: it bleeds in 9 and from 60 to 69, and has an ulcer up to 72."""
+    channels = {9: 0, **dict.fromkeys(range(60, 70), 0), **dict.fromkeys(range(70, 73), 2)}
+    for number in range(100):
+        path = save_image(folder / f"f{number}.png", 5000 + number, channel=channels.get(number, 1))
+        Image.open(path).resize((64, 48), Image.Resampling.NEAREST).save(path)
+    return folder

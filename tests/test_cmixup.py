@@ -113,14 +113,13 @@ def test_the_encoder_loads_into_torchvisions_resnet(runs):
     assert (result.missing_keys, result.unexpected_keys) == (["fc.weight", "fc.bias"], [])
 
 
-def test_the_log_holds_the_curriculum_and_the_monitors(runs):
-    log = read_log(runs[CMIXUP])
-    assert [(line["stage"], line["epoch"]) for line in log] == [("pretrain", 0), ("pretrain", 1), ("train", 0)]
-    assert [line["alpha"] for line in log[:2]] == pytest.approx([0.2, 0.10005])
-    assert log[1]["spread"] > 0.5 and log[1]["mean_lambda"] > 0 and log[1]["knn_accuracy"] > 0.6
-    # Two steps an epoch of a cosine from 0.05; and a loss that falls, which at a rate of 0 stays within 0.005 of 0.
-    assert [line["lr"] for line in log[:2]] == pytest.approx([0.025 * (1 + np.sqrt(0.5)), 0.025 * (1 - np.sqrt(0.5))])
-    assert log[1]["loss"] < min(log[0]["loss"], 0) - 0.01
+def test_the_log_holds_the_curriculum_and_the_monitors(tmp_path, table):
+    log = read_log(train(CMIXUP, table, tmp_path, "--pretrain-epochs", 4, "--pretrain-lr", 0.5))
+    assert [(line["stage"], line["epoch"]) for line in log] == [*(("pretrain", e) for e in range(4)), ("train", 0)]
+    assert [line["alpha"] for line in log[:4]] == pytest.approx([0.2, 0.150025, 0.10005, 0.050075])
+    assert log[3]["spread"] > 0.5 and log[0]["mean_lambda"] > 0 and log[3]["knn_accuracy"] > 0.6
+    assert [line["lr"] for line in log[:4]] == pytest.approx(0.25 * (1 + np.cos(np.pi * np.array([1, 3, 5, 7]) / 8)))
+    assert log[3]["loss"] < -0.02  # at a rate of 0 it stays within 0.005 of 0
 
 
 def test_spread_is_1_for_even_embeddings_and_0_for_constant_ones():

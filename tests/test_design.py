@@ -26,7 +26,7 @@ def test_the_copies_of_the_housekeeping_are_identical():
 @pytest.mark.parametrize("script, loops", list(zip(TINY, [2, 1, 3], strict=True)))
 def test_each_script_writes_out_its_loops_and_the_housekeeping_calls_none_of_its_code(script, loops):
     method, *housekeeping = parts(script)
-    assert method.count(".backward()\n            ") == method.count("scaler.step(optimizer)") == loops
+    assert method.count("batch.weight).backward()") == method.count("scaler.step(optimizer)") == loops
     assert script == "baselines" or method.count("\n") <= 300
     own = set(re.findall(r"(?m)^(?:def|class) (\w+)", method)) - {"main"}
     assert not own & set(re.findall(r"(?<![\w.])(\w+)\(", "".join(housekeeping)))

@@ -1,5 +1,6 @@
 """Decoding, and the cache."""
 
+import errno
 import io
 import os
 import shutil
@@ -10,8 +11,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from PIL import Image
-from support import ROOT, VIT, make_table, python, read_json, save_image, train
+from kills import differences
+from PIL import Image, ImageOps
+from support import ROOT, VIT, cli, make_table, probabilities, python, read_json, save_image, train
 
 import datasets
 from datasets import Framing, Images, UserError
@@ -98,7 +100,8 @@ def test_a_killed_build_and_a_shard_cut_short_give_no_wrong_pixels(tmp_path, fil
 import itertools, os, pathlib, datasets
 decode, calls = datasets.open_image, itertools.count()
 datasets.open_image = lambda *given: os.kill(os.getpid(), 9) if next(calls) == 100 else decode(*given)
-datasets.Images(pathlib.Path({str(tmp_path)!r}), {files!r}, datasets.Framing(8), pathlib.Path({str(tmp_path / "cache")!r}))
+root = pathlib.Path({str(tmp_path)!r})
+datasets.Images(root, {files!r}, datasets.Framing(8), root / "cache")
 """
     python("-c", killed, cwd=ROOT, status=-9)
     assert np.array_equal(cached(tmp_path, files), straight(tmp_path, files))
@@ -112,3 +115,88 @@ def test_a_cache_that_does_not_fit_says_so_and_the_files_are_read(tmp_path, file
     said = capsys.readouterr().out
     assert f"take {150 * 3 * 8 * 8 / 1e9:.3g} GB" in said and "does not fit" in said
     assert not list((tmp_path / "cache").iterdir())
+
+
+RAMP = np.tile(np.linspace(0, 1, 256), (256, 1))
+
+
+def with_chunk(path, name, content):
+    png, chunk = path.read_bytes(), name + content
+    path.write_bytes(
+        png[:33] + struct.pack(">I", len(content)) + chunk + struct.pack(">I", zlib.crc32(chunk)) + png[33:]
+    )
+
+
+@pytest.mark.parametrize("top", [4095, 65535])
+def test_a_stated_bit_depth_is_used_whether_or_not_the_values_are_scaled(tmp_path, top):
+    image = Image.fromarray((RAMP * top).round().astype("<u2"))
+    image.save(tmp_path / "a.tif", tiffinfo={281: 4095})
+    image.save(tmp_path / "a.png")
+    with_chunk(tmp_path / "a.png", b"sBIT", bytes([12]))
+    assert all((datasets.decode(tmp_path / name, 256) == np.arange(256)).all() for name in ("a.png", "a.tif"))
+
+
+def test_zero_is_white_where_a_16_bit_tiff_says_so(tmp_path):
+    Image.fromarray((RAMP * 65535).round().astype("<u2")).save(tmp_path / "a.tif")
+    black_is_zero, white_is_zero = (struct.pack("<HHIH", 262, 3, 1, value) for value in (1, 0))
+    (tmp_path / "a.tif").write_bytes((tmp_path / "a.tif").read_bytes().replace(black_is_zero, white_is_zero))
+    assert (datasets.decode(tmp_path / "a.tif", 256) == np.arange(256)[::-1]).all()
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA", "P", "I;16", "CMYK", "RGB"])
+@pytest.mark.parametrize("orientation, turns", [(6, -1), (8, 1), (3, 2)])
+def test_a_turned_tiff_comes_out_upright(tmp_path, mode, orientation, turns):
+    grey = np.random.default_rng(0).integers(0, 256, (6, 10), np.uint8)
+    image = Image.fromarray(grey.astype("<u2") * 257) if mode == "I;16" else Image.fromarray(grey).convert(mode)
+    image.save(tmp_path / "a.tif", tiffinfo={274: orientation})
+    assert np.array_equal(np.asarray(datasets.open_image(tmp_path / "a.tif"))[..., 0], np.rot90(grey, turns))
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_every_orientation_is_undone_as_pillow_does_even_beside_a_tag_of_the_wrong_type(tmp_path, orientation):
+    image, tag = (
+        Image.open(save_image(tmp_path / "plain.png", size=(10, 6))),
+        struct.pack("<HHIHH", 274, 3, 1, orientation, 0),
+    )
+    for name, tags in {"good.jpg": [tag], "bad.jpg": [tag, struct.pack("<HHI4s", 282, 2, 3, b"72")]}.items():
+        image.save(
+            tmp_path / name, exif=b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(tags)) + b"".join(tags) + bytes(4)
+        )
+    wanted = ImageOps.exif_transpose(Image.open(tmp_path / "good.jpg"))
+    assert all(np.array_equal(datasets.open_image(tmp_path / name), wanted) for name in ("good.jpg", "bad.jpg"))
+
+
+def test_dark_16_bit_images_and_further_pages_are_noted_from_the_cache_too(tmp_path):
+    Image.fromarray((RAMP * 4095).astype("<u2")).save(tmp_path / "dark.png")
+    Image.new("RGB", (4, 4)).save(tmp_path / "pages.tif", save_all=True, append_images=[Image.new("RGB", (4, 4))])
+    for _ in range(2):
+        dark, pages = Images(tmp_path, ["dark.png", "pages.tif"], Framing(8), tmp_path / "cache").notes()
+        assert dark.endswith("nearly black: dark.png.") and pages.endswith("first is used: pages.tif.")
+
+
+def test_a_cache_that_cannot_be_written_names_the_flags(tmp_path, files, monkeypatch):
+    def full(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(UserError, match="--cache-dir, or --no-cache"):
+        Images(tmp_path, files, Framing(8), tmp_path / "0.bmp/cache")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(UserError, match="No space left.*--cache-dir, or --no-cache"):
+        cached(tmp_path, files)
+
+
+@pytest.mark.parametrize("flags", [["--crop", "0.5,0,1,1"], ["--mask", "circle"], ["--mask", "mask.png"]])
+def test_what_is_cropped_or_masked_has_no_effect_on_training_or_prediction(tmp_path, monkeypatch, capsys, flags):
+    monkeypatch.chdir(tmp_path)
+    y, x = np.mgrid[-1:1:16j, -1:1:16j]
+    hidden = np.hypot(x, y) > 1.1 if "circle" in flags else x < 0
+    Image.fromarray(~hidden).save("mask.png")
+    tables = [make_table(tmp_path / name) for name in ("plain", "painted")]
+    for path in (tmp_path / "painted/frames").iterdir():
+        Image.fromarray(np.where(hidden[..., None], 255, Image.open(path)).astype(np.uint8)).save(path)
+    runs = [train(VIT, table, table.parent / "run", *flags, "--image-size", 8) for table in tables]
+    assert differences(*runs) == []
+    os.remove("mask.png")
+    cli(capsys, "predict", runs[0] / "model.pt", tables[1].parent, "--out", "out.csv")
+    for name, wanted in probabilities(runs[0] / "predictions.csv").items():
+        assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)

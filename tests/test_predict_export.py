@@ -122,3 +122,23 @@ def test_an_exported_model_moves_to_another_device_as_documented(tmp_path, runs)
     evaluate.main(["export", str(runs[VIT]), "--out", str(tmp_path / "model.pt2")])
     model = move_to_device_pass(torch.export.load(tmp_path / "model.pt2"), "meta").module()
     assert model(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)
+
+
+def test_predict_replaces_its_own_table_and_no_other(tmp_path, table, runs):
+    other = make_table(tmp_path, 6)
+    before = other.read_bytes()
+    (tmp_path / "folder.csv").mkdir()
+    for out in (other, tmp_path / "folder.csv"):
+        with pytest.raises(UserError, match="--out"):
+            predict(runs[VIT], table.parent, out)
+    assert other.read_bytes() == before
+    assert [len(predict(runs[VIT], images, tmp_path / "out.csv")) for images in (tmp_path, table.parent)] == [6, 60]
+
+
+def test_a_runs_split_finds_its_images_and_known_patients_are_warned_of(tmp_path, runs, capsys):
+    assert len(predict(runs[VIT], runs[VIT] / "split.csv", tmp_path / "out.csv", "--labeled")) == 60
+    table = make_table(tmp_path)
+    for index in range(60):
+        save_image(tmp_path / f"frames/f{index}.bmp", 1000 + index)
+    predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
+    assert sum("same patients" in row["warning"] for row in read_csv(tmp_path / "out.csv")) == 48

@@ -116,3 +116,30 @@ def test_jobs_that_start_together_never_share_a_folder(tmp_path, table, monkeypa
         train(VIT, table, folder)
     rates = sorted(torch.load(path)["settings"]["lr"] for path in tmp_path.rglob("model.pt"))
     assert rates == ([0.1] if folder else [0.001, 0.1])
+
+
+def test_settings_that_are_not_typed_come_from_the_run_and_not_from_todays_preset(tmp_path, table, monkeypatch):
+    flags = ["--classes", "a,b", "--split", "random", "--seed", 3]
+    alone = train(VIT, table, tmp_path / "alone", *flags)
+    stop_after(3, VIT, table, tmp_path / "run", *flags)
+    monkeypatch.setitem(vit_pool_capsule.PRESETS["quick"], "lr", 0.5)
+    assert differences(train(VIT, table, tmp_path / "run", "--resume"), alone) == []
+
+
+def test_a_run_goes_on_with_its_split_under_another_path_and_another_amp(tmp_path, table, runs):
+    stop_after(3, VIT, table, tmp_path / "run", "--split", runs[VIT] / "split.csv")
+    moved = shutil.copy(runs[VIT] / "split.csv", tmp_path)
+    assert (
+        train(VIT, table, tmp_path / "run", "--split", moved, "--amp", "bf16", "--resume") / "metrics.json"
+    ).exists()
+
+
+def test_the_log_is_appended_to_and_has_each_epoch_once_after_a_resume(tmp_path, table, runs):
+    stop_after(7, VIT, table, tmp_path)
+    with (tmp_path / "log.jsonl").open("a+") as followed:
+        followed.write('{"stage": "train", "epoch": 1}\n{"sta')  # what a kill after the last checkpoint leaves
+        followed.flush()
+        train(VIT, table, tmp_path, "--resume")
+        followed.seek(0)
+        assert len(followed.readlines()) == 3
+    assert differences(tmp_path, runs[VIT]) == []

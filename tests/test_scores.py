@@ -18,9 +18,8 @@ def scores_of(path, capsys, *more):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("seed", range(25))
-def test_every_score_matches_scikit_learn(tmp_path, capsys, monkeypatch, seed):
+def test_every_score_matches_scikit_learn(tmp_path, capsys, seed):
     metrics = pytest.importorskip("sklearn.metrics")
-    monkeypatch.setattr(statistics, "RESAMPLES", 5)
     rng = np.random.default_rng(seed)
     count, classes = rng.integers(2, 200), rng.integers(3, 8)
     labels = rng.choice(rng.permutation(classes)[: rng.integers(1, classes + 1)], count)  # some classes are absent

@@ -87,7 +87,7 @@ def test_unlabelled_images_that_are_test_material_never_reach_pretraining(tmp_pa
     test, val, train = (data.side(side)[0] for side in ("test", "val", "train"))
     (tmp_path / "renamed.bmp").write_bytes((data.root / test.filename).read_bytes())
     dropped = [f"{test.group}_9.png", f"{val.group}/1.png", f"{test.group} exam/1.png"]
-    kept = [f"{test.group}0_9.png", f"{train.group}_9.png"]
+    kept = [f"{test.group}70_9.png", f"{train.group}_9.png"]
     for seed, name in enumerate(dropped + kept):
         save_image(tmp_path / name, 1000 + seed)
     pool = datasets.open_sides(data, args, True, print)[0]["pretrain"]

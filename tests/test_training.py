@@ -122,10 +122,9 @@ def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
 @pytest.mark.parametrize("name", [VIT, CMIXUP])
 def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
     table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
-    flags = ["--val-fraction", 0, "--image-size", 8, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
-    flags += (
-        ["--epochs", 6, "--lr", 0.1] if name == VIT else ["--epochs", 0, "--pretrain-epochs", 4, "--pretrain-lr", 0.2]
-    )
+    flags = ["--val-fraction", 0, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
+    pretraining = ["--epochs", 0, "--pretrain-epochs", 4, "--pretrain-lr", 2, "--image-size", 40]
+    flags += pretraining if name == CMIXUP else ["--epochs", 6, "--lr", 0.1]
     mixed, full = (train(name, table, tmp_path / mode, "--amp", mode, *flags) for mode in (amp, "off"))
     ours, wanted = ([line["loss"] for line in read_log(run)] for run in (mixed, full))
     assert ours[0] != wanted[0] and ours[0] == pytest.approx(wanted[0], abs=0.02)

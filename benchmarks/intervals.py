@@ -1,0 +1,91 @@
+"""How often the 95% intervals hold a known truth, in simulated test sets. The results are in docs/evaluation.md.
+
+    python benchmarks/intervals.py [--trials 400]
+
+Groups vary in size and in how hard they are: a model that is right on about 85% of images misses some groups wholly.
+The truth is the score on thousands of such groups pooled.
+"""
+
+import argparse
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+
+from evaluation import statistics  # noqa: E402
+from evaluation.results import Prediction, TestSet  # noqa: E402
+
+DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
+NOWHERE = Path()
+KEYS = ["accuracy", "balanced_accuracy", "macro_f1", "mcc", "auroc", "average_precision"]
+
+
+def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Prediction]]:
+    """One test set's predictions by two models, of which the second is a little better."""
+    classes, size = DESIGNS[design], lambda typical: 1 + int(rng.lognormal(np.log(typical), 0.6))
+    if design == "balanced":
+        cells = [(group, group % 2, size(20)) for group in range(groups)]
+    else:
+        cells = [(group, 0, size(30)) for group in range(groups)]
+        for label in range(1, classes):
+            carriers = max(2, groups // 3) if classes == 2 else rng.integers(1, 4)
+            cells += [(group, label, size(4 if classes == 2 else 8)) for group in rng.permutation(groups)[:carriers]]
+    models: list[list[Prediction]] = [[], []]
+    names = [str(label) for label in range(classes)]
+    for group, label, count in cells:
+        ease, noise = rng.normal(0, 1.3), rng.normal(0, 0.9, (count, classes))
+        for skill, rows in zip((2.0, 2.4), models, strict=True):
+            logits = (
+                noise + rng.normal(0, 0.4, noise.shape) + (skill + ease + rng.normal(0, 0.6)) * np.eye(classes)[label]
+            )
+            for p in (np.exp(logits) / np.exp(logits).sum(1, keepdims=True)).tolist():
+                by_class = dict(zip(names, p, strict=True))
+                rows.append(Prediction("", names[label], f"g{group}", names[p.index(max(p))], by_class, NOWHERE))
+    return models
+
+
+def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, float, float]]:
+    """For each score: the share of trials that gave an interval, the share of those that held the truth, its width."""
+    rng = np.random.default_rng(groups)
+    pool = [simulate(design, groups, rng) for _ in range(max(6000 // groups, 0 if DESIGNS[design] == 2 else 300))]
+    truth, better = (statistics.point_scores(TestSet(row for drawn in pool for row in drawn[m])) for m in (0, 1))
+    truth["recall"] = truth["per_class"]["1"]["recall"]
+    truth["difference"] = better["balanced_accuracy"] - truth["balanced_accuracy"]
+    found = defaultdict(list)
+    for _ in range(trials):
+        pair = [TestSet(rows) for rows in simulate(design, groups, rng)]
+        scores = statistics.figures(pair[0])
+        for key in KEYS:
+            found[key].append(scores["intervals"][key])
+        found["recall"].append(scores["per_class"]["1"]["recall_interval"])
+        control, ours = (
+            statistics.mean_draws([t], t.units, "balanced_accuracy", statistics.IMAGINED_IN_PAIRS) for t in pair
+        )
+        difference = pair[1].metrics()["balanced_accuracy"] - scores["balanced_accuracy"]
+        found["difference"].append(statistics.interval(statistics.difference_draws(ours, control), difference))
+    result = {}
+    for key, intervals in found.items():
+        low, high = np.array([bounds for bounds in intervals if bounds]).T
+        result[key] = len(low) / trials, np.mean((low <= truth[key]) & (truth[key] <= high)), np.mean(high - low)
+    return result
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--trials", type=int, default=400)
+    trials = parser.parse_args().trials
+    print("Coverage (mean width), and the share of trials with an interval where that is not all")
+    for design in DESIGNS:
+        for groups in (6, 20, 100):
+            cells = [
+                f"{key} {held:.0%} ({width:.2f})" + f" in {given:.0%}" * (given < 1)
+                for key, (given, held, width) in coverage(design, groups, trials).items()
+            ]
+            print(f"{design}, {groups} groups: {'; '.join(cells)}", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,139 @@
+"""No patient reaches both sides in silence, however the ids are kept."""
+
+import shutil
+
+import pytest
+from real_data import REAL_DATA
+from support import VIT, data_args, load, make_table, needs_real_data, save_image, touch, write_csv
+
+import datasets
+from datasets import UserError
+
+
+def table_with(folder, **columns):
+    """120 rows of two classes. Each further column is a function of the row's number."""
+    rows = [[f"f{i}.png", "ab"[i % 2], *(value(i) for value in columns.values())] for i in range(120)]
+    return write_csv(folder / "labels.csv", [["filename", "label", *columns], *rows])
+
+
+def sides_of(data, identity):
+    """The most sides that any one id is on."""
+    pairs = {(identity(int(record.filename[1:-4])), record.split) for record in data.records}
+    return max(sum(name == other for other, _ in pairs) for name, _ in pairs)
+
+
+def patient(i):
+    return f"p{i // 12}"
+
+
+def video(i):
+    return f"v{i // 4}"
+
+
+@pytest.mark.parametrize("name", ["patient", "subject_id", "PatientNo", "Case ID", "anon_patient_id", "pid", "MRN"])
+def test_a_patients_videos_stay_together_and_the_run_says_by_what(tmp_path, name):
+    data = load(table_with(tmp_path, video_id=video, **{name: patient}))
+    assert sides_of(data, patient) == 1 and f"Groups: from {name}" in datasets.describe(data, 0) and not data.notes
+
+
+@pytest.mark.parametrize("name", ["patient_age", "age_group", "video_length", "sex", "id", "p_value"])
+def test_other_columns_are_no_ids(tmp_path, name):
+    assert load(table_with(tmp_path, **{name: patient})).split == "random"
+
+
+def test_where_each_patient_has_one_video_the_split_is_still_by_video(tmp_path):
+    both = load(table_with(tmp_path, video_id=video, patient=lambda i: f"x{i // 4}"))
+    assert both.records == load(table_with(tmp_path, video_id=video)).records
+
+
+def test_a_group_column_that_parts_patients_is_called_out(tmp_path):
+    notes = load(table_with(tmp_path, group=lambda i: ["WLI", "NBI"][i // 2 % 2], patient_id=patient)).notes
+    assert any(note.startswith("10 ids in patient_id are on both the training and the test side") for note in notes)
+
+
+def test_a_given_split_is_checked_against_its_patients(tmp_path):
+    table = table_with(tmp_path, patient=patient, split=lambda i: "train" if i < 78 else "val" if i < 102 else "test")
+    assert load(table).notes == [
+        "1 groups are on both the training and the test side: p8.",
+        "1 groups are on both the training and the validation side: p6.",
+    ]
+
+
+def test_one_video_under_two_patients_is_named(tmp_path):
+    notes = load(table_with(tmp_path, patient_id=patient, video_id=lambda i: video(0 if i == 119 else i))).notes
+    assert "more than one patient_id" in notes[0] and notes[0].endswith(": v0.")
+
+
+@pytest.mark.parametrize("forms", [["{}", "{}.0", "0{}"], ["p{}", "P-0{}", "p_{}"], ["v{}", "v{}.mp4"], ["{}", "{},0"]])
+def test_spellings_of_one_id_are_one_patient(tmp_path, forms):
+    data = load(table_with(tmp_path, patient_id=lambda i: forms[i % len(forms)].format(i // 12)))
+    assert data.records == load(table_with(tmp_path, patient_id=lambda i: forms[0].format(i // 12))).records
+    assert len({record.group for record in data.records}) == 10
+
+
+@pytest.mark.parametrize("a, b", [("b03", "n03"), ("1_23", "12_3"), ("1.1", "1.10"), ("1.5", "15")])
+def test_different_ids_stay_apart(a, b):
+    assert datasets.id_key(a) != datasets.id_key(b)
+
+
+@pytest.mark.parametrize("missing", ["NA", "nan", "#N/A", "NULL", "None", "-", "#REF!"])
+def test_an_id_that_is_marked_as_missing_is_blank(tmp_path, missing):
+    with pytest.raises(UserError, match="line 9: the group is blank"):
+        load(table_with(tmp_path, patient_id=lambda i: missing if i == 7 else patient(i)))
+
+
+@pytest.mark.parametrize(
+    "tested, dropped, kept",
+    [
+        ("p17", ["P17_3.jpg", "patient_17/3.jpg", "2021_p017_3.jpg", "v17_3.jpg"], ["p170_3.jpg", "n17_3.jpg"]),
+        ("7", ["007/3.jpg", "7_3.jpg", "Patient 7/3.jpg", "p7.jpg"], ["clip/7.jpg", "frame_7.jpg", "3_7.jpg", "7.jpg"]),
+        ("b03", ["B3/1.jpg", "b03 exam/1.jpg"], ["n03_1.jpg", "03_1.jpg"]),
+    ],
+)
+def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested, dropped, kept):
+    columns = {
+        "patient_id": lambda i: tested if i < 12 else f"q{i // 12}",
+        "split": lambda i: "test" if i < 12 else "train",
+    }
+    data = load(
+        table_with(tmp_path, **columns, video_id=lambda i: "v17.mp4" if i < 12 else f"w{i}"), "--val-fraction", 0
+    )
+    assert list(filter(datasets.held_out_filter(data), dropped + kept)) == dropped
+
+
+def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
+    touch(tmp_path, [f"{label}/patient{p}_{i}.jpg" for label in "ab" for p in range(6) for i in range(10)])
+    notes = " ".join(load(tmp_path).notes)
+    assert "ids in the paths are on both" in notes and "'{label}/{group}_*'" in notes
+    assert not load(tmp_path, "--layout", "{label}/{group}_*").notes
+
+
+def test_the_split_of_other_data_with_the_same_base_names_is_refused(tmp_path, table, runs):
+    for site in "AB":
+        touch(tmp_path, [f"{site}/{site}{label}/{label}{i}.jpg" for label in "ab" for i in range(20)])
+    datasets.write_split(tmp_path / "split.csv", load(tmp_path / "A"))
+    with pytest.raises(UserError, match="split of other data"):
+        load(tmp_path / "B", "--split", tmp_path / "split.csv")
+    other = shutil.copytree(table.parent, tmp_path / "other") / table.name
+    assert load(other, "--split", runs[VIT] / "split.csv").records == load(table).records
+    for index in range(60):
+        save_image(tmp_path / f"other/frames/f{index}.bmp", 1000 + index)
+    with pytest.raises(UserError, match="split of other data"):
+        load(other, "--split", runs[VIT] / "split.csv")
+
+
+def test_a_split_still_fits_its_data_with_classes_joined(tmp_path, table):
+    datasets.write_split(tmp_path / "split.csv", load(table))
+    joined = load(make_table(tmp_path / "joined", classes="xyy"), "--split", tmp_path / "split.csv")
+    assert [record.split for record in joined.records] == [record.split for record in load(table).records]
+
+
+def test_a_fifth_that_holds_most_images_is_warned_of(tmp_path):
+    notes = load(table_with(tmp_path, group=lambda i: f"g{max(0, i - 80) // 4}")).notes
+    assert "far from equal" in notes[0] and "70%" in notes[0]
+
+
+@needs_real_data
+def test_ordinary_data_gets_no_warning_that_is_not_true_of_it():
+    assert datasets.load(data_args()).notes == load(REAL_DATA / "bleeding.csv").notes == []
+    assert [note[:19] for note in load(REAL_DATA / "kvasir").notes] == ["No groups are known"]

@@ -1,0 +1,74 @@
+"""Intervals, and the words beside them."""
+
+import json
+
+import intervals
+import numpy as np
+import pytest
+from support import cli, write_csv
+
+from evaluation import housekeeping, statistics
+from evaluation.results import TestSet as Joined
+
+
+def report(tmp_path, capsys, rows, *flags):
+    table = write_csv(tmp_path / "p.csv", [["label", "predicted", "group"][: len(rows[0])], *rows])
+    said = cli(capsys, "report", table, *flags)
+    return json.loads(said) if flags else said
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
+    rng = np.random.default_rng(seed)
+    counts = rng.exponential(size=(5, 5)) * (rng.random((5, 5)) < 0.6) + np.diag([1, 1, 0, 0, 0])
+    counts[4] = 0
+    drawn = statistics.confusion_scores(counts[None], np.flatnonzero(counts.sum(1)))
+    wanted = housekeeping.classification_metrics(counts, list("abcde"))
+    assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(statistics.SCORES)[:-1])
+
+
+def test_with_a_whole_imagined_image_it_is_clopper_and_pearsons_interval(monkeypatch):
+    beta = pytest.importorskip("scipy.stats").beta
+    monkeypatch.setattr(statistics, "RESAMPLES", 20_000)
+    test = Joined(intervals.Prediction("", "a", "", "ab"[i < 3], {}, None) for i in range(20))
+    bounds = statistics.interval(statistics.draw_scores(test, test.units, imagined=1)["accuracy"], 0.85)
+    assert bounds == pytest.approx([beta.ppf(0.025, 17, 4), beta.ppf(0.975, 18, 3)], abs=0.006)
+
+
+@pytest.mark.parametrize("design", intervals.DESIGNS)
+def test_every_interval_holds_its_score_and_has_a_width(design):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        scores = statistics.figures(Joined(intervals.simulate(design, 6, rng)[0]))
+        scores["gain_over_majority"] = scores["accuracy"] - scores["majority_accuracy"]
+        given = {key: bounds for key, bounds in scores["intervals"].items() if bounds}
+        assert given and all(low <= scores[key] <= high and low < high for key, (low, high) in given.items())
+
+
+def test_intervals_over_six_groups_cover():
+    assert min(held for _, held, _ in intervals.coverage("balanced", 6, 60).values()) >= 0.88
+
+
+def test_a_class_in_one_group_leaves_the_means_over_classes_without_an_interval(tmp_path, capsys):
+    rows = [["normal", "normal", f"g{i % 20}"] for i in range(200)] + [["polyp", "normal", "g0"]] * 10
+    scores = report(tmp_path, capsys, rows, "--json")
+    assert scores["balanced_accuracy"] == 0.5 and scores["intervals"]["accuracy"]
+    assert scores["intervals"]["balanced_accuracy"] is scores["per_class"]["polyp"]["recall_interval"] is None
+
+
+def test_the_verdict_rests_on_balanced_accuracy_and_agrees_with_its_interval(tmp_path, capsys):
+    rows = (
+        [["normal", "normal"]] * 855
+        + [["normal", "polyp"]] * 95
+        + [["polyp", "polyp"]] * 45
+        + [["polyp", "normal"]] * 5
+    )
+    assert report(tmp_path, capsys, rows).startswith("Balanced accuracy is 90.0%: better than the 50.0%")
+    assert "may be luck" in report(tmp_path, capsys, [["a", "a"], ["a", "a"], ["b", "b"], ["b", "b"], ["b", "a"]])
+
+
+def test_the_majority_class_is_chosen_once(tmp_path, capsys):
+    low, high = report(tmp_path, capsys, [["ab"[i % 2]] * 2 for i in range(100)], "--json")["intervals"][
+        "majority_accuracy"
+    ]
+    assert low < 0.42 and high > 0.58

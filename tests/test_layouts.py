@@ -1,0 +1,169 @@
+"""Folders and tables that could be misread."""
+
+import re
+import shlex
+
+import pytest
+from support import ROOT, VIT, load, make_table, touch, train, write_csv
+
+import datasets
+from datasets import UserError
+
+TEN = range(10)
+TREES = {  # the published names, with the classes, the number of images and the side that each tests
+    "Capsule Vision 2024": (
+        [
+            f"Dataset/{s}/{c}/{source}/{i}.jpg"
+            for s in ("training", "validation")
+            for c in ("Ulcer", "Normal")
+            for source in ("KID", "SEE-AI")
+            for i in TEN
+        ],
+        (["Normal", "Ulcer"], 80, "validation"),
+    ),
+    "WCEBleedGen": (
+        [
+            f"WCEBleedGen/{c}/{part}- ({i}).png"
+            for c in ("bleeding", "non-bleeding")
+            for part in ("Images/img", "Annotations/ann")
+            for i in TEN
+        ],
+        (["bleeding", "non-bleeding"], 20, ""),
+    ),
+    "LIMUC": (
+        [
+            f"LIMUC/{top}/Mayo {c}/{i}.bmp"
+            for top in ("test_set", "train_and_validation_sets", "patient_based_classified_images/1")
+            for c in "01"
+            for i in TEN
+        ],
+        (["Mayo 0", "Mayo 1"], 40, "test_set"),
+    ),
+    "GastroVision": (
+        [f"Gastrovision/{c}/{c}{i}.jpg" for c in ("Cecum", "Ulcer") for i in TEN],
+        (["Cecum", "Ulcer"], 20, "9.jpg"),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_the_docs_line_reads_a_published_dataset(tmp_path, monkeypatch, name):
+    files, (classes, images, tested) = TREES[name]
+    monkeypatch.chdir(touch(tmp_path, files))
+    rows = [[f"{c}{i}.jpg", c, {8: "validate", 9: "test"}.get(i, "train")] for c in ("Cecum", "Ulcer") for i in TEN]
+    write_csv(tmp_path / "split.csv", [["Filename", "Class", "Split"], *rows])
+    flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", (ROOT / "docs/data.md").read_text("utf-8"))[1]
+    data = load(*shlex.split(flags))
+    assert (data.classes, len(data.records)) == (classes, images)
+    assert all(tested in record.filename for record in data.side("test"))
+
+
+@pytest.mark.parametrize(
+    "pattern, grouped",
+    [("training/{c}/{source}/{i}.jpg", False), ("{c}/patient{i}/1.jpg", True), ("{c}/images/{i}.jpg", False)],
+)
+def test_a_tree_with_two_readings_shows_the_other_as_a_flag_that_works(tmp_path, pattern, grouped):
+    touch(
+        tmp_path, [pattern.format(c=c, source=s, i=i) for c in ("polyp", "ulcer") for s in ("KID", "AI") for i in TEN]
+    )
+    try:
+        said = " ".join(load(tmp_path).notes)
+    except UserError as error:
+        said = str(error)
+    data = load(tmp_path, "--layout", re.search(r"--layout '(.*?)' for the classes polyp, ulcer", said)[1])
+    assert data.classes == ["polyp", "ulcer"] and (data.split == "group") == grouped
+    assert "two readings" not in " ".join(data.notes)
+
+
+def test_a_tree_of_mixed_depths_has_a_layout_too(tmp_path):
+    touch(tmp_path, [name for i in TEN for name in (f"normal/{i}.jpg", f"polyp/KID/{i}.jpg")])
+    assert "--layout '{label}/**/*'" in load(tmp_path).notes[0]
+    assert load(tmp_path, "--layout", "{label}/**/*").classes == ["normal", "polyp"]
+
+
+@pytest.mark.parametrize(
+    "mask", ["{c}/{i}_mask.png", "{c}/mask_{i}.png", "{c}/masks/{i}.png", "Ground Truth/{c}{i}.png"]
+)
+def test_masks_are_neither_a_class_nor_training_images(tmp_path, mask):
+    data = load(touch(tmp_path, [name.format(c=c, i=i) for name in ("{c}/{i}.jpg", mask) for c in "ab" for i in TEN]))
+    assert (data.classes, len(data.records)) == (["a", "b"], 20) and "Left out 20 masks" in data.notes[0]
+
+
+@pytest.mark.parametrize(
+    "learned, tested",
+    [("train_and_validation_sets", "test_set"), ("TrainVal", "Testset"), ("kvasir-train", "kvasir-test")],
+)
+def test_sides_are_known_by_their_longer_names(tmp_path, learned, tested):
+    data = load(touch(tmp_path, [f"{side}/{c}/{i}.jpg" for side in (learned, tested) for c in "ab" for i in TEN]))
+    assert {record.filename.split("/")[0] for record in data.side("test")} == {tested} and not data.notes
+
+
+def test_one_folder_with_test_in_its_name_is_no_side(tmp_path):
+    assert load(touch(tmp_path, [f"test_data/{c}/{i}.jpg" for c in "ab" for i in TEN])).split == "random"
+
+
+def test_a_layout_counts_what_it_leaves_out_and_a_wrong_one_shows_the_paths(tmp_path):
+    touch(tmp_path, [f"{c}/{kind}/{i}.jpg" for c in "ab" for kind in ("images", "crops") for i in TEN])
+    assert "Left out 20 images that do not match" in load(tmp_path, "--layout", "{label}/images/*").notes[0]
+    for layout, message in {"{label}/*": "paths are like a/crops/0.jpg", "{class}/*/*": "needs {label}"}.items():
+        with pytest.raises(UserError, match=message):
+            load(tmp_path, "--layout", layout)
+
+
+def test_other_headers_are_quoted_and_flags_name_their_columns(tmp_path, table):
+    other = tmp_path / "other.csv"
+    other.write_text(table.read_text().replace("filename,label", "Bild,Befund"))
+    with pytest.raises(UserError, match="'Bild, Befund, group'.*--filename-column and --label-column"):
+        load(other)
+    data = load(other, "--filename-column", "bild", "--label-column", "Befund", "--image-root", table.parent)
+    assert (data.records, data.root) == (load(table).records, table.parent)
+
+
+def test_a_split_column_that_says_only_train_is_noted(tmp_path):
+    data = load(make_table(tmp_path, sides=["train"] * 60))
+    assert data.folds == 5 and "says only train" in data.notes[0]
+
+
+def labelled(folder, labels):
+    return write_csv(folder / "t.csv", [["filename", "label"], *([f"{i}.png", x] for i, x in enumerate(labels * 10))])
+
+
+@pytest.mark.parametrize(
+    "labels, message",
+    [
+        (["a", "b", "NA"], "line 4.*marked as missing"),
+        (["0", "1", "1.0"], "1 / 1.0"),
+        (["normal", "polyp", "polyp."], r"polyp / polyp\."),
+        (["normal", "foreign body", "foreign_body"], "how they are written"),
+        (["bleeding", "ulcer", "bleeding;ulcer"], "several classes"),
+        (["bleeding", "ulcer", "['ulcer', 'bleeding']"], "several classes"),
+        ([f"{i}.jpg" for i in range(501)], "limit of 500 classes"),
+    ],
+)
+def test_a_label_that_is_no_class_of_its_own_gets_a_message(tmp_path, labels, message):
+    with pytest.raises(UserError, match=message):
+        load(labelled(tmp_path, labels))
+
+
+@pytest.mark.parametrize(
+    "labels", [["HP+", "HP-"], ["<5 mm", ">5 mm"], ["1", "2", "1-2", "12", "1.2"], ["none", "+", "-"]]
+)
+def test_classes_that_only_look_alike_are_kept(tmp_path, labels):
+    assert load(labelled(tmp_path, labels)).classes == sorted(labels)
+
+
+def test_a_wrong_root_is_one_line_that_names_the_flag(tmp_path, table):
+    (tmp_path / "moved.csv").write_text(table.read_text())
+    with pytest.raises(UserError, match=r"\ANone of the 60 files [^\n]*--image-root[^\n]*\Z"):
+        train(VIT, tmp_path / "moved.csv", tmp_path / "run")
+
+
+def test_show_replaces_only_its_own_table(tmp_path, table):
+    other = make_table(tmp_path)
+    before = other.read_bytes()
+    for out in (other, tmp_path):
+        with pytest.raises(SystemExit, match="--out"):
+            datasets.main(["show", str(table), "--out", str(out)])
+    for fold in "01":
+        datasets.main(["show", str(table), "--fold", fold, "--out", str(tmp_path / "split.csv")])
+    assert other.read_bytes() == before and load(tmp_path / "split.csv").records == load(table, "--fold", 1).records
