@@ -1937,6 +1937,8 @@ def read_weights(run: Run) -> dict[str, Tensor]:
                 raise datasets.UserError(f"{path} cannot be read ({error}).") from None
         else:
             content = load_file(path)
+        if isinstance(content.get("folds"), list):
+            raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
         made = content["settings"] if "preprocessing" in content else {}
         if "seen" in content:
             run.seen = content["seen"].numpy()
@@ -1966,7 +1968,7 @@ def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor]) -> None
             if part in children and not ignored.match(name := ".".join([children[part], *parts[start + 1 :]])):
                 encoders.setdefault(".".join(parts[:start]), {})[name] = key
     matches = Counter({prefix: len(names.keys() & wanted.keys()) for prefix, names in encoders.items()})
-    if not any(matches.values()):
+    if 10 * max(matches.values(), default=0) < len(wanted):
         raise datasets.UserError(
             f"--weights {source} does not fit --arch {arch}: under no prefix has it names like "
             f"{datasets.some(wanted, 2)}. Its own are like {datasets.some(tensors, 2) or 'nothing'}."

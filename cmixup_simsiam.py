@@ -71,8 +71,10 @@ PRESETS: dict[str, dict[str, Any]] = {
         "pretrain_lr": 0.5,
         "epochs": 16,
         "optimizer": "adam",
-        "lr": 0.001,
+        "lr": 0.0005,
         "warmup": 0.1,
+        "augment": "capsule",
+        "keep": "last",
     },
 }
 RESNETS = [name for name in torchvision.models.list_models(torchvision.models) if re.search("resne(t|xt)", name)]
@@ -1469,6 +1471,8 @@ def read_weights(run: Run) -> dict[str, Tensor]:
                 raise datasets.UserError(f"{path} cannot be read ({error}).") from None
         else:
             content = load_file(path)
+        if isinstance(content.get("folds"), list):
+            raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
         made = content["settings"] if "preprocessing" in content else {}
         if "seen" in content:
             run.seen = content["seen"].numpy()
@@ -1498,7 +1502,7 @@ def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor]) -> None
             if part in children and not ignored.match(name := ".".join([children[part], *parts[start + 1 :]])):
                 encoders.setdefault(".".join(parts[:start]), {})[name] = key
     matches = Counter({prefix: len(names.keys() & wanted.keys()) for prefix, names in encoders.items()})
-    if not any(matches.values()):
+    if 10 * max(matches.values(), default=0) < len(wanted):
         raise datasets.UserError(
             f"--weights {source} does not fit --arch {arch}: under no prefix has it names like "
             f"{datasets.some(wanted, 2)}. Its own are like {datasets.some(tensors, 2) or 'nothing'}."

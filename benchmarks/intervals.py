@@ -62,7 +62,7 @@ def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, fl
             found[key].append(scores["intervals"][key])
         found["recall"].append(scores["per_class"]["1"]["recall_interval"])
         control, ours = (
-            statistics.mean_draws([t], t.units, "balanced_accuracy", statistics.IMAGINED_IN_PAIRS) for t in pair
+            statistics.mean_draws([t], t.units, "balanced_accuracy", statistics.SIZE_IN_PAIRS) for t in pair
         )
         difference = pair[1].metrics()["balanced_accuracy"] - scores["balanced_accuracy"]
         found["difference"].append(statistics.interval(statistics.difference_draws(ours, control), difference))

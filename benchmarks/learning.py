@@ -1,6 +1,6 @@
 """Check that the presets and every network learn. The results are in docs/results.md.
 
-python benchmarks/learning.py --imagenet resnet18.pt [quick networks kvasir]
+python benchmarks/learning.py [quick networks]
 """
 
 import argparse
@@ -19,12 +19,11 @@ convnext_tiny maxvit_t resnet32 resnet56 wrn16_2 wrn40_2 shufflenet_v1 cait""".s
 SIZES = {"alexnet": 64, "maxvit_t": 224}  # the others take 32 px
 
 
-def quick(folder: Path, args: argparse.Namespace) -> None:
+def quick(folder: Path) -> None:
     """The quick presets under torchrun, each with an empty cache."""
     cases = [("cmixup_simsiam.py", "generated images", ["--scheduler", "step", "--steps", 8])]
     for script in ("cmixup_simsiam.py", "vit_pool_capsule.py"):
-        for split in ("random", "group"):
-            cases.append((script, f"--split {split}", ["--preset", "quick", "--data", BLEEDING, "--split", split]))
+        cases.append((script, "five folds by group", ["--preset", "quick", "--data", BLEEDING, "--fold", "all"]))
     for number, (script, title, flags) in enumerate(cases):
         run = folder / str(number)
         cost = watch(*launcher(2), ROOT / script, *flags, "--run-dir", run, "--cache-dir", run / "cache")
@@ -33,7 +32,7 @@ def quick(folder: Path, args: argparse.Namespace) -> None:
         print(f"{script}, {title}: {cost}, {summary}", flush=True)
 
 
-def networks(folder: Path, args: argparse.Namespace) -> None:
+def networks(folder: Path) -> None:
     """From scratch, on a part of the labels. Only the training loss is looked at."""
     cases = [f"--arch {name} --image-size {SIZES.get(name, 32)}" for name in NETWORKS]
     cases += ["--method balanced-mixup", "--method moco --pretrain-epochs 5"]
@@ -49,22 +48,10 @@ def networks(folder: Path, args: argparse.Namespace) -> None:
             print(f"{case}, {stage} loss by epoch: {losses}", flush=True)
 
 
-def kvasir(folder: Path, args: argparse.Namespace) -> None:
-    """Fine-tuning from ImageNet weights on 128 images in eight classes: too few to spare any for validation."""
-    flags = ["--preset", "quick", "--image-size", 112, "--batch-size", 16, "--val-fraction", 0]
-    flags += ["--data", REAL_DATA / "kvasir", "--weights", args.imagenet, "--cache-dir", folder / "cache"]
-    runs = [folder / str(fold) for fold in range(5)]
-    for fold, run in enumerate(runs):
-        watch(sys.executable, ROOT / "baselines.py", *flags, "--fold", fold, "--run-dir", run)
-    for line, _ in watch(sys.executable, ROOT / "evaluate.py", "compare", "--metric", "accuracy", *runs).lines:
-        print(line)
-
-
 def main() -> None:
-    sections = {function.__name__: function for function in (quick, networks, kvasir)}
+    sections = {function.__name__: function for function in (quick, networks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", default=list(sections), help="by default all three")
-    parser.add_argument("--imagenet", default="imagenet", help="ResNet-18's ImageNet weights, as for --weights")
+    parser.add_argument("sections", nargs="*", default=list(sections), help="by default both")
     args = parser.parse_args()
     if unknown := set(args.sections) - set(sections):
         parser.error(f"{', '.join(unknown)} is not among {', '.join(sections)}")
@@ -72,7 +59,7 @@ def main() -> None:
         parser.error(f"{BLEEDING} does not exist. Set CLEANENDO_DATA to the folder that holds it.")
     for name in args.sections:
         with tempfile.TemporaryDirectory() as folder:
-            sections[name](Path(folder), args)
+            sections[name](Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Measure the methods against each other on real capsule frames, over five folds by group.
 
-    python benchmarks/methods.py --imagenet resnet18.pt [few-labels all-labels imbalance]
+    python benchmarks/methods.py --imagenet hf:timm/resnet18.a1_in1k [few-labels all-labels imbalance]
 
 Runs are one-core jobs. Finished ones are skipped and stopped ones resume. The results are in docs/results.md.
 """
@@ -26,7 +26,8 @@ VIT = "vit_pool_capsule.py --epochs 30 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
     "few-labels": (
-        "--image-size 32 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64",
+        "--image-size 32 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64 "
+        "--lr 0.001 --keep best --augment cmixup",
         {
             "no-pretraining": "cmixup_simsiam.py --pretrain-epochs 0",
             "simsiam": "cmixup_simsiam.py --no-mixup",

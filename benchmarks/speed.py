@@ -1,9 +1,9 @@
 """Time the scripts' own code against the stock way, taking turns in one run. The results are in docs/speed.md.
 
-    python benchmarks/speed.py [views pretraining overhead vit networks]
+    python benchmarks/speed.py [views pretraining overhead vit dinov2 probe screen networks]
     python benchmarks/speed.py gpu
 
-It needs the `dev` extra. Without the real polyp images, it generates JPEGs of their size.
+It needs the `dev` and `all` extras. Without the real polyp images, it generates JPEGs of their size.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -28,13 +28,17 @@ import timm
 import torch
 from PIL import Image
 from real_data import REAL_DATA
+from scale import write_video
+from watch import ROOT, watch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import baselines  # noqa: E402
 import cmixup_simsiam  # noqa: E402
 import datasets  # noqa: E402
+import evaluate  # noqa: E402
 import vit_pool_capsule  # noqa: E402
+from evaluation.models import Classifier  # noqa: E402
 
 Work = Callable[[], int]  # does some work, and returns how many images that was
 Rates = dict[str, list[float]]  # images a second in each repeat; "ours" and the peers
@@ -73,22 +77,34 @@ def race(contestants: dict[str, Work], repeats: int) -> Rates:
     return {name: [turn[name] for turn in turns[1:]] for name in contestants}
 
 
-def race_script(args: argparse.Namespace, script: ModuleType, flags: list[Any], others: dict[str, Work]) -> Rates:
-    """A real run of the script's first stage, timed from one epoch's end to the next. The others go in between."""
-    rates, began = defaultdict(list), 0.0
+def race_script(
+    args: argparse.Namespace, script: ModuleType, flags: list[Any], others: dict[str, Work], bare: bool = False
+) -> Rates:
+    """A real run of the script's first stage, timed from one epoch's start to the next. The others go in between.
 
-    def end_of_epoch(run: Any) -> None:
-        nonlocal began
-        if stage := run.state["stage"]:
-            size = script.batch_size(run, stage)
-            rates["ours"].append(len(run.sides[stage]) // size * size / (clock() - began))
+    With `bare`, the script's own loop is one of them: it repeats its last batch, with no loading and no housekeeping.
+    """
+    rates, batches, began, last = defaultdict(list), script.batches, 0.0, None
+
+    def timed_batches(stage: Any, *orders: np.ndarray) -> Iterator[Any]:
+        nonlocal began, last
+        images = stage.steps_per_epoch * stage.batch_size
+        if last:
+            rates["ours"].append(images / (clock() - began))
             for name, work in others.items():
                 rates[name].append(rate(work))
+        if last and bare:
+            with mock.patch.object(script, "end_step", lambda stage, **values: None):
+                began = clock()
+                yield from [last] * stage.steps_per_epoch
+                rates["its bare step"].append(images / (clock() - began))
         began = clock()
+        for last in batches(stage, *orders):  # noqa: UP028
+            yield last
 
     flags = [*flags, "--preset", "quick", "--device", args.device.type, "--cache-dir", args.scratch / "cache"]
     flags += ["--run-dir", tempfile.mkdtemp(dir=args.scratch), *["--compile"] * args.compile]
-    with mock.patch.object(script, "write_log", end_of_epoch), contextlib.redirect_stdout(io.StringIO()):
+    with mock.patch.object(script, "batches", timed_batches), contextlib.redirect_stdout(io.StringIO()):
         script.main(list(map(str, flags)))
     return {name: values[1:] for name, values in rates.items()}
 
@@ -107,7 +123,7 @@ def show(title: str, rates: Rates) -> float:
 def views(args: argparse.Namespace, size: int, cached: bool, images: int = 200) -> float:
     files, rng = frames(args, images), np.random.default_rng(0)
     cache_dir = args.scratch / "cache" if cached else None
-    pixels = datasets.Images(Path(), list(map(str, files)), size, cache_dir, say=lambda text: None)
+    pixels = datasets.Images(Path(), list(map(str, files)), datasets.Framing(size), cache_dir, say=lambda text: None)
 
     def ours() -> int:
         for start in range(0, images, args.batch_size):
@@ -133,47 +149,25 @@ def pretraining(args: argparse.Namespace, arch: str, size: int, images: int) -> 
             dataset = peers.TwoViews(files, size, kind == "tensors")
             epoch = peers.simsiam_epoch(dataset, arch, args.batch_size, workers, args.device)
             stock[f"lightly on {kind}, {workers} workers"] = epoch
-    flags = ["--unlabeled", files[0].parents[1], "--epochs", 0, "--pretrain-epochs", args.repeats + 1, "--arch", arch]
-    flags += ["--image-size", size, "--batch-size", args.batch_size, "--pretrain-lr", 0.01]
+    flags = ["--unlabeled", files[0].parents[1], "--epochs", 0, "--pretrain-epochs", args.repeats + 2, "--arch", arch]
+    flags += ["--image-size", size, "--batch-size", args.batch_size, "--pretrain-lr", 0.01, "--augment", "cmixup"]
     return show(f"Pretraining {arch} at {size} px", race_script(args, cmixup_simsiam, flags, stock))
 
 
 def overhead(args: argparse.Namespace, script: ModuleType, images: int = 2000) -> float:
-    """An epoch with its loading, validation and saving, against the run's last step repeated at a rate of 0."""
-    fit, last = script.fit, {}
-
-    def watched_fit(run: Any, stage: str, model: Any, step: Any, *rest: Any) -> None:
-        def watched_step(*given: Any) -> Any:
-            last.update(step=step, given=given, count=len(run.sides[stage]) // args.batch_size)
-            return step(*given)
-
-        fit(run, stage, model, watched_step, *rest)
-
-    update = script.update
-
-    def watched_update(loss: Any, optimizer: Any, scaler: Any, lr: float) -> None:
-        last.update(optimizer=optimizer, scaler=scaler)
-        update(loss, optimizer, scaler, lr)
-
-    def bare_steps() -> int:
-        last["given"][1].train()
-        for _ in range(last["count"]):
-            update(last["step"](*last["given"])["loss"], last["optimizer"], last["scaler"], 0.0)
-        return last["count"] * args.batch_size
-
+    """An epoch with its loading, validation and saving, against its steps alone."""
     stage = ["--epochs", 0, "--pretrain-epochs"] if script is cmixup_simsiam else ["--epochs"]
-    flags = ["--data", frames(args, images)[0].parents[1], "--batch-size", args.batch_size, *stage, args.repeats + 1]
-    with mock.patch.multiple(script, fit=watched_fit, update=watched_update):
-        return show(f"{script.SCRIPT} end to end", race_script(args, script, flags, {"its bare step": bare_steps}))
+    flags = ["--data", frames(args, images)[0].parents[1], "--batch-size", args.batch_size, *stage, args.repeats + 2]
+    return show(f"{script.SCRIPT} end to end", race_script(args, script, flags, {}, bare=True))
 
 
 def model_work(args: argparse.Namespace, model: torch.nn.Module, size: int, training: bool) -> Work:
     """Steps on images that are on the device already, in the scripts' layout and default precision."""
     gpu = args.device.type == "cuda"
-    run, _ = baselines.new_run(baselines.parse_args(["--device", args.device.type, "--image-size", str(size)]))
-    net = baselines.place(run, model).train(training)
+    run = baselines.join_processes(baselines.parse_args(["--device", args.device.type, "--image-size", str(size)]))
+    net = baselines.distribute(run, model).train(training)
     images = torch.randn(128 if gpu else 8, 3, size, size, device=args.device)
-    optimizer, steps = baselines.make_optimizer(model, "adam", 0), 5 if gpu else 1
+    optimizer, steps = baselines.make_optimizer([{"params": model.parameters()}], "adam", 1e-3, 0), 5 if gpu else 1
 
     def work() -> int:
         for _ in range(steps):
@@ -195,6 +189,57 @@ def vit(args: argparse.Namespace, training: bool) -> float:
     return show(f"PiT-Ti, {'training' if training else 'inference'}", rates)
 
 
+def dinov2(args: argparse.Namespace, training: bool) -> float:
+    size = 224 if args.device.type == "cuda" else 112
+    ours = baselines.build_classifier({"arch": "dinov2_small", "image_size": size}, 2)
+    torch.nn.init.normal_(ours.head.weight, std=0.02)  # from zero, no gradient would reach the blocks
+    models = {
+        "ours": ours,
+        "timm": timm.create_model("vit_small_patch14_dinov2", img_size=size, num_classes=2, init_values=1.0),
+    }
+    rates = race({name: model_work(args, model, size, training) for name, model in models.items()}, 2 * args.repeats)
+    return show(f"DINOv2-S at {size} px, {'training' if training else 'inference'}", rates)
+
+
+def bare_network(model: Classifier, images: int) -> Work:
+    """The network alone, in fp32, on a batch that is on its device already."""
+    batch = torch.randn(32, 3, model.size, model.size, device=model.mean.device)
+    return lambda: sum(len(model.networks[0](batch)) for _ in range(max(1, images // 32)))
+
+
+def run_probe(args: argparse.Namespace, data: Path, *flags: Any) -> list[str]:
+    where = ["--run-dir", args.scratch / "probe", "--cache-dir", args.scratch / "cache", "--device", args.device.type]
+    return list(map(str, ["--preset", "probe", "--data", data, "--fold", "all", *where, *flags]))
+
+
+def probe(args: argparse.Namespace) -> None:
+    """The whole command, with Python's start and an empty cache, against one pass of its encoder over the images."""
+    data = REAL_DATA / "bleeding.csv" if POLYPS else datasets.write_demo(args.scratch)
+    cost = watch(sys.executable, ROOT / "baselines.py", *run_probe(args, data))
+    images, model = len(datasets.find(str(data)).records), Classifier(args.scratch / "probe").to(args.device)
+    one_pass = images / rate(bare_network(model, images))
+    print(
+        f"Five folds of the probe on {images:,} images: {cost}; {cost.seconds / one_pass:.2f} times one pass",
+        flush=True,
+    )
+
+
+def screen(args: argparse.Namespace, count: int = 1600, size: int = 112) -> float:
+    """A whole `screen` of a 336 px video by five probe folds. Random weights are as fast as the published ones."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        baselines.main(run_probe(args, frames(args, 40)[0].parents[1], "--weights", "none", "--image-size", size))
+    video, model = write_video(args.scratch / "exam.mp4", count), Classifier(args.scratch / "probe").to(args.device)
+    words = ["screen", args.scratch / "probe", video, "--normal", "a", "--device", args.device.type]
+
+    def ours() -> int:
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            evaluate.main(list(map(str, [*words, "--out", tempfile.mkdtemp(dir=args.scratch)])))
+        return count
+
+    before = rate(bare := bare_network(model, count // 4))
+    return show(f"screen, {count:,} frames", {"ours": [rate(ours)], "the bare network": [(before + rate(bare)) / 2]})
+
+
 def networks(args: argparse.Namespace, size: int = 336) -> None:
     for name in NETWORKS:
         if name == "pooling ViT":
@@ -211,11 +256,17 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], object]] = {
     "pretraining": lambda args: pretraining(args, "resnet18", 64, 384),
     "overhead": lambda args: [overhead(args, script) for script in (cmixup_simsiam, vit_pool_capsule, baselines)],
     "vit": lambda args: [vit(args, True), vit(args, False)],
+    "dinov2": lambda args: [dinov2(args, True), dinov2(args, False)],
+    "probe": probe,
+    "screen": screen,
     "networks": networks,
     "gpu": lambda args: [
         pretraining(args, "resnet50", 224, 6400),
         pretraining(args, "resnet50", 512, 2048),
         networks(args),
+        dinov2(args, True),
+        dinov2(args, False),
+        screen(args, 10_000),
     ],
 }
 

@@ -14,9 +14,8 @@ from .cautions import GENERATED, each_once, mixed_settings, own_warnings
 from .results import Result, TestSet, each_image_once, missing_folds, read_results
 from .statistics import (
     HEADLINE,
-    IMAGINED,
-    IMAGINED_IN_PAIRS,
     SCORES,
+    SIZE_IN_PAIRS,
     decimal,
     difference_draws,
     interval,
@@ -101,9 +100,9 @@ def comparison_rows(tests: dict[str, dict[int, TestSet]], entries: Entries, metr
         for key in TITLES:
             row[key], row[f"{key}_sd"] = mean_and_sd([score[key] for score in scores])
         last = {key: row.pop(key) for key in ("auroc", "auroc_sd")}  # the CSV's other columns keep their places
-        value, paired = (row | last)[metric], mean_draws(seeds, units, metric, IMAGINED_IN_PAIRS)
+        value, paired = (row | last)[metric], mean_draws(seeds, units, metric, SIZE_IN_PAIRS)
         row["metric"] = metric
-        row["metric_low"], row["metric_high"] = interval(mean_draws(seeds, units, metric, IMAGINED), value) or (
+        row["metric_low"], row["metric_high"] = interval(mean_draws(seeds, units, metric), value) or (
             None,
             None,
         )

@@ -28,7 +28,7 @@ SCORES = {
 HEADLINE = list(SCORES)[:4]
 RESAMPLES = 1000
 IMAGINED = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K) each
-IMAGINED_IN_PAIRS = 0.15  # for a difference, where it counts against both models at once
+SIZE_IN_PAIRS = 0.2  # of an imagined unit in a difference, where it counts against both models at once
 Draws = dict[Any, np.ndarray]  # for a score, or a score and a class: its lower and upper values [draws, 2]
 
 
@@ -144,15 +144,15 @@ def ranking_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[dict[s
     return [ranking_scores(np.hstack(ranks)) for ranks in (worst, [own, counts, others[:, None, None] * negative])]
 
 
-def draw_scores(test: TestSet, units: np.ndarray, imagined: float = IMAGINED, ranking: bool = True) -> Draws:
+def draw_scores(test: TestSet, units: np.ndarray, imagined_size: float = 1.0, ranking: bool = True) -> Draws:
     """The same units get the same draws, which pairs models. A score that rests on a class in one unit is left out."""
     count, classes = units.max() + 1, len(test.classes)
     sizes = [np.bincount(units[test.labels == c]) for c in test.tested]
     alone = {int(c) for c, size in zip(test.tested, sizes, strict=True) if np.count_nonzero(size) < 2}
     typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
     rng, extras = np.random.default_rng(0), np.zeros((RESAMPLES, 2, classes))
-    shapes = [[imagined], [imagined / np.sqrt(len(sizes))]]
-    extras[..., test.tested] = typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
+    shapes = [[IMAGINED], [IMAGINED / np.sqrt(len(sizes))]]
+    extras[..., test.tested] = imagined_size * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
     confusion = Cells(units, test.labels * classes + test.predicted, classes**2)
     ranks = {c: fewer_ranks(cells) for c, cells in class_rankings(test).items()} if ranking else {}
     tallies = {c: Cells(units, cells, tally(cells).size) for c, cells in ranks.items()}
@@ -192,14 +192,16 @@ def interval(draws: np.ndarray | None, score: float | None) -> list[float] | Non
     return [float(low), float(high)] if low < high else None
 
 
-def mean_draws(tests: Sequence[TestSet], units: np.ndarray, metric: str, imagined: float) -> np.ndarray | None:
+def mean_draws(
+    tests: Sequence[TestSet], units: np.ndarray, metric: str, imagined_size: float = 1.0
+) -> np.ndarray | None:
     """Of a score's mean over seeds."""
-    every: list[Any] = [draw_scores(test, units, imagined, metric == "auroc").get(metric) for test in tests]
+    every: list[Any] = [draw_scores(test, units, imagined_size, metric == "auroc").get(metric) for test in tests]
     return None if any(draws is None for draws in every) else np.mean(every, axis=0)
 
 
 def difference_draws(ours: np.ndarray | None, control: np.ndarray | None) -> np.ndarray | None:
-    """From draws with IMAGINED_IN_PAIRS: our lower bound meets the control's upper one."""
+    """From draws with SIZE_IN_PAIRS: our lower bound meets the control's upper one."""
     return None if ours is None or control is None else ours - control[:, ::-1]
 
 

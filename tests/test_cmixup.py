@@ -60,7 +60,7 @@ def views(*flags):
         torch.randint(256, (6, 3, 16, 16), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)),
         Spy(),
     )
-    (values,) = drive(script.pretrain, ["--alpha-start", 1, *flags], images, None, spy, 8)
+    (values,) = drive(script.pretrain, ["--alpha-start", 1, "--augment", "cmixup", *flags], images, None, spy, 8)
     return *spy.inputs, values
 
 

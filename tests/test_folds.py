@@ -119,7 +119,7 @@ def test_the_averaged_folds_are_never_scored_on_their_own_images(tmp_path, folds
     assert "learned from 120 of these" in said and "Accuracy" not in said
     moved = shutil.copy(out, tmp_path / "moved.csv")
     assert all("no outside test" in cli(capsys, command, moved) for command in ("report", "compare"))
-    with pytest.raises(UserError, match="trained on 24 of this run's test images"):
+    with pytest.raises(UserError, match="an average of folds"):
         train(CMIXUP, table, tmp_path / "run", "--weights", tmp_path / "m.pt")
 
 

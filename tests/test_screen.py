@@ -140,9 +140,9 @@ def test_each_container_is_read_whole_and_its_kept_frames_are_the_right_ones(
     video = write_video(tmp_path / f"exam.{suffix}", exam, codec)
     cli(capsys, "screen", folds, video, "--out", tmp_path / "out", "--threshold", 0.6)
     assert sorted(listed(tmp_path / "out")) == LESIONS
-    assert [float(row["seconds"]) for row in read_csv(tmp_path / "out/frames.csv")] == pytest.approx(
-        np.arange(100) / 25
-    )
+    seconds = [float(row["seconds"]) for row in read_csv(tmp_path / "out/frames.csv")]
+    # An MPEG stream stamps only some of its frames, and FFmpeg's guess at the others can be one frame off.
+    assert seconds == pytest.approx((np.arange(100) / 25).tolist(), abs=0.041 if suffix == "mpg" else 1e-6)
     originals = np.array([Image.open(exam / f"f{number}.png") for number in range(100)], float)
     for kept in (tmp_path / "out/frames").iterdir():
         assert np.abs(originals - np.array(Image.open(kept))).mean((1, 2, 3)).argmin() == int(kept.stem[-6:])
