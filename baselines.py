@@ -147,8 +147,8 @@ def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
 
 
 def strong_epochs(images: int) -> int:
-    """Three epochs, or as many more as show the network 4,500 images, up to 30."""
-    return min(30, max(3, round(4500 / images)))
+    """Three epochs, or as many more as show the network 4,500 images, up to 20."""
+    return min(20, max(3, round(4500 / images)))
 
 
 def parameter_groups(model: nn.Module, args: argparse.Namespace) -> list[dict[str, Any]]:

@@ -86,7 +86,7 @@ def settings_section(config: dict[str, Any], private: bool) -> list[Html]:
     keys += ["label_fraction", "seed", "grouped_by", "data_kind", "device", "precision"] + (
         [] if private else ["split", "command"]
     )
-    rows = [[key.replace("_", " "), config[key]] for key in keys if config.get(key) is not None]
+    rows = [[key.replace("_", " "), config[key]] for key in keys if config.get(key) not in (None, "")]
     return [tag("h2", "Settings"), html_table([], rows, "settings")] if rows else []
 
 

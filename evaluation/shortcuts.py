@@ -9,7 +9,7 @@ from torch import Tensor
 
 from . import datasets
 from .results import Prediction, TestSet
-from .statistics import draw_scores, interval
+from .statistics import draw_scores
 
 DARK = 24  # out of 255, in the brightest channel
 VOTERS = 15
@@ -59,8 +59,9 @@ def shortcut_scores(
     beats_chance = False
     if len(several) > 1:  # a class in one group has no interval, so it is no part of the judgement
         test = TestSet(row for row in rows if row.label in several)
-        bounds = interval(draw_scores(test, test.units).get("balanced_accuracy"), test.metrics()["balanced_accuracy"])
-        beats_chance = bool(bounds and bounds[0] > 1 / len(several))
+        lower = draw_scores(test, test.units)["balanced_accuracy"][:, 0]
+        # Stricter than the intervals: there are two such scores, and folds that vote on each other are not independent.
+        beats_chance = bool(np.percentile(lower, 0.5) > 1 / len(several))
     keys = ("accuracy", "balanced_accuracy")
     return {f"{name}_{key}": scores[key] for key in keys} | {f"{name}_beats_chance": beats_chance}
 
