@@ -186,3 +186,12 @@ def make_examination(folder):
         path = save_image(folder / f"f{number}.png", 5000 + number, channel=channels.get(number, 1))
         Image.open(path).resize((64, 48), Image.Resampling.NEAREST).save(path)
     return folder
+
+
+def make_misread_data(folder):
+    """A table that the first release split by video although it names patients, and unlabelled files that it kept."""
+    rows = read_csv(make_table(folder))
+    rows = [[row["filename"], row["label"], f"p{i // 12}", f"v{i // 3}"] for i, row in enumerate(rows)]
+    for number in range(10):
+        save_image(folder / f"unlabeled/patient_{number % 5}/{number}.bmp", 700 + number)
+    return write_csv(folder / "labels.csv", [["filename", "label", "patient", "video_id"], *rows])

@@ -1,4 +1,8 @@
-"""What a release has promised. Never regenerate format-1/: it holds two tiny runs on `make_table`'s noise images."""
+"""What a release has promised.
+
+Never regenerate format-1/. The first release wrote it, on the noise images of `make_table` and `make_misread_data`.
+Only a ViT's weights are small enough to keep, so `pretraining` has had its weights and its step taken out.
+"""
 
 import importlib
 import inspect
@@ -7,11 +11,26 @@ import shutil
 
 import pytest
 import torch
-from support import ROOT, TINY, VIT, probabilities, read_json, read_log, train, weights
+from support import (
+    ROOT,
+    TINY,
+    VIT,
+    load,
+    make_misread_data,
+    probabilities,
+    read_csv,
+    read_json,
+    read_log,
+    save_image,
+    train,
+    weights,
+)
 
 import baselines
+import cmixup_simsiam
 import datasets
 import evaluate
+import vit_pool_capsule
 
 STORED = ROOT / "tests/format-1"
 DOCS = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
@@ -46,6 +65,29 @@ def test_a_format_1_checkpoint_resumes_to_the_stored_result(tmp_path, table, cap
     torch.testing.assert_close(
         weights(run)["head.weight"], weights(STORED / "finished")["head.weight"], atol=1e-4, rtol=0
     )
+
+
+def test_a_run_whose_data_is_now_read_otherwise_resumes_with_the_split_that_it_had(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    table, run = make_misread_data(tmp_path / "data"), shutil.copytree(STORED / "misread", tmp_path / "run")
+    tested = [row["filename"] for row in read_csv(run / "split.csv") if row["split"] == "test"]
+    assert [record.filename for record in load(table).side("test")] != tested
+    changed = shutil.copytree(tmp_path / "data", tmp_path / "changed")
+    save_image(changed / tested[0], 999)
+    with pytest.raises(datasets.UserError, match="data has changed"):
+        vit_pool_capsule.main(["--run-dir", "run", "--resume", "--data", "changed/labels.csv"])
+    vit_pool_capsule.main(["--run-dir", "run", "--resume"])
+    assert "resuming train at step 4" in capsys.readouterr().out
+    assert [row["filename"] for row in read_csv(run / "predictions.csv")] == tested
+
+
+def test_a_stored_run_keeps_the_pretraining_images_and_the_preset_that_it_had(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_misread_data(tmp_path / "data")
+    run = shutil.copytree(STORED / "pretraining", tmp_path / "run")
+    cmixup_simsiam.main(["--run-dir", "run", "--resume"])
+    assert torch.load(run / "checkpoint.pt")["step"] == 2 * (10 // 4)  # today's filter would drop some of the ten
+    assert read_json(run / "config.json") == read_json(STORED / "pretraining/config.json")
 
 
 @pytest.mark.parametrize("arch", LAYOUTS)
