@@ -702,18 +702,21 @@ def join_processes(args: argparse.Namespace) -> Run:
     if world == 1:
         return Run(args, device)
     limit = timedelta(minutes=10)
-    store, _, _ = next(dist.rendezvous("env://", timeout=limit))
-    # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
-    store.set(f"token/{rank}", uuid.uuid4().hex)
     deadline = time.monotonic() + limit.total_seconds()
-    while True:
-        prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
-        store.set(f"prefix/{rank}", prefix)
-        if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
-            break
-        if time.monotonic() > deadline:
-            raise datasets.UserError("Another node has not started within ten minutes. See its output.")
-        time.sleep(0.05)
+    try:
+        store, _, _ = next(dist.rendezvous("env://", timeout=limit))
+        # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
+        store.set(f"token/{rank}", uuid.uuid4().hex)
+        while True:
+            prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
+            store.set(f"prefix/{rank}", prefix)
+            if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
+                break
+            if time.monotonic() > deadline:
+                raise TimeoutError("ten minutes have passed")
+            time.sleep(0.05)
+    except (dist.DistError, TimeoutError) as error:
+        raise datasets.UserError(f"Another node has not started ({error}). See its output.") from None
     dist.init_process_group(backend, store=dist.PrefixStore(prefix, store), rank=rank, world_size=world, timeout=limit)
     return Run(args, device, rank, world, dist.new_group(backend="gloo", timeout=timedelta(days=7)))
 
@@ -1116,12 +1119,15 @@ def refuse_changes(run: Run, before: dict[str, Any], now: dict[str, Any], finger
         )
 
 
+def has_begun(folder: Path) -> bool:
+    return any((folder / name).exists() for name in ("checkpoint.pt", "metrics.json", "encoder.pt"))
+
+
 def load_data(run: Run) -> datasets.Data:
     """A run whose config has no `grouped_by` read its data by earlier rules, so it keeps the images that it had."""
     stored = None
     config = read_json(run.folder / "config.json") if run.rank == 0 and run.args.resume else {}
-    has_begun = any((run.folder / name).exists() for name in ("checkpoint.pt", "metrics.json", "encoder.pt"))
-    if config.get("script") == SCRIPT and "grouped_by" not in config and has_begun:
+    if config.get("script") == SCRIPT and "grouped_by" not in config and has_begun(run.folder):
         checkpoint = run.folder / "checkpoint.pt"
         used = set(load_file(checkpoint)["images"].tolist()) if checkpoint.exists() else None
         stored = config, datasets.read_own_split(run.folder / "split.csv"), used
@@ -1297,6 +1303,8 @@ def open_command(run: Run) -> Path:
         config = read_json(folder / "config.json") if args.resume else {}
         if args.resume and not config and (first := read_json(folder / "fold0" / "config.json")):
             config = first | {"fold": "all"}
+        if "data" in args._typed and not has_begun(folder) and not has_begun(folder / "fold0"):
+            config = {}  # a whole command after a false start, such as one that ran out of memory
     restore_settings(args, gather(run, config)[0])
     if run.rank == 0:
         refuse_used_folder(args, folder)

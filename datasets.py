@@ -201,33 +201,40 @@ def write_text(path: Path, text: str) -> None:
 # ---- Identity: which columns and path parts name a patient, a case or a video
 
 IDENTITY_WORDS = (  # from the widest kind to the narrowest: a patient has cases, and a case has videos
-    ("patient", "subject", "participant", "person", "mrn", "subj", "sub", "pat", "pt", "p"),
+    ("patient", "subject", "participant", "person", "mrn", "hospitalnumber", "pseudo", "subj", "sub", "pat", "pt", "p"),
     ("case", "examination", "exam", "study", "procedure", "session", "visit", "accession", "c"),
-    ("video", "clip", "recording", "sequence", "vid", "seq", "v"),
+    ("video", "clip", "recording", "sequence", "lesion", "vid", "seq", "v"),
 )
-ID_SUFFIX = "ids?|uu?id|instanceuid|identifier|no|nr|num|number|code|name|key|index|idx|file|filename|path|hash"
-ID_IN_PATH = re.compile(r"(?i)(?<![a-z])(?:patient|subject|case|exam|video|clip)[ _-]?\d+|(?<![^/])p[ _-]?\d+(?=[/_])")
+NEED_ID = {"study", "procedure", "session", "visit", "sequence", "seq", "lesion", "sub", "p", "c", "v"}  # or they count
+AFFIXES = "u*id|instance|identifier|no|nr|num|number|code|name|key|index|idx|file|path|hash|source|study|deid"
+AFFIXES += "|anon(ymous|ymi[sz]ed)?|pseudo(nym)?|s"
+IDS_IN_PATHS = [  # for each kind
+    re.compile(rf"(?i)(?<![a-z])({words})[ _-]?(id[ _-]?)?(?P<number>\d+)")
+    for words in (r"patient|subject|subj|pat|(?<![^/])p(?=[ _-]?\d+[/ _-])", "case|exam", "video|clip")
+]
 NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")  # as tools write a blank
 NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
 
 
 def identity_kind(column: str) -> int | None:
     """The place in IDENTITY_WORDS of what a column of this name holds, if it holds ids."""
-    name = re.sub(r"^(anon(ymous|ymi[sz]ed)?|source|id)", "", loose(column))
     for kind, words in enumerate(IDENTITY_WORDS):
-        if any(re.fullmatch(f"{word}({ID_SUFFIX})" + "?" * (len(word) > 2), name) for word in words):
-            return kind
+        for word in words:
+            pattern = f"{word}(instance)?u*ids?" if word in NEED_ID else f"({AFFIXES})*{word}({AFFIXES})*"
+            if re.fullmatch(pattern, loose(column)[:60]):
+                return kind
     return None
 
 
 def id_key(text: str) -> tuple[str | int, ...]:
     """An id as its words and numbers. `1`, `01` and `1.0` agree, and so do `p17`, `P-017` and `p17.mp4`."""
-    text = re.sub(r"\.(mp4|avi|mpe?g|mkv|mov|wmv)$", "", unicodedata.normalize("NFKC", text).casefold())
+    text = re.sub(r"\.(mp4|m4v|avi|mpe?g|mkv|mov|webm|wmv)$", "", unicodedata.normalize("NFKC", text).casefold())
     if re.fullmatch(r"\d+([.,]0{1,2}|\.0+|([.,]\d+)?e\+\d\d)", text):
         text = f"{float(text.replace(',', '.')):.0f}" if "e" in text else re.split("[.,]", text)[0]
-    elif re.fullmatch(r"\d{1,3}([, ]\d{3})+", text):
-        text = re.sub("[, ]", "", text)
-    return tuple(int(part) if part.isdecimal() else part for part in re.findall(r"\d{1,99}|[^\W\d_]+", text)) or (text,)
+    elif re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    parts = re.findall(r"\d{1,99}|^-|-$|[^\d\s_.,:;/\\#()-]+", text)
+    return tuple(int(part) if part.isdecimal() else part for part in parts) or (text,)
 
 
 def merge_ids(ids: Iterable[str], notes: list[str]) -> dict[str, str]:
@@ -253,7 +260,8 @@ def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, s
     if chosen and column_key(chosen) not in columns:
         raise UserError(f"{path} has no column {chosen!r} for --group-column. It has {some(columns.values(), 20)}.")
     named = ("group", column_key(chosen or "group"))
-    return {key: name for key, name in columns.items() if key in named or identity_kind(name) is not None}
+    is_id = {key: identity_kind(name) is not None and not key.startswith("p_") for key, name in columns.items()}
+    return {key: name for key, name in columns.items() if key in named or is_id[key]}
 
 
 def choose_groups(
@@ -271,8 +279,9 @@ def choose_groups(
     kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
     if not chosen and column_key(column) != "group":
         for name in sorted(kinds, key=lambda name: (-kinds[name], name)):  # a patient's videos belong together
+            known = set(ids[name]) - {""}
             wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
-            if wider and len(set(ids[name]) - {""}) >= (2 if kinds[name] == 0 else FOLDS):
+            if wider and FOLDS <= len(known) < len(lines) and (kinds[name] == 0 or all(ids[name])):
                 column = name
     if not column:
         return "", [""] * len(lines)
@@ -283,7 +292,10 @@ def choose_groups(
         )
     check_spelling("Groups", set(ids[column]))
     for name in kinds:
-        if name != column and (spread := spanning(ids[name], ids[column])):
+        spread = spanning(ids[name], ids[column]) if name != column else set()
+        if kinds[name] > kinds.get(column, kinds[name]) and 2 * len(spread) > len(set(ids[name])):
+            del ids[name]  # it counts each patient's videos from 1, so it names none
+        elif spread:
             notes.append(f"Some ids in {name} stand under more than one {column} (see --group-column): {some(spread)}.")
     spelling = merge_ids(ids[column], notes)
     return column, [spelling[cell] for cell in ids[column]]
@@ -317,31 +329,39 @@ def note_shared_ids(data: Data) -> None:
                 )
 
 
+def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
+    """Each word's letters and numbers, at any of which an id may end. A hash is one piece."""
+    words = [(word, id_key(word)) for word in re.findall(r"[^\s_.,:;#()-]+", text)]
+    return [
+        [key] if re.fullmatch(r"[0-9a-f]{8,}", word) else [(part,) for part in key if part not in ("id", "no")]
+        for word, key in words
+    ]
+
+
 def held_out_filter(data: Data) -> Callable[[str], bool]:
     """Whether an unlabelled file's path names a validation or test patient, case or video.
 
-    It matches more loosely than the split: `p17`, `17` and `patient_17` are taken for one. A bare number counts
+    It matches more loosely than the split: `p17`, `17` and `patient_17` are taken for one. A short bare number counts
     only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
     """
     leading: set[tuple[str | int, ...]] = set()
     for column, ids in every_identity(data).items():
-        for key in {id_key(name) for r, name in zip(data.records, ids, strict=True) if name and r.split != "train"}:
+        kind = identity_kind(column)
+        for name in {name for record, name in zip(data.records, ids, strict=True) if name and record.split != "train"}:
+            key = tuple(part for part in id_key(re.split(r"[/\\](?=.*\.)", name)[-1]) if part not in ("id", "no"))
             leading.add(key)
-            if isinstance(key[-1], int) and len(key) <= 2:
-                kind = identity_kind(column)
-                for place, words in enumerate(IDENTITY_WORDS):
-                    if key[0] in words or (len(key) == 1 and kind in (place, None)):
-                        leading |= {key[-1:], *((word, key[-1]) for word in words)}
-    anywhere = {key for key in leading if len(key) > 1 and any(isinstance(part, str) for part in key)}
-    longest = max(map(len, leading), default=0)
+            for place, words in enumerate(IDENTITY_WORDS if 0 < len(key) <= 2 and isinstance(key[-1], int) else ()):
+                if key[0] in words or (len(key) == 1 and kind in (place, None)):
+                    leading |= {key[-1:], *((word, key[-1]) for word in words)}
+    anywhere = {key for key in leading if any(part >= 10**6 if isinstance(part, int) else key[1:] for part in key)}
 
     def names_one(path: str) -> bool:
-        *folders, stem = posixpath.splitext(path)[0].split("/")
-        for part in folders if stem.isdecimal() else [*folders, stem]:
-            words = [id_key(word) for word in re.findall(r"[^\W_]+", part)]
+        parts = posixpath.splitext(path)[0].split("/")
+        for place, part in enumerate(parts, 1):
+            words, numbers_a_frame = _path_words(part), place == len(parts) and part.isdecimal()
             for start in range(len(words)):
-                runs = itertools.accumulate(words[start : start + longest])
-                if not (anywhere if start else leading).isdisjoint(runs):
+                runs = itertools.accumulate(piece for word in words[start:] for piece in word)
+                if not (anywhere if start or numbers_a_frame else leading).isdisjoint(runs):
                     return True
         return False
 
@@ -439,15 +459,15 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]
         file.writelines(table_row(row).encode(errors="backslashreplace") for row in itertools.chain([header], rows))
 
 
-def refuse_overwriting(path: Path, header: str) -> None:
+def refuse_overwriting(path: Path, header: str, flag: str = "--out") -> None:
     """A command replaces only a table of its own kind, whose first line matches the pattern `header`."""
     if path.is_dir():
-        raise UserError(f"--out {path} is a folder. Give the name of a file.")
+        raise UserError(f"{flag} would write {path}, which is a folder. Give another name.")
     if path.exists():
         with path.open(encoding="utf-8", errors="replace") as file:
             first = file.readline(1_000_000).strip()
         if path.stat().st_size and not re.fullmatch(header, first):
-            raise UserError(f"--out would overwrite {path}, which is not this command's table. Give another file.")
+            raise UserError(f"{flag} would overwrite {path}, which is not this command's table. Give another name.")
 
 
 def write_split(path: Path, data: Data) -> None:
@@ -486,6 +506,8 @@ def side_named(name: str) -> str:
     """The side that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     sides = {SIDE_NAMES.get(re.sub(r"(?<=train)val$|(data)?sets?$", "", word)) for word in words} - {None}
+    if not {"not", "non"}.isdisjoint(words):
+        return ""
     return "train" if sides == {"train", "val"} else str(*sides) if len(sides) == 1 else ""
 
 
@@ -501,7 +523,8 @@ def read_label_table(
     records, split, sides = [], "", {"": ""}
     for line, row in rows:
         if not lines:
-            named = [key for key in ("set", "subset", "settype", "partition", "phase") if side_named(row.get(key, ""))]
+            headers = filter(re.compile("split|set|partition|phase|usage|traintest").search, row)
+            named = [key for key in headers if row[key].lower() in SIDE_NAMES]
             split = "split" if "split" in row else next(iter(named), "")
         if not row["filename"] or NO_VALUE.fullmatch(row["label"]):
             raise UserError(
@@ -587,22 +610,25 @@ def _holder(name: str) -> str:
     return name.rpartition("/")[0].rpartition("/")[2].strip()
 
 
-MASK_WORDS = r"masks?|annotations?|ann|labels?|gt|ground[ _-]?truths?|seg|segmentations?|bounding[ _-]?box(?:es)?"
+MASK_WORDS = r"masks?|annotations?|ann|gt|ground[ _-]?truths?|seg|segmentations?|bounding[ _-]?box(?:es)?"
 
 
 def without_masks(images: list[str], notes: list[str]) -> list[str]:
-    """Leave out folders named as masks are, and files that are another's name with such a word."""
-    word = re.compile(rf"(?i)[ _.-]({MASK_WORDS})$|(?<![^/])({MASK_WORDS})[ _.-]")
-    stems = {posixpath.splitext(name)[0] for name in images}
+    """Leave out folders that are named as masks are, and such files where they lie among other images."""
     folders = {posixpath.dirname(name) for name in images}
-    # A folder `mask` at the top may be a class, beside `no mask`.
-    inside = re.compile(rf"(?i)(^|/)((binary|\w+ion|polyp)[ _-])?({MASK_WORDS})(/|$)")
-    masks = {folder for folder in folders - {"mask", "label"} if inside.search(folder)}
+    if any(re.search(r"(?i)\b(non?|without)[ _-]?mask", folder) for folder in folders):
+        return images  # here masks are what is classified
+    inside = re.compile(rf"(?i)(^|/)({MASK_WORDS})(/|$)|[ _-](masks?|annotations|gt)(/|$)|(^|/)labels?$")
+    masks = set(filter(inside.search, folders))
     masks = masks if masks != folders else set()
+    word = re.compile(rf"(?i)[ _.-]({MASK_WORDS}|label)$|(?<![^/])({MASK_WORDS})[ _.-]")
+    stems = {posixpath.splitext(name)[0] for name in images}
+    named = set(filter(re.compile(r"(?i)(?<![a-z])mask(?![a-z])[^/]*$").search, images))
+    mixed = {posixpath.dirname(name) for name in images if name not in named}
 
     def is_mask(name: str) -> bool:
-        plain, found = word.subn("", posixpath.splitext(name)[0])
-        return posixpath.dirname(name) in masks or bool(found and plain in stems)
+        (plain, found), folder = word.subn("", posixpath.splitext(name)[0]), posixpath.dirname(name)
+        return folder in masks or (name in named and folder in mixed) or bool(found and plain in stems)
 
     if dropped := set(filter(is_mask, images)):
         notes.append(f"Left out {len(dropped):,} masks or annotations: {some(dropped, 3)}.")
@@ -646,7 +672,7 @@ def _folder_sides(folders: set[str]) -> dict[str, tuple[int, str]]:
             if part.lower() in SIDE_NAMES:
                 exact.setdefault(folder, (place, SIDE_NAMES[part.lower()]))
             elif place < len(parts) - 1 and side_named(part):
-                loosely.setdefault(folder, (place, side_named(part)))
+                loosely[folder] = place, side_named(part)
     both = loosely | exact
     return both if len({side for _, side in both.values()}) > 1 else exact
 
@@ -669,10 +695,12 @@ def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
         return f"--layout '{'/'.join(parts)}/*'"
 
     last = len(base) - 1
-    upper = next((place for place in varying if not any(map(ID_IN_PATH.search, levels[place]))), varying[0])
+    named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
+    upper = next((place for place in varying if place not in named), varying[0])
+    group = next((place for place in named if place != upper), last)
     data.notes.append(
-        f"The last folder is read as the class, but this tree has two readings. Choose one: {layout(upper, last)} "
-        f"for the classes {some(levels[upper], 4)}; or {layout(last, varying[0])} for {some(levels[last], 4)}."
+        f"The last folder is read as the class, but this tree has two readings. Choose one: {layout(upper, group)} "
+        f"for the classes {some(levels[upper], 4)}; or {layout(last, [*named, *varying][0])} for {some(levels[last], 4)}."
     )
 
 
@@ -780,11 +808,22 @@ def find(
         data = read_label_table(source, group_column, filename_column, label_column)
         data.root = Path(image_root).expanduser().absolute() if image_root else data.root
     data.records.sort(key=lambda record: record.filename)
-    check_spelling("Classes", {record.label for record in data.records})
-    if not data.grouped_by:
-        matches = ((record.filename, ID_IN_PATH.search(record.filename)) for record in data.records)
-        data.identities["the paths"] = {name: match[0] for name, match in matches if match}
+    check_spelling("Classes", {record.label for record in data.records}, data.notes)
+    for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
+        if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
+            data.identities["the paths"] = found
+            break
     return data
+
+
+def _layout_for_ids(data: Data) -> str:
+    """The layout that takes the ids in the file names as groups, if they have any."""
+    for name in itertools.islice(data.identities.get("the paths", ()), 1):
+        stem, folders = posixpath.basename(name), "*/" * (name.count("/") - 1)
+        for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
+            start, end = "*" * bool(match.start()) + stem[match.start() : match.start("number")], stem[match.end()]
+            return f" To split by the ids in the file names, give --layout '{folders}{{label}}/{start}{{group}}{end}*'."
+    return ""
 
 
 def find_by_flags(path: str, args: argparse.Namespace) -> Data:
@@ -799,7 +838,7 @@ def check_root(root: Path, names: Sequence[str]) -> None:
         )
 
 
-def check_classes(names: set[str]) -> None:
+def check_classes(names: set[str], combinations: bool = False) -> None:
     """Refuse names that are no classes of their own: too many, one written in two ways, or two in one cell."""
     if len(names) > MAX_CLASSES:
         raise UserError(
@@ -808,28 +847,30 @@ def check_classes(names: set[str]) -> None:
         )
     spellings = defaultdict(list)
     for name in sorted(names):
-        key = name.casefold().strip(" .,;:!?_'\"")
+        key = re.sub("[\u0300-\u0303\u0327]", "", unicodedata.normalize("NFD", name))  # without accents
+        key = {"true": "1.0", "false": "0.0"}.get(key.casefold(), key.casefold()).strip(" .,;:!?_'\"")
         if re.fullmatch(r"[+-]?\d*[.,]?\d+", name):
             key = str(float(name.replace(",", ".")))
         spellings[re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|(?<=[^\W\d])[\s_.-]+(?=\d)", "", key)].append(name)
     if alike := [" / ".join(written) for written in spellings.values() if len(written) > 1]:
         raise UserError(f"Classes differ only in how they are written: {some(alike)}. Spell each one way.")
     known = {loose(name) for name in names} - {""}
-    for name in sorted(names):
+    for name in [] if combinations else sorted(names):
         parts = [loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name) if loose(part)]
         if len(parts) > 1 and (any if re.search("[;|]", name) else all)(part in known for part in parts):
             raise UserError(
                 f"The label {name!r} names several classes, and an image takes one. "
-                "Choose one, give the combination a name of its own, or leave it out with --classes."
+                "Choose one, or list the classes to keep with --classes, with or without this one."
             )
 
 
-def check_spelling(what: str, names: Iterable[str]) -> None:
+def check_spelling(what: str, names: Iterable[str], notes: Sequence[str] = ()) -> None:
     spellings = defaultdict(list)
     for name in names:
         spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split())].append(name)
     if alike := [" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
-        raise UserError(f"{what} differ only in case or spacing: {some(alike)}. Spell each one way.")
+        cause = f"{what} differ only in case or spacing: {some(alike)}. Spell each one way."
+        raise UserError("\n  ".join([cause, *notes]))
 
 
 def select_classes(data: Data, choice: str | None) -> None:
@@ -851,7 +892,7 @@ def select_classes(data: Data, choice: str | None) -> None:
         if doubled := sum(count > 1 for count in copies.values()):
             data.notes.append(f"Dropped {doubled:,} frames that stand under two classes.")
     data.classes = sorted({record.label for record in data.records})
-    check_classes(set(data.classes))
+    check_classes(set(data.classes), combinations=choice not in (None, "paper", "all"))
 
 
 # ---- Splits
@@ -913,8 +954,8 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
         data.notes.append(f"{TOO_FEW_FOR_FOLDS} {FOLDS} folds: {sizes.count(0)} of them have no test set.")
 
 
-def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
-    """The rows of a split.csv or of an official split, and how many folds that has."""
+def _read_split(path: Path, fold: int, columns: Sequence[str | None]) -> Data:
+    """A split.csv, or an official split with its number of folds. `columns` are the group's, file's and label's."""
     if path.is_dir() and (path / "split_0.csv").exists():
         tables = [read_table(path / f"split_{k}.csv", "filename")[1] for k in range(2)]
         indices = [(row["filename"], str(k)) for k, rows in enumerate(tables) for _, row in rows]
@@ -923,10 +964,11 @@ def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
             f"--split {path} is not group, random, none, a table, or a folder with split_0.csv and split_1.csv."
         )
     else:
-        header, rows = read_table(path, "filename")
-        listed = read_label_table(path).records if "label" in _header_keys(header, {}) else []
-        if any(record.split for record in listed):
-            return listed, None
+        header, rows = read_table(path, "filename", filename=columns[1])
+        if "label" in _header_keys(header, {"label": columns[2]}):
+            listed = read_label_table(path, *columns)
+            if any(record.split for record in listed.records):
+                return listed
         if "splitindex" not in map(column_key, header):
             raise UserError(
                 f"{path} needs the columns label and split, or split-index. For Kvasir-Capsule, give its folder."
@@ -938,7 +980,7 @@ def _read_split(path: Path, fold: int) -> tuple[list[Record], int | None]:
     if twice := [name for name, count in Counter(name for name, _ in folds).items() if count > 1]:
         raise UserError(f"{path} puts these files in two folds: {some(twice)}. Keep one row for each.")
     records = [Record(name, "", split="test" if index == fold else "train") for name, index in folds]
-    return records, len({index for _, index in folds})
+    return Data(path, "label table", records, folds=len({index for _, index in folds}))
 
 
 def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) -> bool:
@@ -953,14 +995,23 @@ def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) 
         return True
     # Classes and groups may since have been renamed, joined or parted, but then one side's still give the other's.
     for cells in (Counter((a.label, b.label) for a, b in pairs), Counter((a.group, b.group) for a, b in pairs)):
-        rising = cells.most_common()[::-1]
-        if max(sum({names[side]: n for names, n in rising}.values()) for side in (0, 1)) < 0.8 * len(pairs):
+        purity = []
+        for side in (0, 1):
+            counts = defaultdict(list)
+            for names, count in cells.items():
+                counts[names[side]].append((count, names[1 - side]))
+            purity.append(np.mean([max(own)[0] / sum(n for n, _ in own) for own in counts.values()]))
+            # Where every name gives the same one, that is no match, unless the other side has no others.
+            purity[-1] *= len({max(own)[1] for own in counts.values()}) > 1 or len({k[1 - side] for k in cells}) == 1
+        if max(purity) < 0.8:
             return True
     return False
 
 
-def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
-    listed, data.folds = _read_split(Path(data.split).expanduser(), fold)
+def _split_by_table(data: Data, args: argparse.Namespace) -> None:
+    columns = [None] * 3 if data.kind == "label table" else [args.group_column, args.filename_column, args.label_column]
+    table = _read_split(Path(data.split).expanduser(), args.fold, columns)
+    listed, data.folds, fold = table.records, table.folds, args.fold
     # Official tables, and runs that were given the data from another folder, agree on the last part of a name only.
     whole = bool({row.filename for row in listed} & {record.filename for record in data.records})
     key: Callable[[str], str] = str if whole else posixpath.basename
@@ -976,10 +1027,14 @@ def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
     if data.folds is None and _is_other_data(data.root, Path(data.split).expanduser(), pairs):
         raise UserError(
             f"{data.split} is the split of other data: its file names are like those in {data.root}, but the folders, "
-            "labels, groups or contents are not. If the images were only re-encoded, give a copy of it from elsewhere."
+            "labels, groups or contents are not. If they are the same images, re-encoded or in other folders, give a "
+            "copy of the table that has the present names."
         )
-    if not data.grouped_by and any(row.group for row in listed):
-        data.grouped_by = "the split table"
+    for name, ids in table.identities.items():
+        data.identities[f"the split table's {name}"] = {ours.filename: ids[row.filename] for ours, row in pairs}
+    if data.grouped_by and any(row.group not in ("", ours.group) for ours, row in pairs):
+        data.identities[f"the split table's {table.grouped_by}"] = {ours.filename: row.group for ours, row in pairs}
+    data.grouped_by = data.grouped_by or (table.grouped_by and f"the split table's {table.grouped_by}")
     if absent := rows.keys() - copies.keys():
         data.notes.append(f"{len(absent):,} files of the split table are not in the data: {some(absent, 3)}.")
     if len(matched) < len(data.records):
@@ -988,13 +1043,13 @@ def _split_by_table(data: Data, fold: int, classes: str | None) -> None:
         record.split, record.group = row.split, record.group or row.group
     own = {record.label for record in matched if copies[key(record.filename)] == 1}
     data.records = [record for record in matched if record.label in own]
-    select_classes(data, classes or "all")
+    select_classes(data, args.classes or "all")
 
 
 def _split_off_test(data: Data, args: argparse.Namespace) -> None:
     if args.split not in (None, "group", "random", "none"):
         data.split = args.split
-        _split_by_table(data, args.fold, args.classes)
+        _split_by_table(data, args)
         return
     select_classes(data, args.classes)
     grouped = any(record.group for record in data.records)
@@ -1018,8 +1073,7 @@ def _split_off_test(data: Data, args: argparse.Namespace) -> None:
         data.notes.append("The data's own split says only train, so the test set is a fold of it. See --split none.")
     if data.split == "random" and not grouped:
         way_out = f" Unused columns, for --group-column: {some(data.unused_columns)}." if data.unused_columns else ""
-        if data.kind == "class folders" and data.identities["the paths"]:
-            way_out = " To split by the ids in the paths, give a --layout such as '{label}/{group}_*'."
+        way_out = _layout_for_ids(data) if data.kind == "class folders" else way_out
         data.notes.append(f"No groups are known: one patient may be on both sides, which flatters scores.{way_out}")
     _split_by_folds(data, args.fold, args.split_seed)
 
@@ -1062,7 +1116,9 @@ def check_split(data: Data, fold: int) -> None:
 
 def _find_with_unlabeled(args: argparse.Namespace) -> Data:
     unlabeled = getattr(args, "unlabeled", None)
-    if args.data:
+    if args.data and Path(args.data).expanduser().is_dir() and args.split not in (None, "group", "random", "none"):
+        data = find(args.data, layout=args.layout)  # the columns' flags are for the split table
+    elif args.data:
         data = find_by_flags(args.data, args)
     elif unlabeled:
         data = Data(Path(unlabeled), "unlabelled images")
@@ -1086,7 +1142,7 @@ def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
     data = _find_with_unlabeled(args)
     if data.kind == "unlabelled images":
         if needs_labels:
-            raise UserError(f"{data.root} has no labels. Give --data a folder for each class, or a label table.")
+            raise UserError(f"{data.root} has no labels. Give a folder for each class, a --layout, or a label table.")
         return data
     _split_off_test(data, args)
     _split_off_validation(data, args)
@@ -1119,13 +1175,22 @@ def load_as_stored(
     else:
         unlabeled = getattr(args, "unlabeled", None)
         data = Data(source.parent, "", unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
-        names = [clean_filename(row["filename"]) for _, row in read_table(source, "filename")[1]]
+        labels = {
+            clean_filename(row["filename"]): row["label"] for _, row in read_table(source, "filename", "label")[1]
+        }
+        if changed := [record.filename for record in split if labels.get(record.filename) != record.label]:
+            raise UserError(f"Cannot resume: the data has changed, in the rows of {some(changed, 5)}. Undo that.")
+        names = list(labels)
     # split.csv leaves out the images whose labels were withheld. The fingerprints will pick them from all others.
     others = set(names) - {record.filename for record in split} if args.label_fraction < 1 else set()
     withheld = [Record(name, "", "", "train", False) for name in others if name.lower().endswith(IMAGE_SUFFIXES)]
     data.records = sorted(split + withheld, key=lambda record: record.filename)
     data.kind, data.classes, data.notes = config["data_kind"], config["classes"], config["warnings"]
-    data.split, data.folds, data.grouped_by = config["split"], config["folds"], "the run's split.csv"
+    data.split, data.folds, data.grouped_by = args.split or config["split"], config["folds"], "the run's split.csv"
+    if args.classes not in (None, "paper", "all") and {*map(loose, args.classes.split(","))} != {
+        *map(loose, data.classes)
+    }:
+        raise UserError(f"Cannot resume: --classes was {some(data.classes, 30)}, is now {args.classes}. Undo that.")
     data.pretrained_on = used
     return data
 
@@ -1232,7 +1297,7 @@ def write_demo(cache_dir: Path) -> Path:
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # what undoes each EXIF orientation
 REMARKS = {
-    1: "16-bit images use only the lowest values and state no bit depth, so they come out nearly black",
+    1: "16-bit images use only their lowest values, so they come out nearly black",
     2: "images have several pages, of which only the first is used",
 }
 
@@ -1245,9 +1310,7 @@ def _eight_bits(image: Any, content: bytes) -> Image.Image:
         stated.append(2 ** chunk[1][0] - 1)
     top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
     grey = (values / (top / 255)).round().astype(np.uint8)
-    result = Image.fromarray(255 - grey if tags.get(262) == 0 else grey)  # WhiteIsZero
-    result.info["remarks"] = int(top == 65535 and 0 < values.max() < 8192)
-    return result
+    return Image.fromarray(255 - grey if tags.get(262) == 0 else grey)  # WhiteIsZero
 
 
 def open_image(path: Path) -> Image.Image:
@@ -1262,6 +1325,7 @@ def open_image(path: Path) -> Image.Image:
         image: Any = Image.open(io.BytesIO(content), formats=FORMATS)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
+        is_deep = ";16" in str(image.tile)
         image.load()  # only this notices a file cut short
     except Image.DecompressionBombError:
         raise UserError(f"over the limit of {MAX_PIXELS:,} pixels") from None
@@ -1272,13 +1336,13 @@ def open_image(path: Path) -> Image.Image:
     if image.mode in ("F", "I"):
         raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
     info = {"digest": digest(content), "format": image.format.replace("MPO", "JPEG")}
-    remarks, turn = 2 * (image.format == "TIFF" and image.is_animated), None
+    remarks, turn = 2 * (image.format != "MPO" and getattr(image, "is_animated", False)), None
     with suppress(Exception):  # damaged EXIF leaves the pixels whole
         turn = UPRIGHT.get(image.getexif().get(0x0112))
     if image.mode.startswith("I;16"):
-        image = _eight_bits(image, content)
-        remarks += image.info["remarks"]
+        image, is_deep = _eight_bits(image, content), True
     image = image if image.mode == "RGB" else image.convert("RGBA").convert("RGB")
+    remarks += int(is_deep and 0 < np.max(image) < 32)
     image = image if turn is None else image.transpose(turn)
     image.info = info | {"remarks": remarks}
     return image

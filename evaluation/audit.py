@@ -126,4 +126,4 @@ def audit(args: argparse.Namespace) -> None:
     for name, words in SHORTCUTS.items():
         judgement = "more than luck" if found[f"{name}_beats_chance"] else "which may be luck"
         print(f"Accuracy from {words} alone: {decimal(found[f'{name}_accuracy'])}, {judgement}")
-    print("\nWhat to do:", *found["advice"], sep="\n- ")
+    print("\nWhat to do:", *found["advice"] or ["Nothing was found."], sep="\n- ")

@@ -88,7 +88,7 @@ def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | N
 def comparison_rows(tests: dict[str, dict[int, TestSet]], entries: Entries, metric: str) -> list[dict[str, Any]]:
     """A row's score is its mean over seeds, in every draw too. Rows share the draws, so differences pair."""
     every = [test for seeds in tests.values() for test in seeds.values()]
-    units = next((test for test in every if test.grouped), every[0]).units
+    units = min((test.units for test in every), key=np.max)  # the coarsest grouping
     rows: list[dict[str, Any]] = []
     control = None
     for name, by_seed in tests.items():
@@ -128,6 +128,8 @@ def scores_by_fold(entries: Entries, metric: str) -> dict[str, dict[str, float |
             for folds in seeds.values():
                 own = folds.get(fold) or next(iter(folds.values()))
                 rows = [row for row in own.rows if not own.is_table or row.filename in names]
+                if {row.filename for row in rows} != names:
+                    raise UserError(f"--per-fold needs the same folds, and fold {fold} of {name} has other images.")
                 values.append(point_scores(TestSet(rows))[metric])
             scores[name][f"fold{fold}"] = mean_and_sd(values)[0]
     return scores
@@ -189,6 +191,8 @@ def latex_table(lines: list[list[str]], remarks: list[str], metric: str) -> str:
 def compare(args: argparse.Namespace) -> None:
     on_val, side = args.on == "val", "validation" if args.on == "val" else "test"
     results = read_results(args.runs, args, "val_predictions.csv" if on_val else "predictions.csv")
+    if on_val and (own := [str(r.path) for r in results if r.is_table and r.config and r.path.stem == "predictions"]):
+        raise UserError(f"--on val reads no test predictions, and was given {some(own)}. Give the run's folder.")
     entries = sort_results(results)
     if not entries:
         raise UserError(f"None of these runs has {side} predictions yet.")
@@ -204,7 +208,9 @@ def compare(args: argparse.Namespace) -> None:
     if args.per_fold:
         by_name = scores_by_fold(entries, args.metric)
         rows = [row | by_name[row["name"]] for row in rows]
-    groups = max(len({row.group for row in test.rows} - {""}) for seeds in tests.values() for test in seeds.values())
+    counts = {int(test.units.max()) + 1 for seeds in tests.values() for test in seeds.values() if test.grouped}
+    groups = min(counts, default=0)
+    remarks += ["The rows group the images in different ways. The coarsest is used."] * (len(counts) > 1)
     remarks.append(
         f"{rows[0]['images']:,} {side} images; the majority class scores {rows[0]['majority_accuracy']:.3f}. Intervals "
         f"are over the {f'{groups:,} groups' if groups else 'images'}; ± is the standard deviation over seeds."

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from . import UserError, datasets, housekeeping, some
+from . import UserError, datasets, housekeeping, note, some
 from .frames import Frame, in_batches
 from .models import Classifier
-from .results import finding_scores, normal_classes, read_probabilities
+from .results import finding_scores, normal_classes, read_probabilities, sounds_normal
 
 
 @dataclass
@@ -51,6 +51,7 @@ def plan_scoring(model: Classifier, chosen_normal: str | None) -> Examination:
     exam = Examination(model.classes, normal, 0.5, about, list(model.warnings))
     if stored == normal:
         exam.threshold = model.calibration["threshold"]
+        exam.warnings += [text for text in model.calibration["warnings"] if "GENERATED" not in text]
     elif stored:
         exam.warnings.append(f"The model's threshold is for other normal classes, so it is not used: {some(stored)}.")
     return exam
@@ -78,21 +79,36 @@ def read_number(path: Path, line: int, cell: str, whole: bool = True) -> float:
     return float(cell.replace(",", "."))
 
 
-def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
-    """The table of `screen`, of `predict` or of another tool. A frames.csv keeps what its metrics.json says."""
-    _, lines = datasets.read_table(path, "filename", filename=args.filename_column)
-    first = next(lines, None)
-    columns = [key for key in first[1] if key.startswith("p_")] if first else []
-    if not first or not (columns or "score" in first[1]) or len(columns) > datasets.MAX_CLASSES:
+def table_classes(path: Path, row: dict[str, str], chosen_normal: str | None) -> tuple[list[str], list[str]]:
+    """The columns of probabilities, and the classes. Of two classes, one column is enough."""
+    columns = [key for key in row if key.startswith("p_")]
+    if not (columns or "score" in row) or len(columns) > datasets.MAX_CLASSES:
         raise UserError(f"{path} needs rows with a column p_<class> for each class (up to 500), or a column score.")
     classes = [key[2:] for key in columns] or ["finding"]
-    lone = len(classes) == 1  # of two classes, one column is enough
-    if lone:
-        classes.append(
-            "finding" if datasets.loose(classes[0]) in ("normal", datasets.loose(args.normal or "")) else "normal"
-        )
-    earlier = housekeeping.read_json(path.with_name("metrics.json")) if path.name == "frames.csv" else {}
-    stored = earlier.get("normal") if set(earlier.get("normal", [])) < set(classes) else None
+    if len(classes) == 1:
+        is_normal = sounds_normal(classes[0]) or classes[0].casefold() == str(chosen_normal).casefold()
+        classes.append("finding" if is_normal else "normal")
+    return columns or ["score"], classes
+
+
+def take_flags(path: Path, exam: Examination, flags: list[str]) -> None:
+    """The column `flagged` of a calibrated model's table gives its threshold."""
+    meaning = dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True) | dict.fromkeys(
+        ("0", "0.0", "0,0", "false", "no"), False
+    )
+    if unknown := set(flags) - meaning.keys():
+        raise UserError(f"In {path}, flagged must be 1 or 0, not {some(unknown, 3)!r}.")
+    scores = exam.scores()
+    exam.threshold = float(scores[[meaning[flag] for flag in flags]].min(initial=np.nextafter(scores.max(), 2)))
+
+
+def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
+    """The table of `screen`, of `predict` or of another tool. That of `screen` keeps what its metrics.json says."""
+    _, lines = datasets.read_table(path, "filename", filename=args.filename_column)
+    first = next(lines, (0, {}))
+    columns, classes = table_classes(path, first[1], args.normal)
+    earlier = housekeeping.read_json(path.with_name("metrics.json")) if "frame" in first[1] else {}
+    stored = earlier["normal"] if "whole" in earlier and set(earlier["normal"]) < set(classes) else None
     normal = stored if stored and not args.normal else normal_classes(classes, args.normal)
     exam = Examination(classes, normal, 0.5, f"the table {path.name}")
     if stored:
@@ -100,23 +116,28 @@ def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
         exam.threshold = earlier["threshold"] if stored == normal else exam.threshold
 
     numbers: list[float] = []
-    probabilities, seconds, flagged = [], [], []
+    probabilities, seconds, flags, stated = [], [], [], []
     for line, row in itertools.chain([first], lines):
         if not row["filename"]:
             raise UserError(f"{path}, line {line}: filename is blank. Fill it in or remove the row.")
         exam.names.append(row["filename"])
-        probabilities.append(np.array(read_probabilities(path, line, map(row.__getitem__, columns or ["score"]), lone)))
+        probabilities.append(np.array(read_probabilities(path, line, map(row.__getitem__, columns), len(columns) == 1)))
         numbers.append(read_number(path, line, row["frame"]) if "frame" in row else len(numbers))
         seconds.append(read_number(path, line, row["seconds"], whole=False) if row.get("seconds") else np.nan)
-        flagged.append(row.get("flagged") == "1")
+        if "flagged" in row:
+            flags.append(row["flagged"].casefold())
+            stated += read_probabilities(path, line, [row["score"]], True)[:1] if "score" in row else []
         if len(numbers) > 1 and numbers[-1] <= numbers[-2]:
-            raise UserError(
-                f"{path}, line {line}: the frames are out of order, or one stands twice. Sort them by frame."
-            )
+            raise UserError(f"{path}, line {line}: a frame is out of order, or stands twice. Sort the rows by frame.")
+        if columns == ["score"] and probabilities[-1][0] > 0.9 and sounds_normal(row.get("predicted", "")):
+            raise UserError(f"{path}, line {line}: score must be the probability of a finding, not a confidence.")
         exam.warnings += [text for text in row.get("warning", "").split(" | ") if text and text not in exam.warnings]
     exam.probabilities, exam.numbers, exam.seconds = np.array(probabilities), np.array(numbers, int), np.array(seconds)
-    if "flagged" in first[1] and not args.normal:  # as a calibrated model has decided
-        exam.threshold = float(exam.scores()[flagged].min(initial=1))
+    agrees = not stated or np.allclose(stated, exam.scores(), atol=0.02)
+    if not agrees and not args.normal:
+        raise UserError(f"The scores in {path} take other classes for normal than {some(normal)}. Give --normal.")
+    if flags and agrees and args.threshold is None:
+        take_flags(path, exam, flags)
     return exam
 
 
@@ -132,13 +153,16 @@ def write_frames_table(path: Path, exam: Examination) -> None:
 
 def read_truth(path: Path, args: argparse.Namespace, normal: list[str]) -> tuple[list[tuple[int, int]], dict[str, str]]:
     """The lesions as ranges of frames, or else each listed file's label, which is empty for a normal one."""
-    _, lines = datasets.read_table(path, "label", filename=args.filename_column, label=args.label_column)
+    header, lines = datasets.read_table(path, "label", label=args.label_column)
+    if args.filename_column and datasets.column_key(args.filename_column) in map(datasets.column_key, header):
+        _, lines = datasets.read_table(path, "label", filename=args.filename_column, label=args.label_column)
     labels: dict[str, str] = {}
-    ranges, no_finding = set(), {"normal", *map(datasets.loose, normal)}
+    ranges, no_finding = set(), {"0", "00", "false", "none", *map(datasets.loose, normal)}
     for line, row in lines:
         if datasets.NO_VALUE.fullmatch(row["label"]):
             raise UserError(f"{path}, line {line}: the label is blank, or marked as missing.")
-        label = "" if datasets.loose(row["label"]) in no_finding else row["label"].casefold()
+        is_normal = datasets.loose(row["label"]) in no_finding or (sounds_normal(row["label"]) and not args.normal)
+        label = "" if is_normal else row["label"].casefold()
         if "firstframe" in row and "lastframe" in row:
             first, last = (int(read_number(path, line, row[key])) for key in ("firstframe", "lastframe"))
             if first > last:
@@ -148,6 +172,7 @@ def read_truth(path: Path, args: argparse.Namespace, normal: list[str]) -> tuple
             raise UserError(f"{path} needs the columns filename,label or first_frame,last_frame,label.")
         elif labels.setdefault(datasets.clean_filename(row["filename"]), label) != label:
             raise UserError(f"{path}, line {line}: {row['filename']} has two labels. Keep one.")
+    note(f"Lesions in {path.name}: {some({*labels.values(), *(label for *_, label in ranges)} - {''}) or 'none'}")
     return sorted((first, last) for first, last, _ in ranges), labels
 
 

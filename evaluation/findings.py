@@ -1,11 +1,12 @@
 """From frames' scores to ranked findings, and how many true lesions a list of them holds."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
 
 GAP = 20  # frames below the threshold that may lie within one finding
-WAVERING = 3  # more findings of one class than this, within a finding of another, are one
+LONG, WAVERING = 100, 3  # in a longer stretch, more scattered runs than this are the model wavering between classes
 AROUND, ALONG = 6, 12  # a reader is shown so many frames on each side of the peak, and so many along the finding
 
 
@@ -24,25 +25,28 @@ class Finding:
         return int(self.rows[-1])
 
 
-def join_wavering(runs: list[tuple[int, np.ndarray]]) -> list[tuple[int, np.ndarray]]:
-    """In a long stretch the model wavers between classes. Each would otherwise fill the list with single frames."""
-    runs = sorted(runs, key=lambda run: (run[1][0], -run[1][-1]))
-    guests: dict[tuple[int, int], list[np.ndarray]] = {}  # by the run that they lie in, and their class
-    host = 0
-    for place, (kind, rows) in enumerate(runs):
-        host = place if rows[-1] > runs[host][1][-1] else host
-        guests.setdefault((host, kind), []).append(rows)
-    joined = {key: [np.concatenate(parts)] if len(parts) > WAVERING else parts for key, parts in guests.items()}
-    return [(kind, rows) for (_, kind), parts in joined.items() for rows in parts]
+def runs(rows: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, np.flatnonzero(np.diff(numbers[rows]) > GAP + 1) + 1) if len(rows) else []
+
+
+def part_by_class(stretch: np.ndarray, numbers: np.ndarray, kinds: np.ndarray) -> list[np.ndarray]:
+    """A run for each class. Scattered runs in a long stretch would fill the list, so many of them become one."""
+    every = [run for kind in np.unique(kinds[stretch]) for run in runs(stretch[kinds[stretch] == kind], numbers)]
+    largest, *others = sorted(every, key=len, reverse=True)
+    is_solid = [len(run) >= max(3, (run[-1] - run[0] + 1) / 2) for run in others]
+    scattered = [run for run, solid in zip(others, is_solid, strict=True) if not solid]
+    if len(stretch) <= LONG or (len(scattered) <= WAVERING and sum(map(len, scattered)) <= GAP):
+        return every
+    return [largest, *itertools.compress(others, is_solid), np.sort(np.concatenate(scattered))]
 
 
 def find(numbers: np.ndarray, scores: np.ndarray, kinds: np.ndarray, threshold: float) -> list[Finding]:
     """All findings, the highest peak first. `kinds` gives each frame's likeliest class that is not normal."""
-    runs = []
-    for kind in np.unique(kinds[scores >= threshold]).tolist():
-        rows = np.flatnonzero((scores >= threshold) & (kinds == kind))
-        runs += [(kind, part) for part in np.split(rows, np.flatnonzero(np.diff(numbers[rows]) > GAP + 1) + 1)]
-    findings = [Finding(kind, rows, int(rows[scores[rows].argmax()])) for kind, rows in join_wavering(runs)]
+    findings = []
+    for stretch in runs(np.flatnonzero(scores >= threshold), numbers):
+        for rows in part_by_class(stretch, numbers, kinds):
+            peak = int(rows[scores[rows].argmax()])
+            findings.append(Finding(int(kinds[peak]), rows, peak))
     return sorted(findings, key=lambda finding: (-scores[finding.peak], finding.peak))
 
 

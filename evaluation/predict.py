@@ -13,7 +13,7 @@ from .frames import in_batches, list_files, natural_order, read_files
 from .models import Classifier, choose_device
 from .results import LabelMap, TestSet, finding_scores, read_predictions
 
-OWN_HEADER = r'filename,(label,group,)?predicted,"?p_.*'
+OWN_HEADER = r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+(,score,flagged)?(,warning)?'
 SEEN_IMAGE = "The model has learned from some of these images, so this is no outside test."
 SEEN_GROUP = (
     "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test."
@@ -50,9 +50,9 @@ def row_warnings(model: Classifier, data: datasets.Data) -> list[str]:
     ]
 
 
-def say_scores(table: Path, model: Classifier, warnings: dict[str, str]) -> None:
+def say_scores(table: Path, model: Classifier, warnings: list[str]) -> None:
     rows = read_predictions(table, LabelMap()).rows
-    unseen = [row for row in rows if warnings[row.filename] != SEEN_IMAGE]
+    unseen = [row for row, text in zip(rows, warnings, strict=True) if text != SEEN_IMAGE]
     scored = unseen if len(model.folds) > 1 else rows  # between them, the folds have learned from every image
     if scored:
         print(housekeeping.format_metrics(TestSet(scored).metrics()))
@@ -60,7 +60,7 @@ def say_scores(table: Path, model: Classifier, warnings: dict[str, str]) -> None
         print(f"Warning: the model has learned from {leaked:,} of these images, so this is no outside test.")
     if len(scored) < len(rows):
         print("Averaged folds are not scored on those. `report` on the run scores each by the fold that tested it.")
-    if SEEN_GROUP in warnings.values():
+    if SEEN_GROUP in warnings:
         print(f"Warning: {SEEN_GROUP}")
 
 
@@ -118,7 +118,7 @@ def predict(args: argparse.Namespace) -> None:
     datasets.write_table(args.out, header, rows())
     note(f"Wrote {len(written):,} predictions to {args.out}")
     if args.labeled and written:
-        say_scores(args.out, model, dict(zip(names, warnings, strict=True)))
+        say_scores(args.out, model, [warnings[number] for number in written])
     exit_if_skipped(len(written), names, notes)
 
 
@@ -126,7 +126,7 @@ def embed(args: argparse.Namespace) -> None:
     if args.out.suffix != ".npz":
         raise UserError(f"--out {args.out} must end in .npz.")
     model = Classifier(args.model, args.script).to(choose_device(args.device))
-    if args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
+    if args.layout or (args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES):
         data = datasets.find_by_flags(str(args.images), args)
         root, names = data.root, sorted((record.filename for record in data.records), key=natural_order)
     else:

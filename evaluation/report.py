@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,7 @@ def suspects(test: TestSet) -> tuple[list[str], list[list[Any]]]:
 def write_figures(folder: Path, charts: Sequence[Chart], more: dict[str, tuple[list[str], list[list[Any]]]]) -> None:
     tables = {chart.name: (chart.header, chart.rows) for chart in charts} | more
     for name, (header, _) in tables.items():
-        datasets.refuse_overwriting(folder / f"{name}.csv", f"{header[0]},.*")
+        datasets.refuse_overwriting(folder / f"{name}.csv", re.escape(datasets.table_row(header).strip()), "--figures")
     for name, table in tables.items():
         datasets.write_table(folder / f"{name}.csv", *table)
     for chart in charts:

@@ -61,6 +61,11 @@ class LabelMap:
             raise UserError(f"--label-map names {some(unused)}, but the classes are {some(self.met, 30)}.")
 
 
+def sounds_normal(name: str) -> bool:
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return "normal" in words and words.isdisjoint(["non", "not"])
+
+
 def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
     """The classes that are no finding: those of --normal, or else those with the word "normal" in their name."""
     if chosen:
@@ -70,10 +75,7 @@ def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
             raise UserError(f"--normal names {some(unknown)}, but the classes are {some(classes, 30)}.")
         normal = [name for name in classes if name.casefold() in map(str.casefold, asked)]
     else:
-        words = {
-            name: set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in classes
-        }
-        normal = [name for name in classes if "normal" in words[name] and words[name].isdisjoint(["non", "not"])]
+        normal = list(filter(sounds_normal, classes))
     if not 0 < len(normal) < len(classes):
         raise UserError(
             f"{'Every' if normal else 'No'} class is a normal one, of {some(classes, 30)}. "
@@ -129,7 +131,7 @@ def read_predictions(path: Path, rename: LabelMap, flags: argparse.Namespace | N
         if blank := [line for line, row in table if is_blank(row[key])]:
             raise UserError(f"{path}, line {blank[0]}: {key} is blank, or marked as missing. Fill it in or remove it.")
     if not result.config:  # a run's own classes stand, whatever they are called
-        datasets.check_classes(named)
+        datasets.check_classes(named, combinations=bool(columns))
     if not columns and {rename(row["label"]) for _, row in table}.isdisjoint(rename(r["predicted"]) for _, r in table):
         raise UserError(f"In {path}, label and predicted have no class in common. Match them with --label-map.")
     others = sorted(named - set(map(rename, columns.values()))) if columns else []
@@ -147,7 +149,7 @@ def read_predictions(path: Path, rename: LabelMap, flags: argparse.Namespace | N
         p = rename.join(zip([*columns.values(), *others], values, strict=True))
         filename = datasets.clean_filename(row["filename"]) if "filename" in row else ""
         stands = "predicted" in row and len(p) == len(values)  # joined classes may outweigh the predicted one
-        predicted = rename(row["predicted"]) if stands else max(p, key=p.__getitem__)
+        predicted = rename(row["predicted"]) if stands else max(sorted(p), key=p.__getitem__)
         new = Prediction(filename, rename(row["label"]), group, predicted, p, path)
         if rows.setdefault(filename or line, new) != new:
             raise UserError(f"{path}, line {line}: {filename} stands twice, with different values. Keep one row.")

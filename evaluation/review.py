@@ -89,19 +89,20 @@ def page_findings(exam: Examination, findings: list[Finding], pictures: dict[int
 
 def write_review(
     out: Path,
-    title: str,
+    source: Path,
     key: str,
     exam: Examination,
     findings: list[Finding],
     pictures: dict[int, str],
     metrics: dict[str, Any],
 ) -> None:
+    title = source.stem if source.is_file() else source.name
     download = re.sub(r"[^\w.-]+", "-", title).strip("-.") + "-decisions.csv"
     root = shlex.quote(os.path.abspath(out))
     command = f"python baselines.py --preset probe --data {download} --split none --image-root {root}"
     data = {
         "key": key,
-        "group": f"{title} {key[:8]}",
+        "group": f"{title} {datasets.digest(bytes(source)) % 16**6:06x}",  # many examinations are called frames
         "download": download,
         "length": int(exam.numbers[-1]) + 1,
         "ticks": [

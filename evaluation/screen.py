@@ -1,6 +1,7 @@
 """`screen`: a whole examination goes in, and a short list of findings to review comes out."""
 
 import argparse
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -53,6 +54,16 @@ def say_outcome(metrics: dict[str, Any], exam: Examination, listed: list[Finding
     print(f"Open {out / 'review.html'}. This is pre-screening: a short list is not a clean examination.")
 
 
+def mismatches(exam: Examination, video: Video | None, folder: Path) -> list[str]:
+    """Signs that a table is not that of this examination, or not of all of it."""
+    count = video.count if video else len(list_files(folder)[1])
+    if video and re.fullmatch(r".*_\d{6}\.jpg", exam.names[0]) and exam.names[0] != video.name(int(exam.numbers[0])):
+        return [f"The table is of a video with another name, so the pictures may be another's: {exam.names[0]}."]
+    if exam.is_whole and count and abs(count - len(exam.names)) > (2 if video else 0):
+        return [f"The table has {len(exam.names):,} frames and the examination {count:,}, so they may not match."]
+    return []
+
+
 def screen_examination(args: argparse.Namespace) -> None:
     from_table = args.model.is_file() and args.model.suffix.lower() in (".csv", ".tsv", ".txt")
     if args.exam is None and not from_table:
@@ -72,6 +83,8 @@ def screen_examination(args: argparse.Namespace) -> None:
             raise UserError(f"None of the table's files is in {args.exam}: the first is {names[0]}.")
         lesions += lesions_by_name(labels, names, exam.numbers.tolist() if from_table else range(len(names)))
         labels = {}
+    if from_table and args.exam:
+        exam.warnings += mismatches(exam, video, args.exam)
     args.out.mkdir(parents=True, exist_ok=True)
 
     if video and not from_table:
@@ -102,9 +115,11 @@ def screen_examination(args: argparse.Namespace) -> None:
     about = {"threshold": exam.threshold, "normal": exam.normal, "model": exam.model, "whole": exam.is_whole}
     result: dict[str, Any] = metrics | about | {"warnings": exam.warnings}
     housekeeping.write_json(args.out / "metrics.json", result)
-    write_review(args.out, source.stem if source.is_file() else source.name, key, exam, listed, pictures, result)
+    write_review(args.out, source, key, exam, listed, pictures, result)
     if args.truth:
         lesions += lesions_by_name(labels, exam.names, exam.numbers.tolist())
+        if beyond := sum(first > exam.numbers[-1] for first, _ in lesions):
+            exam.warnings.append(f"{beyond:,} lesions of --truth lie past the last frame, and count as missed.")
         spans = [(exam.numbers[finding.first], exam.numbers[finding.last]) for finding in listed]
         result |= score_against(lesions, spans, exam.numbers[np.array(shown, int)])
         housekeeping.write_json(args.out / "metrics.json", result)
@@ -116,6 +131,8 @@ def screen_examination(args: argparse.Namespace) -> None:
 def screen(args: argparse.Namespace) -> None:
     if args.out.exists() and (not args.out.is_dir() or any(args.out.iterdir())):
         raise UserError(f"--out {args.out} is not empty, and nothing in it is replaced. Give a new folder.")
+    if args.exam and args.out.resolve().is_relative_to(args.exam.resolve()):
+        raise UserError(f"--out {args.out} lies within the examination, where its pictures would be taken for frames.")
     if not args.demo:
         return screen_examination(args)
     if args.exam:

@@ -30,13 +30,31 @@ def video(i):
     return f"v{i // 4}"
 
 
-@pytest.mark.parametrize("name", ["patient", "subject_id", "PatientNo", "Case ID", "anon_patient_id", "pid", "MRN"])
+@pytest.mark.parametrize(
+    "name",
+    ["patient", "subject_id", "PatientNo", "Case ID", "anon_patient_id", "pid", "MRN", "patient_pseudonym", "patients"],
+)
 def test_a_patients_videos_stay_together_and_the_run_says_by_what(tmp_path, name):
     data = load(table_with(tmp_path, video_id=video, **{name: patient}))
     assert sides_of(data, patient) == 1 and f"Groups: from {name}" in datasets.describe(data, 0) and not data.notes
 
 
-@pytest.mark.parametrize("name", ["patient_age", "age_group", "video_length", "sex", "id", "p_value"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "patient_age",
+        "age_group",
+        "video_length",
+        "sex",
+        "id",
+        "p_value",
+        "p_no",
+        "sequence",
+        "seq_no",
+        "visit",
+        "procedure",
+    ],
+)
 def test_other_columns_are_no_ids(tmp_path, name):
     assert load(table_with(tmp_path, **{name: patient})).split == "random"
 
@@ -71,7 +89,9 @@ def test_spellings_of_one_id_are_one_patient(tmp_path, forms):
     assert len({record.group for record in data.records}) == 10
 
 
-@pytest.mark.parametrize("a, b", [("b03", "n03"), ("1_23", "12_3"), ("1.1", "1.10"), ("1.5", "15")])
+@pytest.mark.parametrize(
+    "a, b", [("b03", "n03"), ("1_23", "12_3"), ("1.1", "1.10"), ("1.5", "15"), ("A+", "A-"), ("1", "-1")]
+)
 def test_different_ids_stay_apart(a, b):
     assert datasets.id_key(a) != datasets.id_key(b)
 
@@ -85,9 +105,14 @@ def test_an_id_that_is_marked_as_missing_is_blank(tmp_path, missing):
 @pytest.mark.parametrize(
     "tested, dropped, kept",
     [
-        ("p17", ["P17_3.jpg", "patient_17/3.jpg", "2021_p017_3.jpg", "v17_3.jpg"], ["p170_3.jpg", "n17_3.jpg"]),
+        (
+            "p17",
+            ["P17_3.jpg", "patient_17/3.jpg", "2021_p017_3.jpg", "v17_3.jpg", "p17frame3.jpg", "patient_id_17/3.jpg"],
+            ["p170_3.jpg", "n17_3.jpg"],
+        ),
         ("7", ["007/3.jpg", "7_3.jpg", "Patient 7/3.jpg", "p7.jpg"], ["clip/7.jpg", "frame_7.jpg", "3_7.jpg", "7.jpg"]),
-        ("b03", ["B3/1.jpg", "b03 exam/1.jpg"], ["n03_1.jpg", "03_1.jpg"]),
+        ("12345678", ["12345678.jpg", "capsule_12345678_3.jpg"], ["1234567.jpg"]),
+        ("b03", ["B3/1.jpg", "b03 exam/1.jpg"], ["n03_1.jpg", "03_1.jpg", "b03f77e1.jpg"]),
     ],
 )
 def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested, dropped, kept):
@@ -104,8 +129,26 @@ def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested,
 def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
     touch(tmp_path, [f"{label}/patient{p}_{i}.jpg" for label in "ab" for p in range(6) for i in range(10)])
     notes = " ".join(load(tmp_path).notes)
-    assert "ids in the paths are on both" in notes and "'{label}/{group}_*'" in notes
-    assert not load(tmp_path, "--layout", "{label}/{group}_*").notes
+    assert "ids in the paths are on both" in notes
+    data = load(tmp_path, "--layout", notes.split("'")[1])
+    assert len({record.group for record in data.records}) == 6 and not data.notes
+
+
+def test_patients_in_the_paths_or_in_a_split_table_are_checked_beside_a_video_column(tmp_path):
+    rows = [[f"patient{i // 12}/{i}.png", "ab"[i % 2], video(i)] for i in range(120)]
+    notes = load(write_csv(tmp_path / "t.csv", [["filename", "label", "video_id"], *rows])).notes
+    assert "ids in the paths are on both" in notes[0]
+    split = table_with(tmp_path, patient=patient, split=lambda i: "test" if i % 12 < 4 else "train").rename(
+        tmp_path / "s.csv"
+    )
+    assert (
+        "10 ids in the split table's patient" in load(table_with(tmp_path, video_id=video), "--split", split).notes[0]
+    )
+
+
+def test_a_counter_of_each_patients_videos_and_an_id_for_each_row_change_nothing(tmp_path):
+    assert not load(table_with(tmp_path, patient_id=patient, video=lambda i: i % 3)).notes
+    assert load(table_with(tmp_path, case=lambda i: i)).records == load(table_with(tmp_path)).records
 
 
 def test_the_split_of_other_data_with_the_same_base_names_is_refused(tmp_path, table, runs):

@@ -82,7 +82,15 @@ def test_a_tree_of_mixed_depths_has_a_layout_too(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "mask", ["{c}/{i}_mask.png", "{c}/mask_{i}.png", "{c}/masks/{i}.png", "Ground Truth/{c}{i}.png"]
+    "mask",
+    [
+        "{c}/{i}_mask.png",
+        "{c}/mask_{i}.png",
+        "{c}/masks/{i}.png",
+        "Ground Truth/{c}{i}.png",
+        "{c}_masks/{i}.png",
+        "{c}/{i}_mask_1.png",
+    ],
 )
 def test_masks_are_neither_a_class_nor_training_images(tmp_path, mask):
     data = load(touch(tmp_path, [name.format(c=c, i=i) for name in ("{c}/{i}.jpg", mask) for c in "ab" for i in TEN]))
@@ -167,3 +175,11 @@ def test_show_replaces_only_its_own_table(tmp_path, table):
     for fold in "01":
         datasets.main(["show", str(table), "--fold", fold, "--out", str(tmp_path / "split.csv")])
     assert other.read_bytes() == before and load(tmp_path / "split.csv").records == load(table, "--fold", 1).records
+
+
+@pytest.mark.parametrize("header", ["set", "Data Split", "usage"])
+def test_a_split_under_another_header_is_kept(tmp_path, header):
+    table = make_table(tmp_path, sides=["train"] * 48 + ["test"] * 12)
+    wanted = load(table).records
+    table.write_text(table.read_text().replace("split", header))
+    assert load(table).records == wanted

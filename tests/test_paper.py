@@ -54,6 +54,15 @@ def test_wrong_labels_lead_the_suspects(tmp_path, capsys):
     table = write_csv(tmp_path / "p.csv", [["filename", "label", "p_a"], *rows])
     cli(capsys, "report", table, "--figures", tmp_path)
     assert [row["filename"] for row in read_csv(tmp_path / "suspects.csv")[:2]] == ["40.png", "17.png"]
+    (tmp_path / "suspects.csv").write_text("rank,filename,my_verdict\n")
+    with pytest.raises(UserError, match="--figures would overwrite"):
+        cli(capsys, "report", table, "--figures", tmp_path)
+
+
+def test_probabilities_of_no_and_yes_are_no_patient_numbers(tmp_path, capsys):
+    table = outside_table(tmp_path / "p.csv", classes=("no", "yes"))[0]
+    table.write_text(table.read_text().replace("group", "video_id"))
+    assert json.loads(cli(capsys, "report", table, "--json"))["groups"] == 30
 
 
 def test_a_report_on_folds_has_a_row_for_each_and_shows_different_groups(tmp_path, folds, capsys):

@@ -163,3 +163,25 @@ def test_a_harmed_video_gives_what_can_be_read_and_says_from_when(tmp_path, fold
     assert any(
         f"cut short from 0:00:0{second}." in (tmp_path / "out/review.html").read_text("utf-8") for second in "12"
     )
+
+
+@pytest.mark.parametrize("classes, others", [(3, 0.15), (10, 0.15), (3, 0.67)])
+def test_a_stretch_that_wavers_among_many_classes_is_two_findings_at_most(classes, others):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(1, classes, 900) * (rng.random(900) < others)
+    assert len(spans(0.9 * (rng.random(900) > 0.4), kinds)) <= 2
+
+
+@pytest.mark.parametrize("flags, wanted", [(["True", "False"], 1), (["1.0", "1"], 2), (["0", "0"], 0)])
+def test_a_column_of_flags_gives_the_threshold(tmp_path, capsys, flags, wanted):
+    rows = [["filename", "frame", "score", "flagged"], ["a.jpg", 0, 0.7, flags[0]], ["b.jpg", 99, 0.2, flags[1]]]
+    cli(capsys, "screen", write_csv(tmp_path / "t.csv", rows), "--out", tmp_path / "out")
+    assert len(listed(tmp_path / "out")) == wanted
+
+
+def test_a_table_beside_another_video_is_warned_of(tmp_path, folds, exam, capsys):
+    video = write_video(tmp_path / "one.mp4", exam, "libx264")
+    cli(capsys, "screen", folds, video, "--out", tmp_path / "a")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", video, "--out", tmp_path / "b")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", video.rename(tmp_path / "two.mp4"), "--out", tmp_path / "c")
+    assert [len(read_json(tmp_path / name / "metrics.json")["warnings"]) for name in "abc"] == [0, 0, 1]
