@@ -700,7 +700,8 @@ def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
     group = next((place for place in named if place != upper), last)
     data.notes.append(
         f"The last folder is read as the class, but this tree has two readings. Choose one: {layout(upper, group)} "
-        f"for the classes {some(levels[upper], 4)}; or {layout(last, [*named, *varying][0])} for {some(levels[last], 4)}."
+        f"for the classes {some(levels[upper], 4)}; or {layout(last, [*named, *varying][0])} "
+        f"for {some(levels[last], 4)}."
     )
 
 
