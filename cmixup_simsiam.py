@@ -1253,9 +1253,8 @@ def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, tes
     save_file(run.folder / "model.pt", saved)
     for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
         datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    write_json(
-        run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch}
-    )  # last: it marks the end
+    metrics = score(run, "test", test_logits) | {"epoch": epoch}
+    write_json(run.folder / "metrics.json", metrics)  # last: it marks the end
 
 
 def test_and_save(run: Run, model: nn.Module) -> None:

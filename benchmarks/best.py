@@ -2,7 +2,7 @@
 
     python benchmarks/best.py [bleeding kvasir masked examinations suspects] [--amp bf16]
 
-Finished runs are kept and stopped ones resume. `masked` and `examinations` use the runs of `bleeding`.
+Finished runs are kept and stopped ones resume. `examinations` uses the runs of `bleeding`.
 """
 
 import argparse
@@ -23,7 +23,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import baselines  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
-from evaluation import calibrate, frames, models, results  # noqa: E402
+from evaluation import calibrate, results  # noqa: E402
 
 BLEEDING = REAL_DATA / "bleeding.csv"
 LENGTHS = [1, 1, 2, 4, 6, 8, 12, 20, 35, 60]  # of lesions, in frames: a fifth are one frame long, as in Galar
@@ -58,16 +58,8 @@ def kvasir(args: argparse.Namespace) -> None:
 
 
 def masked(args: argparse.Namespace) -> None:
-    """The strong folds as they are, on their test frames behind a circle; and a probe that is trained behind one."""
-    rows, table = [], args.runs / "strong-tested-masked.csv"
-    for fold in results.fold_folders(args.runs / "strong"):
-        model, tested = models.Classifier(fold), results.read_run(fold, results.LabelMap()).rows
-        circle = datasets.make_framing(model.size, None, "circle")
-        files = frames.read_files(BLEEDING.parent, [row.filename for row in tested], circle, [])
-        p = np.concatenate([model.probabilities(pixels) for _, pixels in frames.in_batches(files, 32, len(tested))])
-        rows += [[row.filename, row.label, row.group, *own] for row, own in zip(tested, p.tolist(), strict=True)]
-    datasets.write_table(table, ["filename", "label", "group", *(f"p_{name}" for name in model.classes)], rows)
-    compare(args.runs / "strong", table, train(args, "probe-masked", "probe", BLEEDING, "--mask", "circle"))
+    """Both presets, trained and tested behind a circle that hides the outline of the field of view."""
+    compare(*(train(args, f"{preset}-masked", preset, BLEEDING, "--mask", "circle") for preset in ("probe", "strong")))
     for flags in ([], ["--mask", "circle"]):
         found = json.loads(quietly(evaluate.main, "audit", "--data", BLEEDING, "--json", *flags))
         print("audit", *flags, {key: value for key, value in found.items() if key.startswith(("outline", "file"))})
