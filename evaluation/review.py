@@ -112,9 +112,7 @@ def write_review(
         "lanes": timeline(exam),
         "findings": page_findings(exam, findings, pictures),
     }
-    summary = "{frames:,} frames. {findings:,} findings are listed, at a threshold of {threshold:.4g}; ".format(
-        **metrics
-    )
+    summary = "{frames:,} frames. Findings at a threshold of {threshold:.4g}: {findings:,}; ".format(**metrics)
     summary += f"--top left out {metrics['findings_left_out']:,} more above it. Model: {exam.model}."
     header = tag(
         "header",

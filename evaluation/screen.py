@@ -26,6 +26,11 @@ from .models import Classifier, choose_device
 from .review import keep_pictures, write_review
 from .video import Video, clock
 
+FLOODED = (
+    "Over half the frames reach the threshold, so lesions can hide within long findings. "
+    "The model may not suit this camera; try a higher --threshold."
+)
+
 
 def write_findings(path: Path, exam: Examination, findings: list[Finding]) -> None:
     scores, rows = exam.scores(), []
@@ -37,9 +42,11 @@ def write_findings(path: Path, exam: Examination, findings: list[Finding]) -> No
 
 
 def say_outcome(metrics: dict[str, Any], exam: Examination, listed: list[Finding], out: Path) -> None:
-    print("{frames:,} frames; {frames_to_read:,} to read in {findings:,} findings".format(**metrics), end="")
-    print(f" at a threshold of {exam.threshold:.4g}", end="")
-    print(f", and {metrics['findings_left_out']:,} more that --top leaves out" * bool(metrics["findings_left_out"]))
+    summary = "{frames:,} frames. Findings at a threshold of {threshold:.4g}: {findings:,}".format(**metrics)
+    summary += f", with {metrics['frames_to_read']:,} frames to read"
+    if left_out := metrics["findings_left_out"]:
+        summary += f", and {left_out:,} more that --top leaves out"
+    print(summary)
     scores = exam.scores()
     for rank, finding in enumerate(listed[:5], 1):
         seconds, (first, last) = exam.time(finding.peak), exam.numbers[[finding.first, finding.last]]
@@ -48,7 +55,7 @@ def say_outcome(metrics: dict[str, Any], exam: Examination, listed: list[Finding
             f"  {rank}. {exam.classes[finding.kind]}, score {scores[finding.peak]:.3f}, frames {first} to {last}{when}"
         )
     if "lesions" in metrics:
-        print("{lesions_found} of {lesions} lesions found, with {false_findings} false findings".format(**metrics))
+        print("{lesions_found} of {lesions} lesions found. False findings: {false_findings}".format(**metrics))
     for text in metrics["warnings"]:
         note(f"Warning: {text}")
     print(f"Open {out / 'review.html'}. This is pre-screening: a short list is not a clean examination.")
@@ -102,6 +109,9 @@ def screen_examination(args: argparse.Namespace) -> None:
     write_frames_table(args.out / "frames.csv", exam)
 
     scores = exam.scores()
+    exam.warnings = [text for text in exam.warnings if text != FLOODED]  # a table brings that of its own threshold
+    if (scores >= exam.threshold).mean() > 0.5:
+        exam.warnings.append(FLOODED)
     findings = find(exam.numbers, scores, exam.likeliest(normal=False), exam.threshold)
     listed = findings[: args.top]
     write_findings(args.out / "findings.csv", exam, listed)

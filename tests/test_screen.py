@@ -185,3 +185,12 @@ def test_a_table_beside_another_video_is_warned_of(tmp_path, folds, exam, capsys
     cli(capsys, "screen", tmp_path / "a/frames.csv", video, "--out", tmp_path / "b")
     cli(capsys, "screen", tmp_path / "a/frames.csv", video.rename(tmp_path / "two.mp4"), "--out", tmp_path / "c")
     assert [len(read_json(tmp_path / name / "metrics.json")["warnings"]) for name in "abc"] == [0, 0, 1]
+
+
+def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_path, capsys):
+    rows = [[f"{number}.jpg", 0.9 if number == 40 else 0.6] for number in range(100)]
+    cli(capsys, "screen", write_csv(tmp_path / "t.csv", [["filename", "score"], *rows]), "--out", tmp_path / "a")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.8)
+    assert [(tmp_path / name / "review.html").read_text("utf-8").count("Over half") for name in "abc"] == [1, 1, 0]
+    assert listed(tmp_path / "c") == [("finding", 40, 40)]
