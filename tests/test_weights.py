@@ -69,7 +69,7 @@ def test_what_was_taken_and_left_is_said(tmp_path, resnets, capsys):
         ("resnet18", "resnet34", "are missing: layer1.2"),
         ("resnet34", "resnet18", "are extra: layer1.2"),
         ("resnet50", "wide_resnet50_2", r"another shape: layer1.0.bn1.bias is \[64\], not \[128\]"),
-        ("squeezenet1_1", "resnet18", "Its own are like classifier"),
+        ("squeezenet1_1", "resnet18", "Its own are like model.classifier"),
     ],
 )
 def test_a_partial_match_is_an_error_with_its_cause(tmp_path, stored, wanted, cause):
