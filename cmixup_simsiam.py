@@ -1486,7 +1486,8 @@ def read_weights(run: Run) -> dict[str, Tensor]:
         elif (record := path.resolve().with_name("seen.npy")).exists():
             run.seen, made = np.load(record), read_json(record.with_name("config.json"))
         if made and not made["classes"] and run.data.side("test"):
-            run.data.notes.append("--weights were pretrained without --data, so maybe on test patients' frames.")
+            text = "--weights were pretrained without --data, so maybe on test patients' frames"
+            run.data.notices.append(datasets.Notice("weights_unchecked", text))
         own = made.get("normalize") or IMAGENET
     run.normalize = args.normalize = args.normalize or list(own)
     return flatten(content)

@@ -22,7 +22,7 @@ import unicodedata
 import uuid
 import warnings
 from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -80,6 +80,25 @@ class UserError(Exception):
     """A fault of use or input. Its text gives the cause and the way out; commands show it without a traceback."""
 
 
+@dataclass(frozen=True)
+class Notice:
+    """A warning as data. Only `names` may name a file, a patient or a video, so that a page can leave them out."""
+
+    kind: str  # what programs go by, as the wording may change
+    text: str  # with no full stop at its end; `{count}` stands for the count
+    names: tuple[str, ...] = ()  # the first few of what is counted
+    count: int = 0
+
+    @staticmethod
+    def about(kind: str, text: str, names: Collection[str], most: int = 8) -> "Notice":
+        return Notice(kind, text, tuple(sorted(names)[:most]), len(names))
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.names):,} more" if self.count > len(self.names) else ""
+        listed = f": {', '.join(self.names)}{more}" if self.names else ""
+        return f"{self.text.replace('{count}', f'{self.count:,}')}{listed}."
+
+
 @dataclass(slots=True)
 class Record:
     filename: str  # relative to Data.root
@@ -95,7 +114,7 @@ class Data:
     kind: str  # "class folders", "label table", "unlabelled images", "demo" or a published dataset's name
     records: list[Record] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     unlabeled: Path | None = None
     split: str = "given"  # "group", "random", "none", "given" or the path of a split table
     folds: int | None = None  # how many folds the split has, where that is known
@@ -103,6 +122,10 @@ class Data:
     grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
     identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
     pretrained_on: set[int] | None = None  # fingerprints, where a stored run has settled its pretraining images
+
+    @property
+    def notes(self) -> list[str]:
+        return [str(notice) for notice in self.notices]
 
     def side(self, name: str) -> list[Record]:
         return [record for record in self.records if record.split == name and record.labeled]
@@ -237,13 +260,15 @@ def id_key(text: str) -> tuple[str | int, ...]:
     return tuple(int(part) if part.isdecimal() else part for part in parts) or (text,)
 
 
-def merge_ids(ids: Iterable[str], notes: list[str]) -> dict[str, str]:
+def merge_ids(ids: Iterable[str], notices: list[Notice]) -> dict[str, str]:
     """For each id, the one spelling that stands for it. An id with a single spelling stays as it is written."""
     spellings = defaultdict(list)
     for name in sorted(set(ids), key=lambda name: (len(name), name)):
         spellings[id_key(name)].append(name)
     if merged := [" = ".join(names) for names in spellings.values() if len(names) > 1]:
-        notes.append(f"Ids that differ only in how they are written count as one: {some(merged, 3)}.")
+        notices.append(
+            Notice.about("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)
+        )
     return {name: names[0] for names in spellings.values() for name in names}
 
 
@@ -265,7 +290,7 @@ def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, s
 
 
 def choose_groups(
-    path: Path, ids: dict[str, list[str]], lines: list[int], chosen: str | None, notes: list[str]
+    path: Path, ids: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
 ) -> tuple[str, list[str]]:
     """Of a table's columns of ids, the one to split and resample by, and each row's group."""
     by_key = {column_key(name): name for name in ids}
@@ -296,8 +321,9 @@ def choose_groups(
         if kinds[name] > kinds.get(column, kinds[name]) and 2 * len(spread) > len(set(ids[name])):
             del ids[name]  # it counts each patient's videos from 1, so it names none
         elif spread:
-            notes.append(f"Some ids in {name} stand under more than one {column} (see --group-column): {some(spread)}.")
-    spelling = merge_ids(ids[column], notes)
+            text = f"Some ids in {name} stand under more than one {column} (see --group-column)"
+            notices.append(Notice.about("spread_ids", text, spread))
+    spelling = merge_ids(ids[column], notices)
     return column, [spelling[cell] for cell in ids[column]]
 
 
@@ -324,9 +350,8 @@ def note_shared_ids(data: Data) -> None:
         what = "groups" if name == data.grouped_by else f"ids in {name}"
         for side, words, learned in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
             if shared := shared_ids(data.records, ids, [side], learned):
-                data.notes.append(
-                    f"{len(shared):,} {what} are on both the training and the {words} side: {some(shared)}."
-                )
+                text = f"{{count}} {what} are on both the training and the {words} side"
+                data.notices.append(Notice.about(f"shared_with_{side}", text, shared))
 
 
 def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
@@ -540,7 +565,7 @@ def read_label_table(
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
-    data.grouped_by, groups = choose_groups(path, ids, lines, group_column, data.notes)
+    data.grouped_by, groups = choose_groups(path, ids, lines, group_column, data.notices)
 
     unique: dict[str, Record] = {}
     conflicts = []
@@ -596,9 +621,10 @@ def only_images(root: Path, files: list[str]) -> list[str]:
     return images
 
 
-def format_notes(files: list[str]) -> list[str]:
+def format_notices(files: list[str]) -> list[Notice]:
     others = [name for name in files if name.lower().endswith(OTHER_IMAGE_SUFFIXES)]
-    return [f"Left out {len(others):,} images in formats that are not read: {some(others, 3)}."] if others else []
+    text = "Left out {count} images in formats that are not read"
+    return [Notice.about("other_formats", text, others, 3)] if others else []
 
 
 def _is_unlabeled(folder: str) -> bool:
@@ -613,7 +639,7 @@ def _holder(name: str) -> str:
 MASK_WORDS = r"masks?|annotations?|ann|gt|ground[ _-]?truths?|seg|segmentations?|bounding[ _-]?box(?:es)?"
 
 
-def without_masks(images: list[str], notes: list[str]) -> list[str]:
+def without_masks(images: list[str], notices: list[Notice]) -> list[str]:
     """Leave out folders that are named as masks are, and such files where they lie among other images."""
     folders = {posixpath.dirname(name) for name in images}
     if any(re.search(r"(?i)\b(non?|without)[ _-]?mask", folder) for folder in folders):
@@ -631,7 +657,7 @@ def without_masks(images: list[str], notes: list[str]) -> list[str]:
         return folder in masks or (name in named and folder in mixed) or bool(found and plain in stems)
 
     if dropped := set(filter(is_mask, images)):
-        notes.append(f"Left out {len(dropped):,} masks or annotations: {some(dropped, 3)}.")
+        notices.append(Notice.about("masks", "Left out {count} masks or annotations", dropped, 3))
     return [name for name in images if name not in dropped]
 
 
@@ -652,9 +678,10 @@ def _read_layout(data: Data, images: list[str], layout: str) -> None:
     if not data.records:
         raise UserError(f"No image in {data.root} matches --layout {layout}. Its paths are like {some(images, 3)}.")
     if stray := set(images) - {record.filename for record in data.records}:
-        data.notes.append(f"Left out {len(stray):,} images that do not match --layout: {some(stray, 3)}.")
+        data.notices.append(Notice.about("strays", "Left out {count} images that do not match --layout", stray, 3))
     if "{group}" in fields:
-        data.grouped_by, spelling = "the paths", merge_ids((record.group for record in data.records), data.notes)
+        data.grouped_by = "the paths"
+        spelling = merge_ids((record.group for record in data.records), data.notices)
         for record in data.records:
             record.group = spelling[record.group]
 
@@ -698,20 +725,21 @@ def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
     named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
     upper = next((place for place in varying if place not in named), varying[0])
     group = next((place for place in named if place != upper), last)
-    data.notes.append(
-        f"The last folder is read as the class, but this tree has two readings. Choose one: {layout(upper, group)} "
-        f"for the classes {some(levels[upper], 4)}; or {layout(last, [*named, *varying][0])} "
-        f"for {some(levels[last], 4)}."
+    readings = (
+        f"{layout(upper, group)} for the classes {some(levels[upper], 4)}",
+        f"or {layout(last, [*named, *varying][0])} for {some(levels[last], 4)}",
     )
+    text = "The last folder is read as the class, but this tree has two readings. Choose one"
+    data.notices.append(Notice("two_readings", text, readings))
 
 
 def read_folder(root: Path, layout: str | None = None) -> Data:
     files, folders = walk(root, lambda name: _is_unlabeled(name) or loose(name) == "segmentedimages")
     images = only_images(root, files)
     data = Data(root, "class folders", unlabeled=next((root / name for name in folders if _is_unlabeled(name)), None))
-    data.notes += format_notes(files)
+    data.notices += format_notices(files)
     if layout:
-        _read_layout(data, without_masks(images, data.notes), layout)
+        _read_layout(data, without_masks(images, data.notices), layout)
         if not data.grouped_by:
             _recognise_capsule(data, files)
         return data
@@ -723,7 +751,7 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
         return _read_rle(root, frames, images)
 
     parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
-    images = without_masks(images, data.notes)
+    images = without_masks(images, data.notices)
     sides = _folder_sides({posixpath.dirname(name) for name in images})
     for name in images:
         if "/" in name and _holder(name).lower() not in SIDE_NAMES:
@@ -732,11 +760,11 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
     if not data.records:
         return Data(root, "unlabelled images", unlabeled=root)
     if stray := set(images) - {record.filename for record in data.records}:
-        data.notes.append(f"Left out {len(stray):,} images that are in no class folder: {some(stray, 3)}.")
+        data.notices.append(Notice.about("strays", "Left out {count} images that are in no class folder", stray, 3))
     beside_classes = {posixpath.dirname(name) for name in {posixpath.dirname(r.filename) for r in data.records}}
     empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
     if empty:
-        data.notes.append(f"Folders with no images of their own are not classes: {some(empty)}.")
+        data.notices.append(Notice.about("empty_folders", "Folders with no images of their own are not classes", empty))
     _recognise_capsule(data, files)
     if data.kind == "class folders":
         _note_other_layouts(data, sides)
@@ -823,7 +851,7 @@ def _layout_for_ids(data: Data) -> str:
         stem, folders = posixpath.basename(name), "*/" * (name.count("/") - 1)
         for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
             start, end = "*" * bool(match.start()) + stem[match.start() : match.start("number")], stem[match.end()]
-            return f" To split by the ids in the file names, give --layout '{folders}{{label}}/{start}{{group}}{end}*'."
+            return f". To split by the ids in the file names, give --layout '{folders}{{label}}/{start}{{group}}{end}*'"
     return ""
 
 
@@ -885,20 +913,20 @@ def select_classes(data: Data, choice: str | None) -> None:
         if wanted - found:
             raise UserError(f"--classes names {some(wanted - found)}, but the data has {some(found, 30)}.")
     if found - wanted:
-        data.notes.append(f"Classes left out (--classes all keeps them): {some(found - wanted)}.")
+        text = "Classes left out (--classes all keeps them)"
+        data.notices.append(Notice.about("classes_left_out", text, found - wanted))
     data.records = [record for record in data.records if record.label in wanted]
     if data.kind == "Kvasir-Capsule":
         copies = Counter(posixpath.basename(record.filename) for record in data.records)
         data.records = [record for record in data.records if copies[posixpath.basename(record.filename)] == 1]
         if doubled := sum(count > 1 for count in copies.values()):
-            data.notes.append(f"Dropped {doubled:,} frames that stand under two classes.")
+            text = "Dropped {count} frames that stand under two classes"
+            data.notices.append(Notice("two_classes", text, count=doubled))
     data.classes = sorted({record.label for record in data.records})
     check_classes(set(data.classes), combinations=choice not in (None, "paper", "all"))
 
 
 # ---- Splits
-
-TOO_FEW_FOR_FOLDS = "There are too few groups or images for"
 
 
 def _draw(seed: int, purpose: str, name: str) -> float:
@@ -950,9 +978,11 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
     if data.split == "group" and max(sizes) > 2 / FOLDS:
         shares = ", ".join(f"{size:.0%}" for size in sizes)
-        data.notes.append(f"The folds are far from equal, as a group is very large: they test {shares} of the images.")
+        text = f"The folds are far from equal, as a group is very large: they test {shares} of the images"
+        data.notices.append(Notice("unequal_folds", text))
     if 0 < sizes.count(0) < len(sizes):
-        data.notes.append(f"{TOO_FEW_FOR_FOLDS} {FOLDS} folds: {sizes.count(0)} of them have no test set.")
+        text = f"There are too few groups or images for {FOLDS} folds: {{count}} of them have no test set"
+        data.notices.append(Notice("empty_folds", text, count=sizes.count(0)))
 
 
 def _read_split(path: Path, fold: int, columns: Sequence[str | None]) -> Data:
@@ -1021,7 +1051,8 @@ def _split_by_table(data: Data, args: argparse.Namespace) -> None:
     copies = Counter(key(record.filename) for record in matched)
     ambiguous = len(rows) < len(listed) or (len(copies) < len(matched) and data.kind != "Kvasir-Capsule")
     if fold and data.folds is None:
-        data.notes.append(f"The split table has one test set, so --fold {fold} only numbers this run.")
+        text = f"The split table has one test set, so --fold {fold} only numbers this run"
+        data.notices.append(Notice("one_test_set", text))
     if not matched or ambiguous:
         raise UserError(f"The names in {data.split} do not match the images in {data.root} one to one.")
     pairs = [(record, rows[key(record.filename)]) for record in matched]
@@ -1037,9 +1068,10 @@ def _split_by_table(data: Data, args: argparse.Namespace) -> None:
         data.identities[f"the split table's {table.grouped_by}"] = {ours.filename: row.group for ours, row in pairs}
     data.grouped_by = data.grouped_by or (table.grouped_by and f"the split table's {table.grouped_by}")
     if absent := rows.keys() - copies.keys():
-        data.notes.append(f"{len(absent):,} files of the split table are not in the data: {some(absent, 3)}.")
+        data.notices.append(Notice.about("absent", "{count} files of the split table are not in the data", absent, 3))
     if len(matched) < len(data.records):
-        data.notes.append(f"Left out {len(data.records) - len(matched):,} images that the split table does not list.")
+        text = "Left out {count} images that the split table does not list"
+        data.notices.append(Notice("unlisted", text, count=len(data.records) - len(matched)))
     for record, row in pairs:
         record.split, record.group = row.split, record.group or row.group
     own = {record.label for record in matched if copies[key(record.filename)] == 1}
@@ -1065,23 +1097,27 @@ def _split_off_test(data: Data, args: argparse.Namespace) -> None:
         raise UserError("--split group needs groups: name a table's with --group-column, or a folder's with --layout.")
     data.split = args.split or ("group" if grouped else "random")
     if given - {"train"}:
-        data.notes.append(f"--split {data.split} replaces the split that came with the data.")
+        data.notices.append(
+            Notice("split_replaced", f"--split {data.split} replaces the split that came with the data")
+        )
     if data.split == "none":
         for record in data.records:
             record.split = "train"
         return
     if given == {"train"} and args.split is None:
-        data.notes.append("The data's own split says only train, so the test set is a fold of it. See --split none.")
+        text = "The data's own split says only train, so the test set is a fold of it. See --split none"
+        data.notices.append(Notice("only_train", text))
     if data.split == "random" and not grouped:
-        way_out = f" Unused columns, for --group-column: {some(data.unused_columns)}." if data.unused_columns else ""
+        way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
         way_out = _layout_for_ids(data) if data.kind == "class folders" else way_out
-        data.notes.append(f"No groups are known: one patient may be on both sides, which flatters scores.{way_out}")
+        text = f"No groups are known: one patient may be on both sides, which flatters scores{way_out}"
+        data.notices.append(Notice("no_groups", text))
     _split_by_folds(data, args.fold, args.split_seed)
 
 
 def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
     if data.folds is None and not data.side("test") and data.side("val"):
-        data.notes.append("The given split has no test side, so its val side is the test set.")
+        data.notices.append(Notice("val_is_test", "The given split has no test side, so its val side is the test set"))
         for record in data.side("val"):
             record.split = "test"
     train = data.side("train")
@@ -1151,7 +1187,7 @@ def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
         _withhold_labels(data, args.label_fraction, args.split_seed)
     check_split(data, args.fold)
     if data.split != "none" and (untested := set(data.classes) - {record.label for record in data.side("test")}):
-        data.notes.append(f"Untested, as the test set has none: {some(untested, 30)}.")
+        data.notices.append(Notice.about("untested", "Untested, as the test set has none", untested, 30))
     note_shared_ids(data)
     return data
 
@@ -1160,7 +1196,7 @@ def count_folds(data: Data) -> int:
     """For --fold all."""
     if not data.folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
-    if too_few := [note for note in data.notes if note.startswith(TOO_FEW_FOR_FOLDS)]:
+    if too_few := [notice for notice in data.notices if notice.kind == "empty_folds"]:
         raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
     return data.folds
 
@@ -1186,7 +1222,8 @@ def load_as_stored(
     others = set(names) - {record.filename for record in split} if args.label_fraction < 1 else set()
     withheld = [Record(name, "", "", "train", False) for name in others if name.lower().endswith(IMAGE_SUFFIXES)]
     data.records = sorted(split + withheld, key=lambda record: record.filename)
-    data.kind, data.classes, data.notes = config["data_kind"], config["classes"], config["warnings"]
+    data.kind, data.classes = config["data_kind"], config["classes"]
+    data.notices = [Notice("stored", text.removesuffix(".")) for text in config["warnings"]]
     data.split, data.folds, data.grouped_by = args.split or config["split"], config["folds"], "the run's split.csv"
     if args.classes not in (None, "paper", "all") and {*map(loose, args.classes.split(","))} != {
         *map(loose, data.classes)
@@ -1298,8 +1335,8 @@ def write_demo(cache_dir: Path) -> Path:
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # what undoes each EXIF orientation
 REMARKS = {
-    1: "16-bit images use only their lowest values, so they come out nearly black",
-    2: "images have several pages, of which only the first is used",
+    1: ("dark", "{count} 16-bit images use only their lowest values, so they come out nearly black"),
+    2: ("pages", "{count} images have several pages, of which only the first is used"),
 }
 
 
@@ -1349,9 +1386,9 @@ def open_image(path: Path) -> Image.Image:
     return image
 
 
-def remark_notes(names: Sequence[str], remarks: np.ndarray) -> list[str]:
-    found = {text: [names[i] for i in np.flatnonzero(remarks & key).tolist()] for key, text in REMARKS.items()}
-    return [f"{len(files):,} {text}: {some(files, 3)}." for text, files in found.items() if files]
+def remark_notices(names: Sequence[str], remarks: np.ndarray) -> list[Notice]:
+    found = {key: [names[i] for i in np.flatnonzero(remarks & key).tolist()] for key in REMARKS}
+    return [Notice.about(*REMARKS[key], files, 3) for key, files in found.items() if files]
 
 
 @dataclass
@@ -1511,8 +1548,8 @@ class Images:
     def faults(self) -> list[str]:
         return [f"{self.names[index]}: {fault}" for index, fault in sorted(self.bad.items())]
 
-    def notes(self) -> list[str]:
-        return remark_notes(self.names, self.facts["remarks"])
+    def notices(self) -> list[Notice]:
+        return remark_notices(self.names, self.facts["remarks"])
 
 
 @dataclass
@@ -1587,11 +1624,11 @@ def open_sides(
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
     reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
-    skipped, notes = images.faults(), images.notes()
+    skipped, notices = images.faults(), images.notices()
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
-        pool = Images(data.unlabeled, without_masks(names, notes) if data.pretrained_on is None else names, *reading)
-        skipped, notes = skipped + pool.faults(), notes + pool.notes()
+        pool = Images(data.unlabeled, without_masks(names, notices) if data.pretrained_on is None else names, *reading)
+        skipped, notices = skipped + pool.faults(), notices + pool.notices()
     if skipped:
         listing = "\n  ".join([f"{len(skipped):,} files cannot be read:", *skipped[:50], *["…"] * (len(skipped) > 50)])
         if not args.skip_bad and data.pretrained_on is None:
@@ -1610,10 +1647,11 @@ def open_sides(
         sides[side] = Side(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
     sides["pretrain"] = Side(pool, unlabeled, np.full(len(unlabeled), -1))
     if copies := np.isin(sides["test"].digests(), sides["train"].digests()).sum():
-        notes.append(f"{copies:,} test images have an exact copy on the training side; see evaluate.py audit.")
-    for note in notes:
-        say(f"Warning: {note}")
-    data.notes += notes
+        text = "{count} test images have an exact copy on the training side; see evaluate.py audit"
+        notices.append(Notice("copies", text, count=int(copies)))
+    for notice in notices:
+        say(f"Warning: {notice}")
+    data.notices += notices
     return sides, skipped
 
 

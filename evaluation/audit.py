@@ -57,10 +57,11 @@ def audit_findings(data: datasets.Data, args: argparse.Namespace) -> dict[str, A
     pixels = torch.from_numpy(images.read(rows))
     copies = find_copies([r.filename for r in records], images.digests[rows], pixels.flatten(1), sides, labels)
     shortcuts = find_shortcuts(pixels, images.facts[rows], records, data, args.split_seed)
-    data.notes += images.notes()
+    data.notices += images.notices()
     for name, words in SHORTCUTS.items():
         if shortcuts[f"{name}_beats_chance"]:
-            data.notes.append(f"A model could take a shortcut, as {words} alone tells the classes apart.")
+            text = f"A model could take a shortcut, as {words} alone tells the classes apart"
+            data.notices.append(datasets.Notice("shortcut", text))
     tested = np.bincount(labels[test], minlength=len(data.classes))
     return {
         "images": len(data.records),

@@ -37,7 +37,7 @@ def list_files(path: Path) -> tuple[Path, list[str]]:
             )
         return path.parent, [path.name]
     files = datasets.walk(path)[0]
-    for text in datasets.format_notes(files):
+    for text in datasets.format_notices(files):
         note(f"Warning: {text}")
     return path, sorted(datasets.only_images(path, files), key=natural_order)
 
@@ -59,7 +59,7 @@ def read_files(root: Path, names: Sequence[str], framing: datasets.Framing, note
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for start in range(0, len(names), 32):
             yield from filter(None, pool.map(attempt, range(len(names))[start : start + 32]))
-    notes += datasets.remark_notes(names, remarks)
+    notes += map(str, datasets.remark_notices(names, remarks))
 
 
 def in_batches(frames: Iterable[Frame], size: int, total: int | None) -> Iterator[tuple[list[Frame], np.ndarray]]:

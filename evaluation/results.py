@@ -142,7 +142,9 @@ def read_predictions(path: Path, rename: LabelMap, flags: argparse.Namespace | N
     ids = {name: [row[key] for _, row in table] for key, name in id_columns if key in keys}
     groups = [row.get("group", "") for _, row in table]
     if not result.config or chosen_group:
-        _, groups = datasets.choose_groups(path, ids, [line for line, _ in table], chosen_group, result.warnings)
+        notices: list[datasets.Notice] = []
+        _, groups = datasets.choose_groups(path, ids, [line for line, _ in table], chosen_group, notices)
+        result.warnings += map(str, notices)
     rows: dict[str | int, Prediction] = {}
     for (line, row), group in zip(table, groups, strict=True):
         values = read_probabilities(path, line, (row[key] for key in columns), bool(others))

@@ -170,7 +170,7 @@ def test_dark_16_bit_images_and_further_pages_are_noted_from_the_cache_too(tmp_p
     Image.fromarray((RAMP * 4095).astype("<u2")).save(tmp_path / "dark.png")
     Image.new("RGB", (4, 4)).save(tmp_path / "pages.tif", save_all=True, append_images=[Image.new("RGB", (4, 4))])
     for _ in range(2):
-        dark, pages = Images(tmp_path, ["dark.png", "pages.tif"], Framing(8), tmp_path / "cache").notes()
+        dark, pages = map(str, Images(tmp_path, ["dark.png", "pages.tif"], Framing(8), tmp_path / "cache").notices())
         assert dark.endswith("nearly black: dark.png.") and pages.endswith("first is used: pages.tif.")
 
 
