@@ -23,7 +23,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import baselines  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
-from evaluation import calibrate, results  # noqa: E402
+from evaluation.model import calibrate  # noqa: E402
+from evaluation.results.runs import fold_folders, read_run  # noqa: E402
+from evaluation.results.tables import LabelMap, Prediction  # noqa: E402
 
 BLEEDING = REAL_DATA / "bleeding.csv"
 LENGTHS = [1, 1, 2, 4, 6, 8, 12, 20, 35, 60]  # of lesions, in frames: a fifth are one frame long, as in Galar
@@ -65,7 +67,7 @@ def masked(args: argparse.Namespace) -> None:
         print("audit", *flags, {key: value for key, value in found.items() if key.startswith(("outline", "file"))})
 
 
-def assemble(rows: list[results.Prediction], rng: np.random.Generator) -> list[results.Prediction]:
+def assemble(rows: list[Prediction], rng: np.random.Generator) -> list[Prediction]:
     """A fold's normal frames in order, with a stretch of its bleeding frames set in after about every fifty."""
     normal, lesions = ([row for row in rows if row.label == label] for label in ("normal", "bleeding"))
     exam = []
@@ -76,7 +78,7 @@ def assemble(rows: list[results.Prediction], rng: np.random.Generator) -> list[r
     return exam
 
 
-def screened(exam: list[results.Prediction], threshold: float) -> dict[str, int]:
+def screened(exam: list[Prediction], threshold: float) -> dict[str, int]:
     with tempfile.TemporaryDirectory() as scratch:
         table, out = Path(scratch, "exam.csv"), Path(scratch, "out")
         rows = ([f"{place}.jpg", row.label, row.probabilities["bleeding"]] for place, row in enumerate(exam))
@@ -90,8 +92,8 @@ def examinations(args: argparse.Namespace, each: int = 20) -> None:
     """ASSEMBLED from each fold's test groups, and scored by that fold's model."""
     for preset, choice in [(preset, choice) for preset in ("probe", "strong") for choice in (0.5, 0.1, "calibrated")]:
         total: Counter = Counter()
-        for number, fold in enumerate(results.fold_folders(args.runs / preset)):
-            test, val = (results.read_run(fold, results.LabelMap(), f"{side}predictions.csv") for side in ("", "val_"))
+        for number, fold in enumerate(fold_folders(args.runs / preset)):
+            test, val = (read_run(fold, LabelMap(), f"{side}predictions.csv") for side in ("", "val_"))
             # With two classes a temperature keeps the frames' order, so this flags what `calibrate` would.
             lesion_scores = np.array([row.probabilities["bleeding"] for row in val.rows if row.label == "bleeding"])
             threshold = calibrate.fit_threshold(lesion_scores, 0.95) if choice == "calibrated" else choice

@@ -15,8 +15,9 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from evaluation import statistics  # noqa: E402
-from evaluation.results import Prediction, TestSet  # noqa: E402
+from evaluation.results import statistics  # noqa: E402
+from evaluation.results.scores import TestSet  # noqa: E402
+from evaluation.results.tables import Prediction  # noqa: E402
 
 DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
 NOWHERE = Path()

@@ -38,7 +38,7 @@ import cmixup_simsiam  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
 import vit_pool_capsule  # noqa: E402
-from evaluation.models import Classifier  # noqa: E402
+from evaluation.model.classifier import Classifier  # noqa: E402
 
 Work = Callable[[], int]  # does some work, and returns how many images that was
 Rates = dict[str, list[float]]  # images a second in each repeat; "ours" and the peers

@@ -9,8 +9,8 @@ from real_data import REAL_DATA
 from support import make_table, needs_real_data, write_csv
 
 import evaluate
-from evaluation import copies
-from evaluation.audit import nearest
+from evaluation.audit import copies
+from evaluation.audit.thumbnails import nearest
 
 
 def audit(capsys, *flags):

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import baselines as script
 from baselines import MoCo
 from datasets import UserError
-from evaluation.models import Classifier
+from evaluation.model.classifier import Classifier
 
 
 def build(arch, classes=10, size=32):

@@ -15,7 +15,7 @@ import torch
 from support import ROOT, TINY, execute, make_table, read_json
 
 import evaluate
-from evaluation.results import Prediction
+from evaluation.results.tables import Prediction
 
 SMALL = "--device cpu --epochs 1 --batch-size 4 --image-size 32"
 PRETRAINED = f"{SMALL} --arch resnet18 --weights none --pretrain-epochs 1"

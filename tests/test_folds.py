@@ -25,7 +25,7 @@ from support import (
 
 import vit_pool_capsule
 from datasets import UserError
-from evaluation import calibrate
+from evaluation.model import calibrate
 
 
 def test_all_folds_are_the_single_folds_and_resume_with_no_other_flag(tmp_path, table, runs, capsys):

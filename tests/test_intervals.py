@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from support import cli, write_csv
 
-from evaluation import housekeeping, statistics
-from evaluation.results import TestSet as Joined
+from evaluation.results import scores as pooled
+from evaluation.results import statistics
+from evaluation.results.scores import TestSet as Joined
 
 
 def report(tmp_path, capsys, rows, *flags):
@@ -23,7 +24,7 @@ def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
     counts = rng.exponential(size=(5, 5)) * (rng.random((5, 5)) < 0.6) + np.diag([1, 1, 0, 0, 0])
     counts[4] = 0
     drawn = statistics.confusion_scores(counts[None], np.flatnonzero(counts.sum(1)))
-    wanted = housekeeping.classification_metrics(counts, list("abcde"))
+    wanted = pooled.classification_metrics(counts, list("abcde"))
     assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(statistics.SCORES)[:-1])
 
 

@@ -6,7 +6,7 @@ import torch
 from support import BASELINES, CMIXUP, cli, probabilities, read_csv, read_log, train, weights
 
 import baselines
-from evaluation.models import Classifier
+from evaluation.model.classifier import Classifier
 
 
 @pytest.mark.parametrize("classes, balanced", [(2, False), (2, True), (4, False)])

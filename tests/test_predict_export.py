@@ -9,7 +9,7 @@ from torch.export.passes import move_to_device_pass
 import baselines
 import evaluate
 from datasets import UserError
-from evaluation.models import Classifier
+from evaluation.model.classifier import Classifier
 
 
 def predict(model, images, out, *flags):

@@ -10,7 +10,8 @@ import baselines
 import datasets
 import evaluate
 from datasets import UserError
-from evaluation.models import Classifier, saliency
+from evaluation.model.classifier import Classifier
+from evaluation.model.heat import saliency
 
 
 class Page(HTMLParser):

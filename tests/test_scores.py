@@ -8,7 +8,7 @@ from support import write_csv
 
 import evaluate
 from datasets import UserError
-from evaluation import statistics
+from evaluation.results import statistics
 
 
 def scores_of(path, capsys, *more):

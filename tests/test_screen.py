@@ -9,7 +9,7 @@ from PIL import Image
 from support import VIT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 from datasets import UserError
-from evaluation.findings import find
+from evaluation.screening.findings import find
 
 
 def spans(scores, kinds=None):

@@ -13,7 +13,7 @@ from torch import nn
 import baselines
 import cmixup_simsiam
 from datasets import UserError
-from evaluation.models import Classifier
+from evaluation.model.classifier import Classifier
 
 
 def loaded(source, arch="resnet18", size=32, script=baselines):

@@ -8,15 +8,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from . import UserError, datasets, note
-from .cautions import run_warnings, score_warnings, verdict
+from .. import UserError, datasets
+from ..console import note
+from ..model.flags import add_running_flags
+from ..results.cautions import run_warnings, score_warnings, verdict
+from ..results.flags import add_scoring_flags
+from ..results.runs import read_results
+from ..results.scores import TestSet
+from ..results.statistics import HEADLINE, RESAMPLES, SCORES, decimal, figures, point_scores, span
+from ..results.tables import Result
 from .charts import Chart, calibration_chart, confusion_chart, ranking_charts, training_charts
 from .gallery import images_section
 from .markup import Html, html_table, page, tag
-from .results import Result, TestSet, read_results
-from .statistics import HEADLINE, RESAMPLES, SCORES, decimal, figures, point_scores, span
 
 RANKING = {"auroc": "AUROC", "average_precision": "Average precision"}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="several folds are joined")
+    add("--out", type=Path, help="by default report.html in the first run, or beside the table")
+    add("--figures", type=Path, metavar="DIR", help="also write each chart as SVG and CSV, and suspects.csv")
+    add("--json", action="store_true", help="also print the figures")
+    add("--no-images", action="store_true", help="leave out images, file names and group ids")
+    add("--image-root", help="the folder that the file names start from, if the images have moved")
+    add_scoring_flags(add)
+    add_running_flags(add, batches=False)
 
 
 def chart_grid(title: str, charts: Sequence[Chart]) -> list[Html]:
@@ -111,7 +128,7 @@ def write_figures(folder: Path, charts: Sequence[Chart], more: dict[str, tuple[l
     note(f"Wrote {len(charts)} figures and {len(tables)} tables to {folder}")
 
 
-def report(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     first = args.inputs[0]
     out = args.out or (first / "report.html" if first.is_dir() else first.with_suffix(".html"))
     if out.suffix.lower() not in (".html", ".htm"):

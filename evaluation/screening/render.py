@@ -1,4 +1,4 @@
-"""review.html, and the full-size frames that are kept beside it. What the page does is in review.js."""
+"""review.html, and the full-size frames that are kept beside it. What the page does is in pages/review.js."""
 
 import json
 import os
@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from . import UserError, datasets
+from .. import UserError, datasets
+from ..pages.markup import Html, asset, page, tag
 from .examination import Examination
 from .findings import Finding, rows_to_show
-from .markup import Html, asset, page, tag
 from .video import Video
 
 BINS = 2000  # of the timeline; each keeps its highest score

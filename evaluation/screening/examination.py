@@ -1,5 +1,7 @@
 """An examination as a table of frames: scored by a model, read from a file, or generated. Also its true lesions."""
 
+from __future__ import annotations
+
 import argparse
 import itertools
 import posixpath
@@ -7,15 +9,19 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
-from . import UserError, datasets, housekeeping, note, some
-from .frames import Frame, in_batches
-from .models import Classifier
-from .results import finding_scores, normal_classes, read_probabilities, sounds_normal
+from .. import UserError, datasets, some
+from ..console import note, read_json
+from ..model.frames import Frame, in_batches
+from ..results.normal import finding_scores, normal_classes, sounds_normal
+from ..results.tables import read_probabilities
+
+if TYPE_CHECKING:
+    from ..model.classifier import Classifier
 
 
 @dataclass
@@ -107,7 +113,7 @@ def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
     _, lines = datasets.read_table(path, "filename", filename=args.filename_column)
     first = next(lines, (0, {}))
     columns, classes = table_classes(path, first[1], args.normal)
-    earlier = housekeeping.read_json(path.with_name("metrics.json")) if "frame" in first[1] else {}
+    earlier = read_json(path.with_name("metrics.json")) if "frame" in first[1] else {}
     stored = earlier["normal"] if "whole" in earlier and set(earlier["normal"]) < set(classes) else None
     normal = stored if stored and not args.normal else normal_classes(classes, args.normal)
     exam = Examination(classes, normal, 0.5, f"the table {path.name}")

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from .results import TestSet
+from .scores import TestSet
 
 SCORES = {
     "accuracy": "Accuracy",

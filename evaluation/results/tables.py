@@ -1,17 +1,13 @@
-"""Reading what was predicted: run folders, folders of folds, and any tool's tables."""
+"""Reading a table of predictions: a run's own, or any tool's."""
 
 import argparse
-import json
-import re
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from . import UserError, datasets, housekeeping, some
+from .. import UserError, datasets, some
 
 
 @dataclass(slots=True)
@@ -59,34 +55,6 @@ class LabelMap:
     def refuse_unused(self) -> None:
         if unused := self.names.keys() - {name.casefold() for name in self.met}:
             raise UserError(f"--label-map names {some(unused)}, but the classes are {some(self.met, 30)}.")
-
-
-def sounds_normal(name: str) -> bool:
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    return "normal" in words and words.isdisjoint(["non", "not"])
-
-
-def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
-    """The classes that are no finding: those of --normal, or else those with the word "normal" in their name."""
-    if chosen:
-        spelled = {name.casefold(): name for name in classes}
-        asked = [name.strip() for name in chosen.split(",")]
-        if unknown := {name for name in asked if name.casefold() not in spelled}:
-            raise UserError(f"--normal names {some(unknown)}, but the classes are {some(classes, 30)}.")
-        normal = [name for name in classes if name.casefold() in map(str.casefold, asked)]
-    else:
-        normal = list(filter(sounds_normal, classes))
-    if not 0 < len(normal) < len(classes):
-        raise UserError(
-            f"{'Every' if normal else 'No'} class is a normal one, of {some(classes, 30)}. "
-            "Name those that are no finding with --normal."
-        )
-    return normal
-
-
-def finding_scores(probabilities: np.ndarray, classes: Sequence[str], normal: Sequence[str]) -> np.ndarray:
-    """A frame's score: the probability of all the classes that are not normal."""
-    return probabilities[..., [name not in normal for name in classes]].sum(-1).clip(max=1)
 
 
 def read_probability(cell: str) -> float:
@@ -159,80 +127,3 @@ def read_predictions(path: Path, rename: LabelMap, flags: argparse.Namespace | N
     cells = dict.fromkeys(row.get("warning", "") for _, row in table)
     result.warnings += dict.fromkeys(text for cell in cells for text in cell.split(" | ") if text)
     return result
-
-
-def fold_folders(path: Path) -> list[Path]:
-    """The runs in a folder that --fold all has made; nothing for any other path."""
-    runs = [] if (path / "config.json").exists() else [config.parent for config in path.glob("fold*/config.json")]
-    return sorted((run for run in runs if run.name[4:].isdecimal()), key=lambda run: int(run.name[4:]))
-
-
-def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Result:
-    if not (path / "config.json").is_file():
-        raise UserError(f"{path} is neither a run folder, which holds config.json, nor a predictions table.")
-    try:
-        config = json.loads((path / "config.json").read_text("utf-8"))
-        if config["format_version"] != housekeeping.FORMAT_VERSION:
-            raise UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
-        log = (path / "log.jsonl").read_text("utf-8") if (path / "log.jsonl").exists() else ""
-        whole_lines = log.split("\n")[:-1]  # a living run may be writing the last
-        result = Result(path, [], config, [json.loads(line) for line in whole_lines if line.strip()])
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"config.json or log.jsonl in {path} is damaged, or not CleanEndo's ({error}).") from None
-    if (path / "metrics.json").exists() and (table == "predictions.csv" or (path / table).exists()):
-        result.rows = read_predictions(path / table, rename).rows
-    return result
-
-
-def read_results(paths: Iterable[Path], flags: argparse.Namespace, table: str = "predictions.csv") -> list[Result]:
-    rename = LabelMap(flags.label_map)
-    every = dict.fromkeys(run for path in paths for run in fold_folders(path) or [path])
-    results = [read_predictions(p, rename, flags) if p.is_file() else read_run(p, rename, table) for p in every]
-    rename.refuse_unused()
-    return results
-
-
-def each_image_once(results: Iterable[Result]) -> list[Prediction]:
-    """Folds can share validation images. Each keeps the prediction of the first fold that has it."""
-    rows: dict[str, Prediction] = {}
-    for row in (row for result in results for row in result.rows):
-        rows.setdefault(row.filename, row)
-    return list(rows.values())
-
-
-class TestSet:
-    """The predictions of one or more folds, joined, as arrays in the order of the file names."""
-
-    def __init__(self, rows: Iterable[Prediction]) -> None:
-        self.rows = sorted(rows, key=lambda row: row.filename)
-        if twice := [name for name, count in Counter(row.filename for row in self.rows).items() if name and count > 1]:
-            raise UserError(
-                f"{some({str(row.source) for row in self.rows}, 5)} are not folds of one split, so they cannot be "
-                f"joined: they share test images ({some(twice, 3)}). Seeds and methods go to evaluate.py compare."
-            )
-        if len({frozenset(row.probabilities) for row in self.rows}) > 1:
-            raise UserError("The folds give probabilities for different classes, so they cannot be joined.")
-        self.classes = sorted({*self.rows[0].probabilities, *(n for r in self.rows for n in (r.label, r.predicted))})
-        datasets.check_spelling("Classes", self.classes)
-        index = {name: position for position, name in enumerate(self.classes)}
-        self.labels = np.array([index[row.label] for row in self.rows])
-        self.predicted = np.array([index[row.predicted] for row in self.rows])
-        self.probabilities, self.confidence = None, np.zeros(len(self.rows))
-        if self.rows[0].probabilities:
-            self.probabilities = np.array([[row.probabilities[name] for name in self.classes] for row in self.rows])
-            self.confidence = self.probabilities[np.arange(len(self.rows)), self.predicted]
-        self.grouped = all(row.group for row in self.rows)
-        self.units = np.arange(len(self.rows))  # what the intervals take as independent
-        if self.grouped:
-            self.units = np.unique([row.group for row in self.rows], return_inverse=True)[1]
-
-        self.tested = np.unique(self.labels)
-
-    def metrics(self) -> dict[str, Any]:
-        confusion = housekeeping.confusion_matrix(self.labels, self.predicted, len(self.classes))
-        return housekeeping.classification_metrics(confusion, self.classes)
-
-
-def missing_folds(results: Sequence[Result]) -> list[int]:
-    expected = max(0 if result.is_table else result.config.get("folds") or 0 for result in results)
-    return sorted(set(range(expected)) - {result.config.get("fold") for result in results if result.rows})

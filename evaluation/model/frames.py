@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from . import ProgressLine, UserError, datasets, note
+from .. import UserError, datasets
+from ..console import ProgressLine, note
 
 
 @dataclass(slots=True)

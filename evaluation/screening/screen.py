@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from . import EXIT_SKIPPED, UserError, datasets, housekeeping, note
+from .. import UserError, datasets
+from ..console import EXIT_SKIPPED, note, write_json
+from ..model.flags import add_running_flags
+from ..model.frames import list_files, read_files
+from ..results.flags import add_normal, add_table_flags
 from .examination import (
     Examination,
     lesions_by_name,
@@ -21,15 +25,28 @@ from .examination import (
     write_frames_table,
 )
 from .findings import Finding, find, rows_to_show, score_against
-from .frames import list_files, read_files
-from .models import Classifier, choose_device
-from .review import keep_pictures, write_review
+from .render import keep_pictures, write_review
 from .video import Video, clock
 
 FLOODED = (
     "Over half the frames reach the threshold, so lesions can hide within long findings. "
     "The model may not suit this camera; try a higher --threshold."
 )
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL_OR_CSV", help="a model, or a table with a row for each frame")
+    add("exam", type=Path, nargs="?", metavar="EXAM", help="a video, or a folder of frames")
+    add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
+    add("--demo", action="store_true", help="screen a generated examination, in place of EXAM")
+    add("--top", type=datasets.number(int, 1), default=100, help="how many findings to list; default: %(default)s")
+    add("--threshold", type=datasets.number(float, 0, 1), help="by default the model's, else 0.5")
+    add("--fps", type=datasets.number(float, 1e-3, 1e4), help="frames a second, for the times; a video has its own")
+    add("--truth", type=Path, metavar="CSV", help="filename,label or first_frame,last_frame,label: scores the list")
+    add_normal(add)
+    add_table_flags(add)
+    add_running_flags(add)
 
 
 def write_findings(path: Path, exam: Examination, findings: list[Finding]) -> None:
@@ -81,7 +98,9 @@ def screen_examination(args: argparse.Namespace) -> None:
     if from_table:
         exam = read_frames_table(args.model, args)
     else:
-        model = Classifier(args.model, args.script).to(choose_device(args.device))
+        from ..model.classifier import load_model
+
+        model = load_model(args.model, args.script, args.device)
         exam = plan_scoring(model, args.normal)
     lesions, labels = read_truth(args.truth, args, exam.normal) if args.truth else ([], {})
     if args.exam and not video:
@@ -124,7 +143,7 @@ def screen_examination(args: argparse.Namespace) -> None:
     metrics |= {"frames_to_read": len(shown)}
     about = {"threshold": exam.threshold, "normal": exam.normal, "model": exam.model, "whole": exam.is_whole}
     result: dict[str, Any] = metrics | about | {"warnings": exam.warnings}
-    housekeeping.write_json(args.out / "metrics.json", result)
+    write_json(args.out / "metrics.json", result)
     write_review(args.out, source, key, exam, listed, pictures, result)
     if args.truth:
         lesions += lesions_by_name(labels, exam.names, exam.numbers.tolist())
@@ -132,13 +151,13 @@ def screen_examination(args: argparse.Namespace) -> None:
             exam.warnings.append(f"{beyond:,} lesions of --truth lie past the last frame, and count as missed.")
         spans = [(exam.numbers[finding.first], exam.numbers[finding.last]) for finding in listed]
         result |= score_against(lesions, spans, exam.numbers[np.array(shown, int)])
-        housekeeping.write_json(args.out / "metrics.json", result)
+        write_json(args.out / "metrics.json", result)
     say_outcome(result, exam, listed, args.out)
     if not exam.is_whole or (args.exam and len(pictures) < len(shown)):
         sys.exit(EXIT_SKIPPED)
 
 
-def screen(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     if args.out.exists() and (not args.out.is_dir() or any(args.out.iterdir())):
         raise UserError(f"--out {args.out} is not empty, and nothing in it is replaced. Give a new folder.")
     if args.exam and args.out.resolve().is_relative_to(args.exam.resolve()):

@@ -5,13 +5,17 @@ import html
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from . import UserError, datasets, note, some
+from .. import UserError, datasets, some
+from ..console import note
 from .cautions import GENERATED, each_once, mixed_settings, own_warnings
-from .results import Result, TestSet, each_image_once, missing_folds, read_results
+from .flags import add_scoring_flags
+from .runs import each_image_once, missing_folds, read_results
+from .scores import TestSet
 from .statistics import (
     HEADLINE,
     SCORES,
@@ -23,10 +27,21 @@ from .statistics import (
     point_scores,
     span,
 )
+from .tables import Result
 
 TITLES = SCORES | {"auroc": "AUROC"}
 METRICS = [key for key in TITLES if key != "majority_accuracy"]
 Entries = dict[str, dict[int, dict[int, Result]]]  # [name][seed][fold]
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("runs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="the first is the control")
+    add("--metric", choices=METRICS, default="balanced_accuracy", help="default: %(default)s")
+    add("--on", choices=["test", "val"], default="test", help="val ranks a sweep without a look at its test scores")
+    add("--format", choices=["markdown", "csv", "latex"], default="markdown", help="default: %(default)s")
+    add("--per-fold", action="store_true", help="also give the metric in each fold")
+    add_scoring_flags(add)
 
 
 def sort_results(results: Sequence[Result]) -> Entries:
@@ -188,7 +203,7 @@ def latex_table(lines: list[list[str]], remarks: list[str], metric: str) -> str:
     return "\n".join([*comments, opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
 
 
-def compare(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     on_val, side = args.on == "val", "validation" if args.on == "val" else "test"
     results = read_results(args.runs, args, "val_predictions.csv" if on_val else "predictions.csv")
     if on_val and (own := [str(r.path) for r in results if r.is_table and r.config and r.path.stem == "predictions"]):

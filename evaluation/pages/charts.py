@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from ..results.scores import TestSet
+from ..results.statistics import class_rankings, decimal, tally
+from ..results.tables import Result
 from .markup import Html, tag
-from .results import Result, TestSet
-from .statistics import class_rankings, decimal, tally
 
 WIDTH = 260  # units; shown at 85 mm, text of 10 units is 9 pt
 STYLES = (("#14427d", "none"), ("#c9560c", "7 3"), ("#1d8a5b", "2 2"), ("#8248b8", "8 2 2 2"), ("#000", "1 4"))

@@ -4,19 +4,30 @@ import argparse
 import io
 import json
 import warnings
+from pathlib import Path
 
-import torch
-from torch import nn
-
-from . import UserError, datasets, housekeeping
-from .models import Classifier
+from .. import UserError, datasets
+from ..console import import_extra
+from .flags import add_model, add_script
 
 
-def export(args: argparse.Namespace) -> None:
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_model(add)
+    add("--out", type=Path, required=True, help="the .pt2 or .onnx file to write")
+    add_script(add)
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+    from torch import nn
+
+    from .classifier import Classifier
+
     if args.out.suffix not in (".pt2", ".onnx"):
         raise UserError(f"--out {args.out} must end in .pt2 or .onnx.")
     if args.out.suffix == ".onnx":
-        housekeeping.import_extra("onnxscript", "onnx", "Export to .onnx")
+        import_extra("onnxscript", "onnx", "Export to .onnx")
     model = Classifier(args.model, args.script)
     example = torch.zeros(2, 3, model.size, model.size, dtype=torch.uint8)  # a batch of 1 would fix the batch size
     shapes = ({0: torch.export.Dim.DYNAMIC},)

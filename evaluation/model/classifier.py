@@ -1,53 +1,17 @@
 """Saved models: a model.pt, a folder of folds, or the file that `calibrate` writes."""
 
-import importlib.util
-import sys
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from . import SCRIPTS, UserError, datasets, housekeeping
-from .results import fold_folders
-
-
-class ChangedNetwork(UserError):
-    """The weights are for another network than the script builds."""
-
-
-def import_script(path: Path) -> ModuleType:
-    """The user's own copy. Only a flag can name it: a model file never has code of its choice run."""
-    spec = importlib.util.spec_from_file_location("cleanendo_own_copy", path)
-    if not (path.is_file() and spec and spec.loader):
-        raise UserError(f"--script {path} is not a Python file.")
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    sys.path.insert(0, str(path.resolve().parent))  # for the datasets.py beside it
-    try:
-        spec.loader.exec_module(module)
-    finally:
-        del sys.path[0]
-    return module
-
-
-def read_model_file(path: Path) -> dict[str, Any]:
-    """What the file holds, with a run's record of seen images from beside it if it is not inside."""
-    if not path.is_file():
-        raise UserError(f"{path} does not exist. A run writes model.pt when its training with labels ends.")
-    saved = housekeeping.load_file(path)
-    if not all(
-        {"weights", "settings", "classes", "preprocessing"} <= fold.keys() for fold in saved.get("folds", [saved])
-    ):
-        raise UserError(f"{path} is not the model.pt of a CleanEndo run. Give that, or its folder.")
-    if "seen" not in saved and path.with_name("seen.npy").exists():
-        saved["seen"] = torch.from_numpy(np.load(path.with_name("seen.npy")))
-    if "seen_groups" not in saved and datasets.config_beside(path.with_name("split.csv")) and path.name == "model.pt":
-        groups = {r.group for r in datasets.read_own_split(path.with_name("split.csv")) if r.split != "test"} - {""}
-        saved["seen_groups"] = torch.from_numpy(datasets.group_digests(groups))
-    return saved
+from .. import UserError, datasets
+from ..results.runs import fold_folders
+from .files import read_model_file
+from .networks import SCRIPTS, ChangedNetwork, head_name, import_script, probe_image, set_weights, stock_script
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -93,7 +57,7 @@ class Classifier(nn.Module):
     def _build_networks(self, own_copy: ModuleType | None) -> None:
         """Folds with one frozen encoder become one network, whose head has the rows of all their heads."""
         network = self._build(self.folds[0], own_copy)
-        name, weights = housekeeping.head_name(network), [fold["weights"] for fold in self.folds]
+        name, weights = head_name(network), [fold["weights"] for fold in self.folds]
         encoder = [key for key in weights[0] if not key.startswith(f"{name}.")]
         self.networks.append(network)
         if not all(is_same(weights[0][key], other.get(key)) for other in weights[1:] for key in encoder):
@@ -108,18 +72,18 @@ class Classifier(nn.Module):
     def _build(self, saved: dict[str, Any], own_copy: ModuleType | None) -> nn.Module:
         name = saved["settings"].get("script")
         way_out = "If you have trained it with your own copy of a script, give that copy with --script PATH."
-        script = own_copy or SCRIPTS.get(name)
+        script = own_copy or (stock_script(name) if name in SCRIPTS else None)
         if script is None:
             raise ChangedNetwork(f"{self.path} is not the model.pt of a CleanEndo run. {way_out}")
         changed = f"{self.path} holds another network than {Path(str(script.__file__)).name} builds"
         try:
             network = script.build_classifier(saved["settings"], len(self.classes)).eval()
-            housekeeping.set_weights(network, saved["weights"])
+            set_weights(network, saved["weights"])
         except (KeyError, TypeError, ValueError, RuntimeError, UserError):
             raise ChangedNetwork(f"{changed}: its weights do not fit. {way_out}") from None
         if "probe" in saved:
             with torch.no_grad():
-                now = network((housekeeping.probe_image(self.size) - self.mean) * self.gain)
+                now = network((probe_image(self.size) - self.mean) * self.gain)
             if not torch.allclose(now, saved["probe"], rtol=0, atol=2e-4 * max(1, saved["probe"].abs().max().item())):
                 raise ChangedNetwork(f"{changed}: a fixed image gets other outputs than in training. {way_out}")
         return network
@@ -144,7 +108,7 @@ class Classifier(nn.Module):
     def embeddings(self, pixels: np.ndarray) -> np.ndarray:
         """What the head reads. Those of folds with their own encoders stand side by side."""
         read: list[Tensor] = []
-        heads = [network.get_submodule(housekeeping.head_name(network)) for network in self.networks]
+        heads = [network.get_submodule(head_name(network)) for network in self.networks]
         hooks = [head.register_forward_pre_hook(lambda _, given: read.append(given[0])) for head in heads]
         self.probabilities(pixels)
         for hook in hooks:
@@ -153,22 +117,13 @@ class Classifier(nn.Module):
 
 
 def choose_device(wanted: str) -> torch.device:
-    torch.backends.cudnn.allow_tf32 = False
-    return housekeeping.choose_device(wanted, housekeeping.count_gpus(), 0, 1)[0]
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    kind = next(filter(present.get, present)) if wanted == "auto" else wanted
+    if not present[kind]:
+        raise UserError(f"--device {kind} is not available here. Use --device auto.")
+    torch.backends.cudnn.allow_tf32 = False  # so that a GPU's scores are those of a CPU
+    return torch.device(kind)
 
 
-def saliency(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
-    """[size, size] from 0 to 1: how strongly each place moves the target's log-odds (Simonyan et al., 2014).
-
-    The input gradient needs nothing of a network's insides. Averaging over the flips and blurring take off its noise.
-    """
-    image = torch.from_numpy(pixels).to(model.mean.device).float().requires_grad_()
-    energy = torch.zeros_like(image[0])
-    for axes in ([], [1], [2], [1, 2]):
-        logits = model(image.flip(axes)[None])[0]
-        rest = torch.cat([logits[:target], logits[target + 1 :]])
-        energy += torch.autograd.grad(logits[target] - rest.logsumexp(0), image)[0].square().sum(0)
-    for _ in range(2):
-        width = model.size // 16 | 1 if model.size >= 48 else 3
-        energy = F.avg_pool2d(energy[None], width, 1, width // 2)[0]
-    return (energy / energy.max().clamp(min=1e-30)).cpu().numpy()
+def load_model(path: Path, script: Path | None = None, device: str = "cpu") -> Classifier:
+    return Classifier(path, script).to(choose_device(device))

@@ -8,41 +8,26 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
-from . import UserError, datasets, housekeeping, note, some
-from .copies import find_copies
-from .shortcuts import find_shortcuts
-from .statistics import decimal
+from .. import UserError, datasets, some
+from ..console import note
+from ..results.statistics import decimal
 
-SAMPLE_FROM, SAMPLE = 100_000, 10_000  # past so many images, the thumbnail score rests on so many test images
 SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
 
 
-def nearest(asked: Tensor, known: Tensor) -> Tensor:
-    """For each row of `asked`, the index of the nearest row of `known`, without holding all distances at once."""
-    centre = known.mean(0)  # small values keep the squares exact enough in float32
-    known = known - centre
-    lengths = known.square().sum(1)
-    return torch.cat([torch.addmm(lengths, part - centre, known.T, alpha=-2).min(1)[1] for part in asked.split(128)])
-
-
-def thumbnail_scores(pixels: Tensor, labels: np.ndarray, test: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """The score of giving each test image the label of the nearest 8 px training thumbnail."""
-    small = torch.cat([F.avg_pool2d(part.float(), 2).flatten(1) for part in pixels.split(8192)])
-    asked = np.flatnonzero(test)
-    if len(pixels) > SAMPLE_FROM:
-        asked = np.random.default_rng(0).permutation(asked)[:SAMPLE]
-    answers = labels[~test][nearest(small[asked], small[~test]).numpy()]
-    scores = housekeeping.classification_metrics(
-        housekeeping.confusion_matrix(labels[asked], answers, len(classes)), classes
-    )
-    return {f"thumbnail_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "images")}
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    datasets.add_data_flags(parser)
+    parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
 def audit_findings(data: datasets.Data, args: argparse.Namespace) -> dict[str, Any]:
+    import torch
+
+    from .copies import find_copies
+    from .shortcuts import find_shortcuts
+    from .thumbnails import thumbnail_scores
+
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
     framing = datasets.make_framing(16, args.crop, args.mask)
     images = datasets.Images(
@@ -108,7 +93,7 @@ def advice(found: dict[str, Any], data: datasets.Data) -> list[str]:
     return [step for step, applies in steps.items() if applies]
 
 
-def audit(args: argparse.Namespace) -> None:
+def run(args: argparse.Namespace) -> None:
     data = datasets.load(args)
     found = audit_findings(data, args)
     found["advice"] = advice(found, data)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import ProgressLine
+from ..console import ProgressLine
 
 NEAR_COPY = 3.0  # the root mean square difference, out of 255, of two 16 px thumbnails
 AXES, BLOCK = 32, 1024

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import datasets
-from .results import Prediction, TestSet
-from .statistics import draw_scores
+from .. import datasets
+from ..results.scores import TestSet
+from ..results.statistics import draw_scores
+from ..results.tables import Prediction
 
 DARK = 24  # out of 255, in the brightest channel
 VOTERS = 15

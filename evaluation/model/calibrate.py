@@ -8,28 +8,33 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
-from . import UserError, datasets, housekeeping, note
-from .cautions import run_warnings
+from .. import UserError, datasets
+from ..console import note
+from ..results.cautions import run_warnings
+from ..results.flags import add_normal
+from ..results.normal import finding_scores, normal_classes
+from ..results.runs import FORMAT_VERSION, each_image_once, fold_folders, read_run
+from ..results.scores import TestSet
+from ..results.statistics import calibration, decimal, figures, span
+from ..results.tables import LabelMap, Prediction, Result
+from .flags import add_script
 from .frames import in_batches, read_files
-from .models import Classifier
-from .results import (
-    LabelMap,
-    Prediction,
-    Result,
-    TestSet,
-    each_image_once,
-    finding_scores,
-    fold_folders,
-    normal_classes,
-    read_run,
-)
-from .statistics import calibration, decimal, figures, span
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("run", type=Path, metavar="RUN", help="a run folder or a folder of folds")
+    add("--out", type=Path, required=True, help="the .pt file to write")
+    add("--sensitivity", type=datasets.number(float, 0.01, 1), default=0.95, help="default: %(default)s")
+    add("--json", action="store_true", help="print the figures as JSON")
+    add_normal(add)
+    add_script(add)
 
 
 def log_tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    return torch.from_numpy(np.log(probabilities.clip(min=1e-300)) / temperature).log_softmax(1).numpy()
+    logits = np.log(probabilities.clip(min=1e-300)) / temperature
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
 
 
 def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -71,6 +76,8 @@ def read_validation(run: Path, script: Path | None) -> Result:
     result = read_run(run, LabelMap(), "val_predictions.csv")
     if (run / "val_predictions.csv").exists():
         return result
+    from .classifier import Classifier
+
     model, table = Classifier(run, script), run / "split.csv"
     listed = [record for record in datasets.read_own_split(table) if record.split == "val"]
     files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing, [])
@@ -118,8 +125,13 @@ def too_few(rows: list[Prediction], normal: list[str], sensitivity: float) -> li
     ]
 
 
-def calibrate(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".pt" or (args.out.exists() and "calibration" not in housekeeping.load_file(args.out)):
+def run(args: argparse.Namespace) -> None:
+    import torch
+
+    from .classifier import Classifier
+    from .files import load_file, save_file
+
+    if args.out.suffix != ".pt" or (args.out.exists() and "calibration" not in load_file(args.out)):
         raise UserError(f"--out {args.out} must end in .pt, and can replace only a calibrated model.")
     if not args.run.is_dir():
         raise UserError(f"{args.run} is no folder. calibrate needs a run's folder, for its validation predictions.")
@@ -148,8 +160,8 @@ def calibrate(args: argparse.Namespace) -> None:
     fitted |= {"test": measured, "warnings": warnings}
 
     content = model.folds[0] if len(runs) == 1 else {"folds": model.folds, "classes": classes}
-    stored = {"calibration": json.loads(json.dumps(fitted)), "format_version": housekeeping.FORMAT_VERSION}
-    housekeeping.save_file(args.out, content | stored | {"seen": torch.from_numpy(model.seen())})
+    stored = {"calibration": json.loads(json.dumps(fitted)), "format_version": FORMAT_VERSION}
+    save_file(args.out, content | stored | {"seen": torch.from_numpy(model.seen())})
     note(f"Wrote {args.out}")
     if args.json:
         print(json.dumps(fitted, indent=2))

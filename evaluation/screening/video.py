@@ -7,8 +7,9 @@ from typing import Any
 
 from PIL import Image
 
-from . import UserError, datasets, housekeeping
-from .frames import Frame
+from .. import UserError, datasets
+from ..console import import_extra
+from ..model.frames import Frame
 
 
 def clock(seconds: float) -> str:
@@ -23,7 +24,7 @@ def upright(frame: Any) -> Image.Image:
 
 class Video:
     def __init__(self, path: Path) -> None:
-        self.av, self.path = housekeeping.import_extra("av", "video", "Reading a video"), path
+        self.av, self.path = import_extra("av", "video", "Reading a video"), path
         self.damaged_from: float | None = None  # the time of the first damage, in seconds
         self.read_until = 0.0
         with self.opened() as (container, stream):

@@ -1,23 +1,44 @@
-"""`predict` and `embed`: a saved model on images."""
+"""`predict`: a saved model on images."""
+
+from __future__ import annotations
 
 import argparse
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import EXIT_SKIPPED, UserError, datasets, housekeeping, note, some
+from .. import UserError, datasets, some
+from ..console import EXIT_SKIPPED, note
+from ..results.flags import add_label_map
+from ..results.normal import finding_scores
+from ..results.scores import TestSet, format_metrics
+from ..results.tables import LabelMap, read_predictions
+from .flags import add_model, add_running_flags
 from .frames import in_batches, list_files, natural_order, read_files
-from .models import Classifier, choose_device
-from .results import LabelMap, TestSet, finding_scores, read_predictions
+
+if TYPE_CHECKING:
+    from .classifier import Classifier
 
 OWN_HEADER = r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+(,score,flagged)?(,warning)?'
 SEEN_IMAGE = "The model has learned from some of these images, so this is no outside test."
 SEEN_GROUP = (
     "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test."
 )
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add_model(add)
+    add("images", type=Path, metavar="IMAGES")
+    add("--out", type=Path, required=True, help="the CSV to write")
+    add("--labeled", action="store_true", help="read IMAGES as --data is read, and score them all")
+    add("--classes", help="with --labeled: paper, all, or a,b,c")
+    datasets.add_reading_flags(add)
+    add_label_map(add)
+    add_running_flags(add)
 
 
 def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap) -> datasets.Data:
@@ -55,7 +76,7 @@ def say_scores(table: Path, model: Classifier, warnings: list[str]) -> None:
     unseen = [row for row, text in zip(rows, warnings, strict=True) if text != SEEN_IMAGE]
     scored = unseen if len(model.folds) > 1 else rows  # between them, the folds have learned from every image
     if scored:
-        print(housekeeping.format_metrics(TestSet(scored).metrics()))
+        print(format_metrics(TestSet(scored).metrics()))
     if leaked := len(rows) - len(unseen):
         print(f"Warning: the model has learned from {leaked:,} of these images, so this is no outside test.")
     if len(scored) < len(rows):
@@ -72,8 +93,10 @@ def exit_if_skipped(done: int, names: list[str], notes: list[str]) -> None:
         sys.exit(EXIT_SKIPPED)
 
 
-def predict(args: argparse.Namespace) -> None:
-    model, rename = Classifier(args.model, args.script).to(choose_device(args.device)), LabelMap(args.label_map)
+def run(args: argparse.Namespace) -> None:
+    from .classifier import load_model
+
+    model, rename = load_model(args.model, args.script, args.device), LabelMap(args.label_map)
     if (
         args.out.suffix.lower() != ".csv"
         or args.out.resolve() == args.images.resolve()
@@ -120,24 +143,3 @@ def predict(args: argparse.Namespace) -> None:
     if args.labeled and written:
         say_scores(args.out, model, [warnings[number] for number in written])
     exit_if_skipped(len(written), names, notes)
-
-
-def embed(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".npz":
-        raise UserError(f"--out {args.out} must end in .npz.")
-    model = Classifier(args.model, args.script).to(choose_device(args.device))
-    if args.layout or (args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES):
-        data = datasets.find_by_flags(str(args.images), args)
-        root, names = data.root, sorted((record.filename for record in data.records), key=natural_order)
-    else:
-        root, names = list_files(args.images)
-    read, parts, notes = [], [], list(model.warnings)
-    for frames, pixels in in_batches(read_files(root, names, model.framing, notes), args.batch_size, len(names)):
-        read += [frame.name for frame in frames]
-        parts.append(model.embeddings(pixels))
-    if not parts:
-        raise UserError(f"No image in {args.images} can be read.")
-    with datasets.replacing(args.out) as file:
-        np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
-    note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
-    exit_if_skipped(len(read), names, notes)

@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from . import UserError, datasets
+from .. import UserError, datasets
+from ..results.scores import TestSet
+from ..results.tables import Result
 from .markup import Html, tag
-from .models import ChangedNetwork, Classifier, choose_device, saliency
-from .results import Result, TestSet
 
 SHOWN, TRIED = 8, 200  # for each title
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
@@ -67,9 +67,14 @@ def images_section(test: TestSet, results: Sequence[Result], args: argparse.Name
     roots = {table: Path(args.image_root or r.config.get("data_root", table.parent)) for table, r in origin.items()}
     models, remarks = {}, []
     for table, result in origin.items():
+        if not (result.path / "model.pt").exists():
+            continue
+        from ..model.classifier import load_model
+        from ..model.heat import saliency
+        from ..model.networks import ChangedNetwork
+
         try:
-            if (result.path / "model.pt").exists():
-                models[table] = Classifier(result.path, args.script).to(choose_device(args.device))
+            models[table] = load_model(result.path, args.script, args.device)
         except ChangedNetwork as error:
             remarks = [f"There is no saliency: {error}"]
     remarks += ["Yellow marks where the pixels most move the predicted class's score."] * bool(models)

@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from . import housekeeping, some
-from .results import Result, missing_folds
+from .. import some
+from .runs import missing_folds
+from .tables import Result
 
 GENERATED = "The images are GENERATED. These scores say nothing about real endoscopy."
 NO_SETTINGS = {"seed", "fold", "split", "as_typed", "sizes", "skipped", "warnings", "data_root", "data_digest"}
-NO_SETTINGS |= {"processes", "versions", "folds", "name"} | (housekeeping.FREE_SETTINGS - {"amp"})
+NO_SETTINGS |= {"processes", "versions", "folds", "name"} | {"run_dir", "resume", "cache_dir", "no_cache", "device"}
+NO_SETTINGS |= {"compile", "workers", "command", "preset", "save_every", "tensorboard", "skip_bad", "data", "unlabeled"}
+NO_SETTINGS |= {"layout", "image_root", "filename_column", "label_column", "group_column", "mask", "notices"}
 
 
 def mixed_settings(results: Sequence[Result]) -> list[str]:

@@ -1,0 +1,124 @@
+"""What every command shares: notes, progress, errors, extras, and owning an output."""
+
+import importlib
+import json
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from pathlib import Path
+from typing import IO, Any
+
+from . import Notice, UserError, datasets
+
+EXIT_SKIPPED = 3
+LOCK = ".lock"
+
+
+def note(text: str) -> None:
+    """Say something beside the result, so that standard output can be piped."""
+    print(("\r\033[K" if sys.stderr.isatty() else "") + text, file=sys.stderr, flush=True)
+
+
+def warn(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        note(f"Warning: {notice}")
+
+
+class ProgressLine:
+    """Drawn over in a terminal, and printed every ten seconds elsewhere."""
+
+    def __init__(self, unit: str, total: int | None) -> None:
+        self.unit, self.total = unit, total
+        self.began = self.shown = time.monotonic()
+
+    def show(self, done: int, last: bool = False) -> None:
+        now, live = time.monotonic(), sys.stderr.isatty()
+        if now - self.shown < (0.5 if live else 10) and not last:
+            return
+        rate, self.shown = max(1, done) / max(now - self.began, 1e-6), now
+        text = f"{done:,}" + (f"/{self.total:,}" if self.total else "") + f" {self.unit}  {rate:.0f} img/s"
+        text += f"  {timedelta(seconds=round(max(0, self.total - done) / rate))} left" if self.total else ""
+        print(text, end="\033[K\r" if live else "\n", file=sys.stderr, flush=True)
+
+
+def import_extra(module: str, extra: str, feature: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}).") from None
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    datasets.write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def try_lock(file: IO[str], path: Path) -> bool:
+    """Whether this process now holds the lock. The system drops it with the process, however that ends."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())  # its last owner may just have removed it
+    except (BlockingIOError, PermissionError, FileNotFoundError):
+        return False
+    except OSError as error:
+        note(f"Warning: {path.parent} cannot be locked ({error.strerror}), so keep other jobs out of it.")
+        return True
+
+
+@contextmanager
+def owning(path: Path, is_folder: bool = False) -> Iterator[None]:
+    """Hold an output from before it is checked until it is whole. Another job that asks for it meanwhile is refused.
+
+    A folder holds the file LOCK meanwhile. One that was made here and stays empty is removed again.
+    """
+    if path.exists() and path.is_dir() != is_folder:
+        given, wanted = ("file", "folder") if is_folder else ("folder", "file")
+        raise UserError(f"{path} is a {given}. Give --out or --figures the name of a {wanted}.")
+    lock = path / LOCK if is_folder else path.with_name(f".{path.name}{LOCK}")
+    made = [folder for folder in lock.parents if not folder.exists()]
+    lock.parent.mkdir(parents=True, exist_ok=True)
+    with lock.open("a") as file:
+        if not try_lock(file, lock):
+            raise UserError(f"{path} is being written by another job. Wait for it, or give each job its own output.")
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes no open file, and a folder with something in it stays
+                lock.unlink()
+                for folder in made:
+                    folder.rmdir()
+
+
+def run_as_command(main: Callable[[], None]) -> None:
+    """Show an error of use as one message, without a traceback."""
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    try:
+        main()
+    except KeyboardInterrupt:
+        note("Stopped.")
+        sys.exit(128 + signal.SIGINT)
+    except (UserError, OSError) as error:
+        sys.exit(f"error: {error}")
+    except (RuntimeError, MemoryError) as error:
+        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
+            raise
+        sys.exit("error: Out of memory. If a model was running, lower --batch-size.")

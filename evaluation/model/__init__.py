@@ -1,0 +1,1 @@
+"""Saved models: loading, running, calibrating, compressing and exporting them."""

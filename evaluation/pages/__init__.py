@@ -1,0 +1,1 @@
+"""Pages that open offline: the report, and what it shares with the review page."""

@@ -1,0 +1,1 @@
+"""What was predicted: reading it, scoring it and comparing it. Nothing here needs torch."""

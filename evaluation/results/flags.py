@@ -1,0 +1,25 @@
+"""The flags that several commands share for reading tables. `add` is a parser's add_argument."""
+
+from collections.abc import Callable
+from typing import Any
+
+Add = Callable[..., Any]
+
+
+def add_table_flags(add: Add) -> None:
+    add("--filename-column", help="a table's column of file names, if not filename")
+    add("--label-column", help="a table's column of true classes, if not label or class")
+
+
+def add_label_map(add: Add) -> None:
+    add("--label-map", metavar="A=B,C=B", help="rename or join classes, the true and the predicted alike")
+
+
+def add_scoring_flags(add: Add) -> None:
+    add_table_flags(add)
+    add("--group-column", help="a table's patient, case or video column; by default found by its name")
+    add_label_map(add)
+
+
+def add_normal(add: Add) -> None:
+    add("--normal", metavar="A,B", help='the classes that are no finding; by default those with the word "normal"')

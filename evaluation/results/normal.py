@@ -1,0 +1,36 @@
+"""Which classes are no finding, and so what a frame's score is."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from .. import UserError, some
+
+
+def sounds_normal(name: str) -> bool:
+    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return "normal" in words and words.isdisjoint(["non", "not"])
+
+
+def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
+    """The classes that are no finding: those of --normal, or else those with the word "normal" in their name."""
+    if chosen:
+        spelled = {name.casefold(): name for name in classes}
+        asked = [name.strip() for name in chosen.split(",")]
+        if unknown := {name for name in asked if name.casefold() not in spelled}:
+            raise UserError(f"--normal names {some(unknown)}, but the classes are {some(classes, 30)}.")
+        normal = [name for name in classes if name.casefold() in map(str.casefold, asked)]
+    else:
+        normal = list(filter(sounds_normal, classes))
+    if not 0 < len(normal) < len(classes):
+        raise UserError(
+            f"{'Every' if normal else 'No'} class is a normal one, of {some(classes, 30)}. "
+            "Name those that are no finding with --normal."
+        )
+    return normal
+
+
+def finding_scores(probabilities: np.ndarray, classes: Sequence[str], normal: Sequence[str]) -> np.ndarray:
+    """A frame's score: the probability of all the classes that are not normal."""
+    return probabilities[..., [name not in normal for name in classes]].sum(-1).clip(max=1)

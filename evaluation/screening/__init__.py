@@ -1,0 +1,1 @@
+"""Whole examinations: scoring their frames, finding lesions, and rendering them for a reader."""
