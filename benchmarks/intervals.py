@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold a known truth, in simulated test sets. The results are in docs/evaluation.md.
+"""How often the 95% intervals hold a known truth, in simulated test sets. The results are in docs/intervals.md.
 
     python benchmarks/intervals.py [--trials 400]
 
