@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from PIL import Image
 
-from .. import UserError, datasets, some
+from .. import Notice, UserError, datasets, some
 from ..console import note, read_json
 from ..model.frames import Frame, in_batches
 from ..results.normal import finding_scores, normal_classes, sounds_normal
@@ -25,17 +25,39 @@ if TYPE_CHECKING:
 
 
 @dataclass
+class Section:
+    organ: str
+    first: int  # rows of the table, both included
+    last: int
+    seconds: float | None  # how long
+
+
+def as_notice(text: str, kind: str = "table") -> Notice:
+    """A warning that was stored as a sentence."""
+    return Notice(kind, text.removesuffix("."))
+
+
+@dataclass
 class Examination:
     classes: list[str]
     normal: list[str]
     threshold: float
     model: str  # which made the scores
-    warnings: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
     is_whole: bool = True  # False if frames could not be read
     names: list[str] = field(default_factory=list)
     numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))  # NaN where unknown
     probabilities: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))
+    unfamiliar: np.ndarray = field(default_factory=lambda: np.zeros(0, bool))  # unlike what the model trained on
+    sections: list[Section] = field(default_factory=list)  # none without --organs
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(map(str, self.notices))
+
+    def organ(self, row: int) -> str:
+        return next((section.organ for section in self.sections if row <= section.last), "")
 
     def scores(self) -> np.ndarray:
         return finding_scores(self.probabilities, self.classes, self.normal)
@@ -54,12 +76,13 @@ def plan_scoring(model: Classifier, chosen_normal: str | None) -> Examination:
     normal = stored if stored and not chosen_normal else normal_classes(model.classes, chosen_normal)
     about = f"{model.settings['name']}, from {model.path.resolve().name}"
     about += f", the mean of {len(model.folds)} folds" * (len(model.folds) > 1) + ", calibrated" * bool(stored)
-    exam = Examination(model.classes, normal, 0.5, about, list(model.warnings))
+    exam = Examination(model.classes, normal, 0.5, about, list(map(as_notice, model.warnings)))
     if stored == normal:
         exam.threshold = model.calibration["threshold"]
-        exam.warnings += [text for text in model.calibration["warnings"] if "GENERATED" not in text]
+        exam.notices += [as_notice(text) for text in model.calibration["warnings"] if "GENERATED" not in text]
     elif stored:
-        exam.warnings.append(f"The model's threshold is for other normal classes, so it is not used: {some(stored)}.")
+        text = f"The model's threshold is for other normal classes, so it is not used: {some(stored)}"
+        exam.notices.append(Notice("threshold", text))
     return exam
 
 
@@ -76,7 +99,8 @@ def score_frames(
     exam.names, exam.numbers, exam.seconds = list(names), np.array(numbers), np.array(seconds, float)
     exam.probabilities = np.concatenate(parts)
     if seen := np.isin(digests, model.seen()).sum():
-        exam.warnings.append(f"The model has learned from {seen:,} of these frames, so this is no test of it.")
+        text = "The model has learned from {count} of these frames, so this is no test of it"
+        exam.notices.append(Notice("seen", text, count=int(seen)))
 
 
 def read_number(path: Path, line: int, cell: str, whole: bool = True) -> float:
@@ -118,7 +142,8 @@ def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
     normal = stored if stored and not args.normal else normal_classes(classes, args.normal)
     exam = Examination(classes, normal, 0.5, f"the table {path.name}")
     if stored:
-        exam.model, exam.warnings, exam.is_whole = earlier["model"], earlier["warnings"], earlier["whole"]
+        exam.model, exam.is_whole = earlier["model"], earlier["whole"]
+        exam.notices = list(map(as_notice, earlier["warnings"]))
         exam.threshold = earlier["threshold"] if stored == normal else exam.threshold
 
     numbers: list[float] = []
@@ -137,7 +162,8 @@ def read_frames_table(path: Path, args: argparse.Namespace) -> Examination:
             raise UserError(f"{path}, line {line}: a frame is out of order, or stands twice. Sort the rows by frame.")
         if columns == ["score"] and probabilities[-1][0] > 0.9 and sounds_normal(row.get("predicted", "")):
             raise UserError(f"{path}, line {line}: score must be the probability of a finding, not a confidence.")
-        exam.warnings += [text for text in row.get("warning", "").split(" | ") if text and text not in exam.warnings]
+        said = [as_notice(text) for text in row.get("warning", "").split(" | ") if text]
+        exam.notices += [notice for notice in said if notice not in exam.notices]
     exam.probabilities, exam.numbers, exam.seconds = np.array(probabilities), np.array(numbers, int), np.array(seconds)
     agrees = not stated or np.allclose(stated, exam.scores(), atol=0.02)
     if not agrees and not args.normal:

@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from .. import UserError, datasets
+from .. import Notice, UserError, datasets
 from ..console import EXIT_SKIPPED, note, write_json
 from ..model.flags import add_running_flags
 from ..model.frames import list_files, read_files
 from ..results.flags import add_normal, add_table_flags
 from .examination import (
     Examination,
+    as_notice,
     lesions_by_name,
     plan_scoring,
     read_frames_table,
@@ -110,27 +111,28 @@ def screen_examination(args: argparse.Namespace) -> None:
         lesions += lesions_by_name(labels, names, exam.numbers.tolist() if from_table else range(len(names)))
         labels = {}
     if from_table and args.exam:
-        exam.warnings += mismatches(exam, video, args.exam)
+        exam.notices += [as_notice(text, "mismatch") for text in mismatches(exam, video, args.exam)]
     args.out.mkdir(parents=True, exist_ok=True)
 
     if video and not from_table:
         score_frames(exam, model, video.frames(model.framing), args.batch_size, video.count)
-        exam.warnings, exam.is_whole = exam.warnings + video.warnings(), video.damaged_from is None
+        exam.notices += [as_notice(text, "damaged") for text in video.warnings()]
+        exam.is_whole = video.damaged_from is None
     elif not from_table:
-        score_frames(
-            exam, model, read_files(args.exam, names, model.framing, exam.warnings), args.batch_size, len(names)
-        )
+        remarks: list[str] = []
+        score_frames(exam, model, read_files(args.exam, names, model.framing, remarks), args.batch_size, len(names))
+        exam.notices += [as_notice(str(text)) for text in remarks]
         if skipped := sorted(set(names) - set(exam.names)):
-            exam.warnings.append(f"{len(skipped):,} frames could not be read: {datasets.some(skipped, 3)}.")
+            exam.notices.append(Notice.about("unreadable", "{count} frames could not be read", skipped, 3))
             exam.is_whole = False
     exam.seconds = exam.numbers / args.fps if args.fps else exam.seconds
     exam.threshold = exam.threshold if args.threshold is None else args.threshold
     write_frames_table(args.out / "frames.csv", exam)
 
     scores = exam.scores()
-    exam.warnings = [text for text in exam.warnings if text != FLOODED]  # a table brings that of its own threshold
+    exam.notices = [each for each in exam.notices if str(each) != FLOODED]  # a table brings that of its threshold
     if (scores >= exam.threshold).mean() > 0.5:
-        exam.warnings.append(FLOODED)
+        exam.notices.append(as_notice(FLOODED, "flooded"))
     findings = find(exam.numbers, scores, exam.likeliest(normal=False), exam.threshold)
     listed = findings[: args.top]
     write_findings(args.out / "findings.csv", exam, listed)
@@ -148,9 +150,10 @@ def screen_examination(args: argparse.Namespace) -> None:
     if args.truth:
         lesions += lesions_by_name(labels, exam.names, exam.numbers.tolist())
         if beyond := sum(first > exam.numbers[-1] for first, _ in lesions):
-            exam.warnings.append(f"{beyond:,} lesions of --truth lie past the last frame, and count as missed.")
+            text = "{count} lesions of --truth lie past the last frame, and count as missed"
+            exam.notices.append(Notice("truth", text, count=int(beyond)))
         spans = [(exam.numbers[finding.first], exam.numbers[finding.last]) for finding in listed]
-        result |= score_against(lesions, spans, exam.numbers[np.array(shown, int)])
+        result |= score_against(lesions, spans, exam.numbers[np.array(shown, int)]) | {"warnings": exam.warnings}
         write_json(args.out / "metrics.json", result)
     say_outcome(result, exam, listed, args.out)
     if not exam.is_whole or (args.exam and len(pictures) < len(shown)):
