@@ -8,18 +8,8 @@ from support import cli, make_examination, read_csv, read_json, write_csv
 
 import baselines
 
+pytest_plugins = ["browser"]
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
-
-
-@pytest.fixture
-def page():
-    playwright = pytest.importorskip("playwright.sync_api")
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        opened, errors = driver.chromium.launch(executable_path=browser).new_page(), []
-        opened.on("pageerror", lambda error: errors.append(error))
-        yield opened
-    assert not errors
 
 
 def screened(folder, capsys, *flags):
