@@ -1,24 +1,44 @@
 """review.html, and the full-size frames that are kept beside it. What the page does is in pages/review.js."""
 
+from __future__ import annotations
+
 import json
 import os
 import re
 import shlex
 import shutil
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import UserError, datasets
+from .. import Notice, UserError, datasets
 from ..pages.markup import Html, asset, page, tag
 from .examination import Examination
-from .findings import Finding, rows_to_show
+from .findings import Finding
 from .video import Video
 
+if TYPE_CHECKING:
+    from ..model.classifier import Classifier
+
+AROUND, ALONG = 6, 12  # a reader is shown so many frames on each side of the peak, and so many along the finding
 BINS = 2000  # of the timeline; each keeps its highest score
 SHOWN_AS_THEY_ARE = {"JPEG": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
+
+
+@dataclass
+class Shown:
+    rows: list[int]  # those on the page, in order
+    missing: int  # how many of their pictures could not be read
+
+
+def rows_to_show(finding: Finding, scores: np.ndarray) -> list[int]:
+    """The frames around the peak, the first and the last, and the highest in each of some equal parts between."""
+    around = range(max(0, finding.peak - AROUND), min(len(scores), finding.peak + AROUND + 1))
+    parts = np.array_split(finding.rows, min(ALONG, len(finding.rows)))
+    return sorted({*around, finding.first, finding.last, *(int(part[scores[part].argmax()]) for part in parts)})
 
 
 def copy_files(root: Path, exam: Examination, stems: dict[int, Path]) -> Iterator[tuple[int, Path]]:
@@ -47,12 +67,13 @@ def save_frames(video: Video, exam: Examination, stems: dict[int, Path]) -> Iter
 
 def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], source: Video | Path) -> dict[int, str]:
     """Each row's picture, by its path from `out`."""
-    (out / "frames").mkdir()
+    (out / "frames").mkdir(exist_ok=True)
     stems = {row: out / "frames" / f"{key[:8]}_{exam.numbers[row]:06}" for row in rows}
     saved = save_frames(source, exam, stems) if isinstance(source, Video) else copy_files(source, exam, stems)
     pictures = {row: f"frames/{path.name}" for row, path in saved}
     if len(pictures) < len(rows):
-        exam.warnings.append(f"{len(rows) - len(pictures):,} frames of the table could not be read in the examination.")
+        text = "{count} frames of the table could not be read in the examination"
+        exam.notices.append(Notice("missing_pictures", text, count=len(rows) - len(pictures)))
     return pictures
 
 
@@ -134,3 +155,27 @@ def write_review(
     scripts = tag("script", Html(as_json), type="application/json", id="data"), tag("script", asset("review.js"))
     body = header, asset("review.html"), footer if pictures else "", *scripts
     datasets.write_text(out / "review.html", page(f"Review of {title}", "review.css", *body))
+
+
+def render(
+    out: Path,
+    exam: Examination,
+    findings: list[Finding],
+    top: int,
+    source: Path | None,
+    video: Video | None,
+    model: Classifier | None,
+    metrics: dict[str, Any],
+    origin: Path,
+) -> Shown:
+    """Keep the pictures of the first `top` findings, and write their page. What is in `out` already is written over.
+
+    `source` is the examination, if there is one. `origin` names the page: the examination, or else the table.
+    """
+    scores, listed = exam.scores(), findings[:top]
+    rows = sorted({row for finding in listed for row in rows_to_show(finding, scores)})
+    # With this in their names, two examinations share neither decisions nor kept frames.
+    key = f"{datasets.digest(bytes(origin) + scores.tobytes()):016x}"
+    pictures = keep_pictures(out, key, exam, rows, video or source) if source else {}
+    write_review(out, origin, key, exam, listed, pictures, metrics)
+    return Shown(rows, len(rows) - len(pictures) if source else 0)
