@@ -74,13 +74,11 @@ def test_a_report_on_folds_has_a_row_for_each_and_shows_different_groups(tmp_pat
     assert len({int(number) // 6 for number in shown}) == len(shown) == 8
 
 
-def test_folds_with_other_settings_are_named_and_each_warning_stands_once(tmp_path, folds, capsys):
+def test_folds_with_other_settings_are_named(tmp_path, folds, capsys):
     run = shutil.copytree(folds, tmp_path / "run")
     for fold, path in enumerate(sorted(run.glob("*/config.json"))):
-        changes = {"lr": fold % 2, "warnings": [f"{fold + 2} test images have an exact copy."]}
-        path.write_text(json.dumps(read_json(path) | changes))
-    said = cli(capsys, "report", run, "--no-images")
-    assert "The joined runs differ in lr." in said and said.count("exact copy") == 1
+        path.write_text(json.dumps(read_json(path) | {"lr": fold % 2}))
+    assert "The joined runs differ in lr." in cli(capsys, "report", run, "--no-images")
 
 
 def test_tables_stand_beside_runs_with_auroc_and_a_score_for_each_fold(tmp_path, folds, capsys):

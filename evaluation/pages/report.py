@@ -11,12 +11,12 @@ from typing import Any
 from .. import UserError, datasets
 from ..console import note
 from ..model.flags import add_running_flags
-from ..results.cautions import run_warnings, score_warnings, verdict
-from ..results.flags import add_scoring_flags
+from ..results.cautions import run_warnings, score_notices, sentences, verdict
+from ..results.flags import add_scoring_flags, chosen_columns
 from ..results.runs import read_results
 from ..results.scores import TestSet
 from ..results.statistics import HEADLINE, RESAMPLES, SCORES, decimal, figures, point_scores, span
-from ..results.tables import Result
+from ..results.tables import LabelMap, Result
 from .charts import Chart, calibration_chart, confusion_chart, ranking_charts, training_charts
 from .gallery import images_section
 from .markup import Html, html_table, page, tag
@@ -133,7 +133,7 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or (first / "report.html" if first.is_dir() else first.with_suffix(".html"))
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} must end in .html.")
-    results = read_results(args.inputs, args)
+    results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args))
     title = results[0].config.get("name") or ("Predictions" if args.no_images else first.stem)
     warnings, scores, details, tables = run_warnings(results, args.no_images), {}, [], {}
     top = [tag("p", "There are no test scores. The curves below show the epochs so far.", class_="verdict")]
@@ -141,7 +141,7 @@ def run(args: argparse.Namespace) -> None:
     if any(result.rows for result in results):
         test = TestSet(row for result in results for row in result.rows)
         scores = figures(test) | {"folds": fold_scores(results)}
-        warnings += score_warnings(scores)
+        warnings += sentences(score_notices(scores))
         stuck = [str(row["fold"]) for row in scores["folds"] if row.pop("answers") == 1 < row["classes"]]
         if stuck and len(set(test.predicted)) > 1:
             warnings.append(f"The model gives one answer for all test images in folds {', '.join(stuck)}.")

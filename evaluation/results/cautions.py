@@ -1,16 +1,21 @@
 """What a reader of scores must be told, in words that agree with the figures beside them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from .. import some
+from .. import Notice, some
 from .runs import missing_folds
+from .stored import UNKNOWN
 from .tables import Result
 
-GENERATED = "The images are GENERATED. These scores say nothing about real endoscopy."
+GENERATED = Notice("generated", "The images are GENERATED. These scores say nothing about real endoscopy")
+COUNTED_BY_FOLD = {"copies", "unscored"}  # every other count is of the whole data, which each fold only repeats
+COLLAPSED = 0.1  # the spread of the embeddings, which is near 1 in a sound run
+FEW_GROUPS = 20  # with fewer, balanced accuracy's interval is over 0.25 wide in benchmarks/intervals.py
 NO_SETTINGS = {"seed", "fold", "split", "as_typed", "sizes", "skipped", "warnings", "data_root", "data_digest"}
 NO_SETTINGS |= {"processes", "versions", "folds", "name"} | {"run_dir", "resume", "cache_dir", "no_cache", "device"}
 NO_SETTINGS |= {"compile", "workers", "command", "preset", "save_every", "tensorboard", "skip_bad", "data", "unlabeled"}
@@ -24,65 +29,103 @@ def mixed_settings(results: Sequence[Result]) -> list[str]:
     return sorted(key for key in shared if any(config[key] != configs[0][key] for config in configs))
 
 
-def each_once(texts: Iterable[str]) -> list[str]:
-    """Folds repeat a warning with other counts and names. The first stands for all."""
-    kinds: dict[str, list[str]] = {}
-    for text in dict.fromkeys(texts):
-        kinds.setdefault(re.sub(r"(?s)^[\d,]+|: .*", "", text), []).append(text)
-    return [first + f" Likewise in {len(rest)} more runs." * bool(rest) for first, *rest in kinds.values()]
+def merged(notices: Sequence[Notice], is_summed: bool) -> Notice:
+    """One warning, as several runs give it. Runs list only the first few names, so their overlap may be unknown."""
+    first, counts = notices[0], [notice.count for notice in notices]
+    if len(set(notices)) == 1 and not is_summed:
+        return first
+    names = list(dict.fromkeys(name for notice in notices for name in notice.names))
+    count = sum(counts) if is_summed else max(len(names), *counts)
+    is_exact = is_summed or all(notice.count == len(notice.names) for notice in notices)
+    text = first.text if is_exact else first.text.replace("{count}", "{count} or more")
+    return Notice(first.kind, text, tuple(names[: max(len(notice.names) for notice in notices)]), count)
 
 
-def own_warnings(result: Result) -> list[str]:
-    """Those of one run or table. They name files and groups only after a colon."""
-    config = result.config
-    texts = [text for text in config.get("warnings", []) if not text.startswith("Untested")] + result.warnings
-    if config.get("data_kind") == "demo" or any(
-        re.fullmatch(r"generated_\d+\.png", r.filename) for r in result.rows[:1]
-    ):
-        texts.insert(0, GENERATED)
-    if config.get("skipped"):
-        texts.append(f"{len(config['skipped']):,} unreadable files were skipped: {some(config['skipped'], 3)}.")
-    if any(line.get("spread", 1) < 0.1 for line in [x for x in result.log if x["stage"] == "pretrain"][-1:]):
-        texts.append("Pretraining has collapsed: the spread of its embeddings is near 0.")
-    return texts
+def each_once(notices: Iterable[Notice], summed: Collection[str] = ()) -> list[Notice]:
+    alike = defaultdict(list)
+    for notice in notices:
+        alike[notice.kind, notice.text].append(notice)
+    return [merged(same, kind in summed) for (kind, _), same in alike.items()]
+
+
+def without_names(notice: Notice) -> Notice:
+    if notice.kind == UNKNOWN:
+        return Notice(UNKNOWN, "A warning is left out here, as it may name a file or a patient")
+    return Notice(notice.kind, notice.text, (), notice.count if "{count}" in notice.text else 0)
+
+
+def own_notices(result: Result) -> list[Notice]:
+    """Those of one run or table. What one fold leaves untested, the joined folds may well test."""
+    found = [notice for notice in result.notices if notice.kind != "untested"]
+    has_demo_names = any(re.fullmatch(r"generated_\d+\.png", row.filename) for row in result.rows[:1])
+    if result.config.get("data_kind") == "demo" or has_demo_names:
+        found.insert(0, GENERATED)
+    if skipped := result.config.get("skipped"):
+        found.append(Notice.about("skipped", "{count} unreadable files were skipped", skipped, 3))
+    pretraining = [line for line in result.log if line["stage"] == "pretrain"]
+    if pretraining and pretraining[-1].get("spread", 1) < COLLAPSED:
+        found.append(Notice("collapsed", "Pretraining has collapsed: the spread of its embeddings is near 0"))
+    return found
+
+
+def fold_notices(folds: Iterable[Result]) -> list[Notice]:
+    """Those of folds that are joined, with what each has counted among its own test images summed."""
+    return each_once((notice for fold in folds for notice in own_notices(fold)), COUNTED_BY_FOLD)
+
+
+def run_notices(results: Sequence[Result]) -> list[Notice]:
+    found = fold_notices(results)
+    for result in (result for result in results if result.config and not result.rows):
+        if not result.config["epochs"]:
+            found.append(Notice("only_pretrains", "The run only pretrains"))
+        elif result.is_table or (result.path / "metrics.json").exists():
+            found.append(Notice("no_test_set", "The run has no test set"))
+        else:
+            found.append(Notice("unfinished", "The run has not finished"))
+    if any(result.config.get("method") == "moco" for result in results):
+        text = "MoCo's first losses are over a queue that is still filling, so they are lower than later ones"
+        found.append(Notice("moco_queue", text))
+    if len(names := {result.config["name"] for result in results if result.config}) > 1:
+        found.append(Notice.about("mixed_names", "The joined runs have different names", names))
+    if mixed := mixed_settings(results):
+        found.append(Notice("mixed_settings", f"The joined runs differ in {some(mixed, 20)}"))
+    if any(result.rows for result in results) and (missing := missing_folds(results)):
+        text = f"Folds {', '.join(map(str, missing))} are not included, and folds can differ a lot"
+        found.append(Notice("missing_folds", text))
+    return each_once(found)
+
+
+def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
+    """`private` leaves out the names of files, patients and videos."""
+    return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
 
 
 def run_warnings(results: Sequence[Result], private: bool) -> list[str]:
-    found = [text for result in results for text in own_warnings(result)]
-    for config, path in ((result.config, result.path) for result in results if not result.rows):
-        ended = "The run has no test set." if (path / "metrics.json").exists() else "The run has not finished."
-        found.append(ended if config["epochs"] else "The run only pretrains.")
-    if any(result.config.get("method") == "moco" for result in results):
-        found.append("MoCo's first losses are over a queue that is still filling, so they are lower than later ones.")
-    if len(names := {result.config["name"] for result in results if result.config}) > 1:
-        found.append(f"The joined runs have different names: {some(names)}.")
-    found = each_once(re.sub(r"(?s): .*", ".", text) if private else text for text in found)
-    if mixed := mixed_settings(results):
-        found.append(f"The joined runs differ in {some(mixed, 20)}.")
-    if any(result.rows for result in results) and (missing := missing_folds(results)):
-        found.append(f"Folds {', '.join(map(str, missing))} are not included, and folds can differ a lot.")
-    return found
+    return sentences(run_notices(results), private)
 
 
-def score_warnings(scores: dict[str, Any]) -> list[str]:
-    found, tested = [], {name: row for name, row in scores["per_class"].items() if row["images"]}
+def score_notices(scores: dict[str, Any]) -> list[Notice]:
+    """Classes are no secret, so their names stand in the texts."""
+    found, tested = {}, {name: row for name, row in scores["per_class"].items() if row["images"]}
     if scores["untested"]:
-        found.append(f"Untested, as the test set has none: {some(scores['untested'], 30)}.")
+        found["untested"] = f"Untested, as the test set has none: {some(scores['untested'], 30)}"
     if missed := [name for name, row in tested.items() if row["recall"] == 0]:
-        found.append(f"The model finds no image of: {some(missed, 30)}.")
+        found["missed"] = f"The model finds no image of: {some(missed, 30)}"
     if len(tested) > 1 and np.count_nonzero(np.sum(scores["confusion"], 0)) == 1:
-        found.append("The model gives one answer, the same class, for all test images.")
+        found["one_answer"] = "The model gives one answer, the same class, for all test images"
     if scores["calibration_error"] is None:
-        found.append("The table has no columns p_<class>, so there is no AUROC, average precision or calibration.")
+        found["unranked"] = "The table has no columns p_<class>, so there is no AUROC, average precision or calibration"
     if scores["groups"] is None:
-        found.append("The intervals treat images as independent. If some share a patient, they are too narrow.")
-    elif scores["groups"] < 20:
-        found.append(f"Few groups in the test set ({scores['groups']}): the intervals are wide.")
+        found["ungrouped"] = "The intervals treat images as independent. If some share a patient, they are too narrow"
+    elif scores["groups"] < FEW_GROUPS:
+        found["few_groups"] = f"Few groups in the test set ({scores['groups']}): the intervals are wide"
     if thin := [name for name, row in tested.items() if row["images"] < 10 or row["groups"] == 1]:
-        found.append(f"Tested on under ten images, or on one group: {some(thin, 30)}.")
+        found["thin"] = f"Tested on under ten images, or on one group: {some(thin, 30)}"
     if any((row["groups"] or row["images"]) == 1 for row in tested.values()):
-        found.append("A class that is tested in one group or image has no interval, nor has any mean over the classes.")
-    return found
+        found["alone"] = (
+            "A class that is tested in one group or image has no interval, nor has any mean over the classes"
+        )
+    return [Notice(kind, text) for kind, text in found.items()]
 
 
 def verdict(scores: dict[str, Any]) -> str:

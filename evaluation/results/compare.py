@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from .. import UserError, datasets, some
+from .. import Notice, UserError, datasets, some
 from ..console import note
-from .cautions import GENERATED, each_once, mixed_settings, own_warnings
-from .flags import add_scoring_flags
+from .cautions import GENERATED, each_once, fold_notices, mixed_settings
+from .flags import add_scoring_flags, chosen_columns
 from .runs import each_image_once, missing_folds, read_results
 from .scores import TestSet
 from .statistics import (
@@ -27,7 +27,7 @@ from .statistics import (
     point_scores,
     span,
 )
-from .tables import Result
+from .tables import LabelMap, Result
 
 TITLES = SCORES | {"auroc": "AUROC"}
 METRICS = [key for key in TITLES if key != "majority_accuracy"]
@@ -70,12 +70,22 @@ def remarks_on(entries: Entries) -> list[str]:
         for seed, folds in seeds.items():
             if missing := missing_folds(list(folds.values())):
                 remarks.append(f"{name}, seed {seed}, lacks folds {', '.join(map(str, missing))}.")
-        texts = [text for result in results for text in own_warnings(result)]
+        notices = [notice for folds in seeds.values() for notice in fold_notices(folds.values())]
         if any(len({r.predicted for r in one.rows}) == 1 < len({r.label for r in one.rows}) for one in results):
-            texts.append("A model gives one answer for all its images.")
-        for text in each_once(texts):
-            warned[text].append(name)
-    return remarks + [text if text == GENERATED else f"{some(names, 20)}: {text}" for text, names in warned.items()]
+            notices.append(Notice("one_answer", "A model gives one answer for all its images"))
+        for notice in each_once(notices):  # seeds test the same images, so nothing is summed over them
+            warned[notice].append(name)
+    for notice, names in warned.items():
+        remarks.append(str(notice) if notice == GENERATED else f"{some(names, 20)}: {notice}")
+    return remarks
+
+
+def left_out(results: Sequence[Result], side: str) -> list[str]:
+    remarks = []
+    for result in (result for result in results if not result.rows):
+        causes = [str(notice) for notice in result.notices if notice.kind == "unscored"]
+        remarks.append(" ".join([f"{result.path} has no {side} scores, and is left out.", *causes]))
+    return remarks
 
 
 def refuse_other_test_sets(tests: dict[str, dict[int, TestSet]], remarks: list[str]) -> None:
@@ -205,13 +215,13 @@ def latex_table(lines: list[list[str]], remarks: list[str], metric: str) -> str:
 
 def run(args: argparse.Namespace) -> None:
     on_val, side = args.on == "val", "validation" if args.on == "val" else "test"
-    results = read_results(args.runs, args, "val_predictions.csv" if on_val else "predictions.csv")
+    table = "val_predictions.csv" if on_val else "predictions.csv"
+    results = read_results(args.runs, LabelMap(args.label_map), chosen_columns(args), table)
     if on_val and (own := [str(r.path) for r in results if r.is_table and r.config and r.path.stem == "predictions"]):
         raise UserError(f"--on val reads no test predictions, and was given {some(own)}. Give the run's folder.")
-    entries = sort_results(results)
+    entries, remarks = sort_results(results), left_out(results, side)
     if not entries:
-        raise UserError(f"None of these runs has {side} predictions yet.")
-    remarks = [f"{result.path} has no {side} scores, and is left out." for result in results if not result.rows]
+        raise UserError("\n  ".join([f"None of these runs has {side} predictions yet.", *remarks]))
     remarks += remarks_on(entries)
     tests: dict[str, dict[int, TestSet]] = defaultdict(dict)
     for name, seeds in entries.items():

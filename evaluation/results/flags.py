@@ -1,7 +1,10 @@
 """The flags that several commands share for reading tables. `add` is a parser's add_argument."""
 
+import argparse
 from collections.abc import Callable
 from typing import Any
+
+from .tables import Columns
 
 Add = Callable[..., Any]
 
@@ -19,6 +22,10 @@ def add_scoring_flags(add: Add) -> None:
     add_table_flags(add)
     add("--group-column", help="a table's patient, case or video column; by default found by its name")
     add_label_map(add)
+
+
+def chosen_columns(args: argparse.Namespace) -> Columns:
+    return Columns(args.filename_column, args.label_column, args.group_column)
 
 
 def add_normal(add: Add) -> None:

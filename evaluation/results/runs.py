@@ -1,12 +1,12 @@
 """Reading run folders and folders of folds, or tables in their place."""
 
-import argparse
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from .. import UserError
-from .tables import LabelMap, Prediction, Result, read_predictions
+from .. import Notice, UserError
+from .stored import config_notices
+from .tables import SEEN_BY_FOLDS, SEEN_IMAGE, Columns, LabelMap, Prediction, Result, read_predictions
 
 FORMAT_VERSION = 1
 
@@ -26,7 +26,8 @@ def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Re
             raise UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
         log = (path / "log.jsonl").read_text("utf-8") if (path / "log.jsonl").exists() else ""
         whole_lines = log.split("\n")[:-1]  # a living run may be writing the last
-        result = Result(path, [], config, [json.loads(line) for line in whole_lines if line.strip()])
+        lines = [json.loads(line) for line in whole_lines if line.strip()]
+        result = Result(path, [], config, lines, config_notices(config))
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"config.json or log.jsonl in {path} is damaged, or not CleanEndo's ({error}).") from None
     if (path / "metrics.json").exists() and (table == "predictions.csv" or (path / table).exists()):
@@ -34,11 +35,34 @@ def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Re
     return result
 
 
-def read_results(paths: Iterable[Path], flags: argparse.Namespace, table: str = "predictions.csv") -> list[Result]:
-    rename = LabelMap(flags.label_map)
+def leave_out_seen(result: Result) -> None:
+    """Between them, a run's folds have learned from all its images, so on those their average gets no score.
+
+    Release 0.2 marked such rows as it marked those of a single model. A table of nothing else is no test of either.
+    """
+    marks = [row.seen for row in result.rows]
+    if marks and all(mark == SEEN_IMAGE for mark in marks):
+        kept, mark = [], SEEN_IMAGE
+    else:
+        kept, mark = [row for row in result.rows if row.seen != SEEN_BY_FOLDS], SEEN_BY_FOLDS
+    if left_out := len(marks) - len(kept):
+        text = (
+            "The model has learned from {count} of these images, so they are no outside test and get no score. "
+            "A report on its run scores each image by the fold that tested it"
+        )
+        others = [notice for notice in result.notices if notice != mark]
+        result.rows, result.notices = kept, [Notice("unscored", text, count=left_out), *others]
+
+
+def read_results(
+    paths: Iterable[Path], rename: LabelMap, columns: Columns, table: str = "predictions.csv"
+) -> list[Result]:
+    """With the rows that can be scored."""
     every = dict.fromkeys(run for path in paths for run in fold_folders(path) or [path])
-    results = [read_predictions(p, rename, flags) if p.is_file() else read_run(p, rename, table) for p in every]
+    results = [read_predictions(p, rename, columns) if p.is_file() else read_run(p, rename, table) for p in every]
     rename.refuse_unused()
+    for result in results:
+        leave_out_seen(result)
     return results
 
 

@@ -1,0 +1,67 @@
+"""Warnings that were stored as sentences, read back as notices.
+
+The releases 0.1 and 0.2 kept nothing else in config.json, and a table's column `warning` holds nothing else. Only a
+sentence that is listed here is taken apart. Any other may name a patient anywhere, so it is kept whole as UNKNOWN.
+"""
+
+import re
+from typing import Any
+
+from .. import Notice
+
+UNKNOWN = "stored"
+COUNT = r"(?P<count>\d[\d,]*)"
+NAMES = r"(?:: (?P<names>.+?)(?: and (?P<more>\d[\d,]*) more)?)?"
+SENTENCES = {  # a kind, and its text up to the names
+    "absent": f"{COUNT} files of the split table are not in the data",
+    "classes_left_out": r"Classes left out \(--classes all keeps them\)",
+    "copies": f"{COUNT} test images have an exact copy on the training side; see evaluate.py audit",
+    "dark": f"{COUNT} 16-bit images use only their lowest values, so they come out nearly black",
+    "empty_folders": "Folders with no images of their own are not classes",
+    "empty_folds": rf"There are too few groups or images for \d+ folds: {COUNT} of them have no test set",
+    "generated": "The model has learned from GENERATED images",
+    "masks": f"Left out {COUNT} masks or annotations",
+    "merged_ids": "Ids that differ only in how they are written count as one",
+    "no_groups": (
+        "No groups are known: one patient may be on both sides, which flatters scores"
+        r"(\. Unused columns, for --group-column: .+|\. To split by the ids in the file names, give --layout '.+')?"
+    ),
+    "one_test_set": r"The split table has one test set, so --fold \d+ only numbers this run",
+    "only_train": "The data's own split says only train, so the test set is a fold of it. See --split none",
+    "other_formats": f"Left out {COUNT} images in formats that are not read",
+    "pages": f"{COUNT} images have several pages, of which only the first is used",
+    "shared_with_test": f"{COUNT} (groups|ids in [^:]+) are on both the training and the test side",
+    "shared_with_val": f"{COUNT} (groups|ids in [^:]+) are on both the training and the validation side",
+    "split_replaced": "--split (group|random|none) replaces the split that came with the data",
+    "spread_ids": r"Some ids in [^:]+ stand under more than one [^:]+ \(see --group-column\)",
+    "strays": f"Left out {COUNT} images that (do not match --layout|are in no class folder)",
+    "two_classes": f"Dropped {COUNT} frames that stand under two classes",
+    "two_readings": "The last folder is read as the class, but this tree has two readings. Choose one",
+    "unequal_folds": r"The folds are far from equal, as a group is very large: they test [\d%, ]+ of the images",
+    "unfinished_folds": r"Only \d+ of the \d+ folds have finished",
+    "unlisted": f"Left out {COUNT} images that the split table does not list",
+    "untested": "Untested, as the test set has none",
+    "val_is_test": "The given split has no test side, so its val side is the test set",
+    "weights_unchecked": "--weights were pretrained without --data, so maybe on test patients' frames",
+}
+
+
+def read_notice(sentence: str) -> Notice:
+    for kind, pattern in SENTENCES.items():
+        if match := re.fullmatch(rf"(?P<text>{pattern}){NAMES}\.", sentence, re.DOTALL):
+            written, more = match.groupdict().get("count"), int((match["more"] or "0").replace(",", ""))
+            names = tuple(match["names"].split(", ")) if match["names"] else ()
+            if not written:
+                return Notice(kind, match["text"], names, len(names) + more)
+            count = int(written.replace(",", ""))
+            if len(names) > count - more > 0:  # a name holds a comma
+                names = tuple(match["names"].split(", ", count - more - 1))
+            return Notice(kind, match["text"].replace(written, "{count}", 1), names, count)
+    return Notice(UNKNOWN, sentence.removesuffix("."))
+
+
+def config_notices(config: dict[str, Any]) -> list[Notice]:
+    """A run's own warnings. Its `notices`, if it has any, say what its sentences are made of."""
+    notices = [Notice(n["kind"], n["text"], tuple(n["names"]), n["count"]) for n in config.get("notices", [])]
+    known = {str(notice): notice for notice in notices if notice.kind != UNKNOWN}
+    return [known.get(sentence) or read_notice(sentence) for sentence in config.get("warnings", [])]

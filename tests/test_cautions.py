@@ -1,0 +1,150 @@
+"""Warnings as data: those that were stored as sentences, joined over folds, and with their names left out."""
+
+import json
+from dataclasses import asdict
+
+import pytest
+from support import cli, write_csv
+
+from datasets import Notice, UserError
+from evaluation.results.stored import UNKNOWN, read_notice
+from evaluation.results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE
+
+RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a patient is named
+    "1,204 files of the split table are not in the data: secret: 1.png, secret, 2.png, secret3.png and 1,201 more.",
+    "Classes left out (--classes all keeps them): Pylorus, Ulcer.",
+    "7 test images have an exact copy on the training side; see evaluate.py audit.",
+    "16 16-bit images use only their lowest values, so they come out nearly black: secret.png, b, c and 13 more.",
+    "Folders with no images of their own are not classes: secret.",
+    "There are too few groups or images for 5 folds: 2 of them have no test set.",
+    "The model has learned from GENERATED images.",
+    "Left out 2 masks or annotations: secret_mask.png, secret/mask.png.",
+    "Ids that differ only in how they are written count as one: secret01 = secret1, b = B, c = C and 4 more.",
+    "No groups are known: one patient may be on both sides, which flatters scores.",
+    "No groups are known: one patient may be on both sides, which flatters scores. Unused columns, for "
+    "--group-column: site, who.",
+    "No groups are known: one patient may be on both sides, which flatters scores. To split by the ids in the file "
+    "names, give --layout '{label}/patient{group}_*'.",
+    "The split table has one test set, so --fold 3 only numbers this run.",
+    "The data's own split says only train, so the test set is a fold of it. See --split none.",
+    "Left out 1 images in formats that are not read: secret.dcm.",
+    "1 images have several pages, of which only the first is used: secret.tif.",
+    "2 groups are on both the training and the test side: secret1, secret2.",
+    "1 ids in video_id are on both the training and the validation side: secret.",
+    "--split random replaces the split that came with the data.",
+    "Some ids in video stand under more than one patient (see --group-column): secret.",
+    "Left out 1 images that do not match --layout: secret.png.",
+    "Left out 1 images that are in no class folder: secret.png.",
+    "Dropped 9 frames that stand under two classes.",
+    "The last folder is read as the class, but this tree has two readings. Choose one: --layout '{label}/*/*' for the "
+    "classes a, b; or --layout '*/{label}/*' for secret1, secret2, secret3, secret4 and 6 more.",
+    "The folds are far from equal, as a group is very large: they test 60%, 10%, 10%, 10%, 10% of the images.",
+    "Only 2 of the 5 folds have finished.",
+    "Left out 1,000 images that the split table does not list.",
+    "The given split has no test side, so its val side is the test set.",
+    "--weights were pretrained without --data, so maybe on test patients' frames.",
+]
+COPIES = "{count} test images have an exact copy on the training side; see evaluate.py audit"
+
+
+def make_folds(folder, configs, seed=0):
+    """A fold of four images for each config."""
+    for fold, own in enumerate(configs):
+        run = folder / f"fold{fold}"
+        run.mkdir(parents=True)
+        config = {"format_version": 1, "name": "run", "seed": seed, "fold": fold, "folds": len(configs), "epochs": 1}
+        (run / "config.json").write_text(json.dumps(config | own))
+        (run / "metrics.json").write_text("{}")
+        rows = [[f"{fold}_{i}.png", "ab"[i % 2], "ab"[i % 2]] for i in range(4)]
+        write_csv(run / "predictions.csv", [["filename", "label", "predicted"], *rows])
+    return folder
+
+
+def warnings_of(capsys, *words):
+    return json.loads(cli(capsys, "report", *words, "--json"))["warnings"]
+
+
+@pytest.mark.parametrize("sentence", RELEASED)
+def test_a_released_sentence_becomes_a_notice_that_reads_the_same(sentence):
+    notice = read_notice(sentence)
+    assert notice.kind != UNKNOWN and str(notice) == sentence and "secret" not in notice.text
+
+
+@pytest.mark.parametrize("stored_as", ["sentences", "resumed", "table"])
+def test_no_images_keeps_each_stored_warning_and_none_of_its_names(tmp_path, capsys, stored_as):
+    texts = [*RELEASED, "Patient secret moved.", "See secret.png: it is blurred."]
+    source = tmp_path / "run"
+    if stored_as == "table":
+        rows = [["label", "predicted", "warning"], ["a", "a", " | ".join(texts)], ["b", "b", ""]]
+        source = write_csv(tmp_path / "p.csv", rows)
+    else:
+        notices = [asdict(Notice(UNKNOWN, text[:-1])) for text in texts]
+        make_folds(source, [{"warnings": texts} | ({"notices": notices} if stored_as == "resumed" else {})])
+    assert warnings_of(capsys, source)[: len(texts)] == texts
+    private = warnings_of(capsys, source, "--no-images", "--out", tmp_path / "page.html")
+    assert "secret" not in (tmp_path / "page.html").read_text("utf-8") + str(private)
+    assert "2 groups are on both the training and the test side." in private and RELEASED[9] in private
+    assert private[len(RELEASED)] == "A warning is left out here, as it may name a file or a patient."
+
+
+def test_a_new_kind_of_notice_loses_only_its_names(tmp_path, capsys):
+    notice = Notice("new", "Mind this: {count} ids are odd", ("secret",), 3)
+    run = make_folds(tmp_path, [{"warnings": [str(notice)], "notices": [asdict(notice)]}])
+    assert warnings_of(capsys, run)[0] == "Mind this: 3 ids are odd: secret and 2 more."
+    assert warnings_of(capsys, run, "--no-images")[0] == "Mind this: 3 ids are odd."
+
+
+def test_a_folds_own_counts_are_summed_over_folds_and_not_over_seeds(tmp_path, capsys):
+    masks = "Left out 12 masks or annotations: a, b, c and 9 more."
+    configs = [{"warnings": [masks, *[COPIES.format(count=n) + "."] * bool(n)]} for n in (7, 36, 1, 36, 0)]
+    seeds = [make_folds(tmp_path / str(seed), configs, seed) for seed in (0, 1)]
+    assert warnings_of(capsys, seeds[0])[:2] == [masks, COPIES.format(count=80) + "."]
+    said = cli(capsys, "compare", *seeds)
+    assert said.count("exact copy") == said.count(": 80 test images") == said.count("Left out 12 masks") == 1
+
+
+@pytest.mark.parametrize(
+    "by_fold, joined",
+    [
+        (["2 {}: a, b.", "2 {}: b, c."], "3 {}: a, b and 1 more."),
+        (["9 {}: a, b and 7 more.", "12 {}: a, c and 10 more."], "12 or more {}: a, b and 10 more."),
+    ],
+)
+def test_a_group_that_leaks_in_several_folds_counts_once(tmp_path, capsys, by_fold, joined):
+    leak = "groups are on both the training and the test side"
+    run = make_folds(tmp_path, [{"warnings": [text.format(leak)]} for text in by_fold])
+    assert warnings_of(capsys, run)[0] == joined.format(leak)
+
+
+def seen_table(path, marks):
+    """The marked rows are right, and the others wrong."""
+    rows = [[f"{i}.png", "ab"[i % 2], "ab"[(i + (not mark)) % 2], mark] for i, mark in enumerate(marks)]
+    return write_csv(path, [["filename", "label", "predicted", "warning"], *rows])
+
+
+def test_images_that_averaged_folds_have_learned_from_get_no_score(tmp_path, capsys):
+    table = seen_table(tmp_path / "p.csv", [SEEN_BY_FOLDS] * 6 + [""] * 4)
+    scores = json.loads(cli(capsys, "report", table, "--json"))
+    assert (scores["images"], scores["accuracy"]) == (4, 0) and "learned from 6 of these" in scores["warnings"][0]
+    assert "- 4 test images" in cli(capsys, "compare", table)
+
+
+@pytest.mark.parametrize("mark", [SEEN_BY_FOLDS, SEEN_IMAGE])
+def test_a_table_of_nothing_but_learned_images_has_no_score(tmp_path, capsys, mark):
+    table = seen_table(tmp_path / "p.csv", [mark] * 6)
+    scores = json.loads(cli(capsys, "report", table, "--json"))
+    assert list(scores) == ["warnings"] and "learned from 6 of these images" in scores["warnings"][0]
+    with pytest.raises(UserError, match="learned from 6 of these images"):
+        cli(capsys, "compare", table)
+
+
+def test_one_models_learned_images_are_scored_with_the_released_warnings(tmp_path, capsys):
+    released = [
+        "The model has learned from some of these images, so this is no outside test.",
+        "The model has learned from groups with some of these ids. If they are the same patients, this is no outside "
+        "test.",
+    ]
+    assert [str(SEEN_IMAGE), str(SEEN_GROUP)] == released
+    table = seen_table(tmp_path / "p.csv", [*released, "", ""])
+    scores = json.loads(cli(capsys, "report", table, "--json", "--no-images"))
+    assert (scores["images"], scores["accuracy"], scores["warnings"][:2]) == (4, 0.5, released)
