@@ -5,12 +5,23 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import UserError, some
+from .. import UserError, datasets, some
+
+NEGATED = re.compile(r"\b(non|not)\b|\b(ab|no|sub|un) normal\b")
+NO_FINDING = re.compile(  # of a name as `datasets.loose` writes it
+    r"00?|false|no|none|neg|negative|healthy|clean|background|unremarkable"
+    r"|no(finding|lesion|abnormalit|anomal|patholog)(s|y|ies)?"
+)
 
 
 def sounds_normal(name: str) -> bool:
-    words = set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
-    return "normal" in words and words.isdisjoint(["non", "not"])
+    words = " ".join(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()))
+    return "normal" in words.split() and not NEGATED.search(words)
+
+
+def says_no_finding(name: str) -> bool:
+    """The other words for normal. They settle a label or a lone column, but never choose among a model's classes."""
+    return bool(NO_FINDING.fullmatch(datasets.loose(name)))
 
 
 def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
