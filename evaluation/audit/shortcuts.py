@@ -60,7 +60,7 @@ def shortcut_scores(
     beats_chance = False
     if len(several) > 1:  # a class in one group has no interval, so it is no part of the judgement
         test = TestSet(row for row in rows if row.label in several)
-        lower = draw_scores(test, test.units)["balanced_accuracy"][:, 0]
+        lower = draw_scores(test, test.units).overall["balanced_accuracy"][:, 0]
         # Stricter than the intervals: there are two such scores, and folds that vote on each other are not independent.
         beats_chance = bool(np.percentile(lower, 0.5) > 1 / len(several))
     keys = ("accuracy", "balanced_accuracy")

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from .scores import TestSet
-from .statistics import Draws, decimal, draw_scores, interval, span
+from .statistics import decimal, draw_scores, interval, span
 from .tables import Prediction
 
 LESION, NORMAL = "lesion", "normal"
@@ -20,11 +20,6 @@ def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Colle
     return TestSet(sides)
 
 
-def rate_draws(test: TestSet, draws: Draws, rate: str) -> Any:
-    """Those of a rate, among all the draws of some `decisions`. None if it has no interval."""
-    return draws.get(("recall", test.classes.index(RATES[rate]))) if RATES[rate] in test.classes else None
-
-
 def operating_point(
     rows: Sequence[Prediction], flagged: Iterable[bool], normal: Sequence[str], threshold: float | None
 ) -> dict[str, Any]:
@@ -35,7 +30,7 @@ def operating_point(
     for rate, side in RATES.items():
         own = per_class.get(side, {"recall": None, "images": 0})
         point[rate] = own["recall"]
-        point[f"{rate}_interval"] = interval(rate_draws(test, draws, rate), own["recall"])
+        point[f"{rate}_interval"] = interval(draws.per_class.get(side, {}).get("recall"), own["recall"])
         point[f"{side}_images"] = own["images"]
     return point
 

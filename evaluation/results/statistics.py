@@ -1,4 +1,4 @@
-"""Scores with their intervals. docs/evaluation.md gives the method, and the coverage that it reaches.
+"""Scores with their intervals. docs/intervals.md gives the method, and the coverage that it reaches.
 
 Each draw gives every unit (a group, or else an image) a random positive weight: Rubin's Bayesian bootstrap. So no
 class ever drops out of a draw. Few units say little about the patients who were not sampled, so each class also gets
@@ -8,6 +8,7 @@ proportion of independent images and a whole imagined unit, that is Clopper and 
 
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,17 @@ HEADLINE = list(SCORES)[:4]
 RESAMPLES = 1000
 IMAGINED = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K) each
 SIZE_IN_PAIRS = 0.2  # of an imagined unit in a difference, where it counts against both models at once
-Draws = dict[Any, np.ndarray]  # for a score, or a score and a class: its lower and upper values [draws, 2]
+RANKING = {"auroc": "AUROC", "average_precision": "Average precision"}
+OVER_IMAGES = ["accuracy", "majority_accuracy", "gain_over_majority"]  # the scores that are no means over classes
+Scores = dict[str, np.ndarray]  # each score's value in each draw
+
+
+@dataclass
+class Draws:
+    """Each score's lower and upper value in each draw, [draws, 2]. A score that has no interval is left out."""
+
+    overall: Scores
+    per_class: dict[str, Scores]  # by the class's name: `recall`, and those of RANKING
 
 
 def ranking_cells(positive: np.ndarray, score: np.ndarray) -> np.ndarray:
@@ -50,7 +61,7 @@ def fewer_ranks(cells: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def ranking_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
+def ranking_scores(counts: np.ndarray) -> Scores:
     """One class against the rest, from tallies [..., ranks, 2]. Tied scores share a threshold."""
     negatives, positives = counts[..., 0], counts[..., 1]
     alarms, hits = negatives.cumsum(-1), positives.cumsum(-1)
@@ -61,7 +72,7 @@ def ranking_scores(counts: np.ndarray) -> dict[str, np.ndarray]:
 
 
 @np.errstate(invalid="ignore", divide="ignore")
-def confusion_scores(counts: np.ndarray, tested: np.ndarray) -> dict[Any, np.ndarray]:
+def confusion_scores(counts: np.ndarray, tested: np.ndarray) -> Scores:
     """The scripts' `classification_metrics`, for many matrices [draws, classes, classes] at once."""
     right, actual, predicted = counts.diagonal(0, 1, 2), counts.sum(2), counts.sum(1)
     total = actual.sum(1)
@@ -93,7 +104,7 @@ def point_scores(test: TestSet) -> dict[str, Any]:
         test.classes[c]: {key: None if np.isnan(v) else float(v) for key, v in ranking_scores(tally(cells)).items()}
         for c, cells in class_rankings(test).items()
     }
-    for key in ("auroc", "average_precision"):
+    for key in RANKING:
         values: list[Any] = [scores[key] for scores in ranked.values()]
         result[key] = float(np.mean(values)) if values and None not in values else None
         for name, scores in result["per_class"].items():
@@ -116,7 +127,7 @@ class Cells:
         return result
 
 
-def confusion_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) -> list[dict[Any, np.ndarray]]:
+def confusion_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) -> list[Scores]:
     """With the imagined images `extra` [draws, classes] all wrong, evenly over the other classes; then all right."""
     right = np.eye(len(test.classes))
     wrong = (1 - right) / max(1, len(right) - 1)
@@ -129,12 +140,13 @@ def confusion_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) ->
     return bounds
 
 
-def recall_bounds(test: TestSet, confusion: np.ndarray, extra: np.ndarray) -> list[dict[Any, np.ndarray]]:
-    right, images = confusion.diagonal(0, 1, 2), confusion.sum(2) + extra
-    return [{("recall", c): hits[:, c] / images[:, c] for c in test.tested.tolist()} for hits in (right, right + extra)]
+def recall_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[Scores]:
+    """With class c's imagined images all missed; then all found."""
+    right, images = counts[:, c, c], counts[:, c].sum(1) + extra[:, c]
+    return [{"recall": right / images}, {"recall": (right + extra[:, c]) / images}]
 
 
-def ranking_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[dict[str, np.ndarray]]:
+def ranking_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[Scores]:
     """With class c's imagined images ranked last, and those mistaken for it first; then the other way round."""
     others = extra.sum(1) - extra[:, c]
     mistaken = others / max(1, extra.shape[1] - 1)
@@ -144,44 +156,57 @@ def ranking_bounds(counts: np.ndarray, extra: np.ndarray, c: int) -> list[dict[s
     return [ranking_scores(np.hstack(ranks)) for ranks in (worst, [own, counts, others[:, None, None] * negative])]
 
 
-def draw_scores(test: TestSet, units: np.ndarray, imagined_size: float = 1.0, ranking: bool = True) -> Draws:
-    """The same units get the same draws, which pairs models. A score that rests on a class in one unit is left out."""
-    count, classes = units.max() + 1, len(test.classes)
+def imagined_images(test: TestSet, units: np.ndarray, size: float, rng: np.random.Generator) -> list[np.ndarray]:
+    """Two arrays [draws, classes]: for a class's own sensitivity, and for every other score."""
     sizes = [np.bincount(units[test.labels == c]) for c in test.tested]
-    alone = {int(c) for c, size in zip(test.tested, sizes, strict=True) if np.count_nonzero(size) < 2}
     typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
-    rng, extras = np.random.default_rng(0), np.zeros((RESAMPLES, 2, classes))
-    shapes = [[IMAGINED], [IMAGINED / np.sqrt(len(sizes))]]
-    extras[..., test.tested] = imagined_size * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
+    shapes, images = [[IMAGINED], [IMAGINED / np.sqrt(len(sizes))]], np.zeros((RESAMPLES, 2, len(test.classes)))
+    images[..., test.tested] = size * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
+    return [images[:, 0], images[:, 1]]
+
+
+def stacked(parts: list[list[Scores]]) -> Scores:
+    """From the lower and the upper scores of each part of the draws to [draws, 2]."""
+    keys = parts[0][0] if parts else ()
+    return {key: np.vstack([np.column_stack([low[key], high[key]]) for low, high in parts]) for key in keys}
+
+
+def without_lone_classes(draws: Draws, test: TestSet, units: np.ndarray) -> Draws:
+    """One unit says nothing of how units vary, so no score that rests on a class in one unit has an interval."""
+    spread = [test.classes[c] for c in test.tested if len(np.unique(units[test.labels == c])) > 1]
+    if len(spread) < len(test.tested):
+        overall = OVER_IMAGES if spread else []
+    else:
+        overall = list(draws.overall) if len(spread) > 1 else [*OVER_IMAGES, "balanced_accuracy", "macro_recall"]
+    per_class = {name: draws.per_class[name] for name in spread}
+    if len(spread) == 1:  # a ranking needs a second class
+        per_class = {name: {"recall": own["recall"]} for name, own in per_class.items()}
+    return Draws({key: draws.overall[key] for key in overall}, per_class)
+
+
+def draw_scores(test: TestSet, units: np.ndarray, imagined_size: float = 1.0, ranking: bool = True) -> Draws:
+    """The same units get the same draws, which pairs models."""
+    rng, classes, tested = np.random.default_rng(0), len(test.classes), test.tested.tolist()
+    for_recall, for_others = imagined_images(test, units, imagined_size, rng)
     confusion = Cells(units, test.labels * classes + test.predicted, classes**2)
     ranks = {c: fewer_ranks(cells) for c, cells in class_rankings(test).items()} if ranking else {}
     tallies = {c: Cells(units, cells, tally(cells).size) for c, cells in ranks.items()}
-    draws = defaultdict(list)
-    at_once = max(1, 10**6 // max(len(units), classes**2))
-    for part in np.split(extras, range(at_once, RESAMPLES, at_once)):
-        weights, (own, extra) = rng.exponential(size=(len(part), count)), part.swapaxes(0, 1)
+    overall, recalls, rankings = [], defaultdict(list), defaultdict(list)
+    at_once = max(1, 10**6 // max(len(units), classes**2))  # draws, to bound the memory
+    for start in range(0, RESAMPLES, at_once):
+        own, extra = for_recall[start : start + at_once], for_others[start : start + at_once]
+        weights = rng.exponential(size=(len(own), units.max() + 1))
         drawn = confusion.sums(weights).reshape(-1, classes, classes)
-        pairs = zip(confusion_bounds(test, drawn, extra), recall_bounds(test, drawn, own), strict=True)
-        bounds = [means | recalls for means, recalls in pairs]
+        overall.append(confusion_bounds(test, drawn, extra))
+        for c in tested:
+            recalls[c].append(recall_bounds(drawn, own, c))
         for c, cells in tallies.items():
             # Half the images at the far end cost AUROC as much as all of them at random ranks.
-            ranked = ranking_bounds(cells.sums(weights).reshape(len(part), -1, 2), extra / 2, c)
-            for bound, scores in zip(bounds, ranked, strict=True):
-                bound |= {(key, c): values for key, values in scores.items()}
-        for key in bounds[0]:
-            draws[key].append(np.column_stack([bound[key] for bound in bounds]))
-    result = {key: np.vstack(parts) for key, parts in draws.items()}
-    for key in ("auroc", "average_precision") if ranks else ():
-        result[key] = np.mean([result[key, c] for c in ranks], axis=0)
-
-    def holds(key: Any) -> bool:
-        if key in ("accuracy", "majority_accuracy", "gain_over_majority"):
-            return len(alone) < len(test.tested)
-        if isinstance(key, tuple):
-            return key[1] not in alone and (key[0] == "recall" or len(test.tested) - len(alone) > 1)
-        return not alone and (len(test.tested) > 1 or key in ("balanced_accuracy", "macro_recall"))
-
-    return {key: values for key, values in result.items() if holds(key)}
+            rankings[c].append(ranking_bounds(cells.sums(weights).reshape(len(own), -1, 2), extra / 2, c))
+    draws = Draws(stacked(overall), {test.classes[c]: stacked(recalls[c]) | stacked(rankings[c]) for c in tested})
+    for key in RANKING if ranks else ():
+        draws.overall[key] = np.mean([scores[key] for scores in draws.per_class.values()], axis=0)
+    return without_lone_classes(draws, test, units)
 
 
 def interval(draws: np.ndarray | None, score: float | None) -> list[float] | None:
@@ -193,10 +218,11 @@ def interval(draws: np.ndarray | None, score: float | None) -> list[float] | Non
 
 
 def mean_draws(
-    tests: Sequence[TestSet], units: np.ndarray, metric: str, imagined_size: float = 1.0
+    tests: Sequence[TestSet], units: np.ndarray, metric: str, imagined_size: float = 1.0, of_class: str | None = None
 ) -> np.ndarray | None:
     """Of a score's mean over seeds."""
-    every: list[Any] = [draw_scores(test, units, imagined_size, metric == "auroc").get(metric) for test in tests]
+    seeds = [draw_scores(test, units, imagined_size, metric in RANKING) for test in tests]
+    every: list[Any] = [(d.per_class.get(of_class, {}) if of_class else d.overall).get(metric) for d in seeds]
     return None if any(draws is None for draws in every) else np.mean(every, axis=0)
 
 
@@ -220,13 +246,13 @@ def figures(test: TestSet) -> dict[str, Any]:
     """All that `report --json` gives of a test set."""
     result, draws = point_scores(test), draw_scores(test, test.units)
     values = result | {"gain_over_majority": result["accuracy"] - result["majority_accuracy"]}
-    keys = [*SCORES, "gain_over_majority", "auroc", "average_precision"]
-    result["intervals"] = {key: interval(draws.get(key), values[key]) for key in keys}
+    keys = [*SCORES, "gain_over_majority", *RANKING]
+    result["intervals"] = {key: interval(draws.overall.get(key), values[key]) for key in keys}
     result["groups"] = int(test.units.max() + 1) if test.grouped else None
-    for index, scores in enumerate(result["per_class"].values()):
+    for index, (name, scores) in enumerate(result["per_class"].items()):
         scores["groups"] = len(np.unique(test.units[test.labels == index])) if test.grouped else None
-        for key in ("recall", "auroc", "average_precision"):
-            scores[f"{key}_interval"] = interval(draws.get((key, index)), scores[key])
+        for key in ("recall", *RANKING):
+            scores[f"{key}_interval"] = interval(draws.per_class.get(name, {}).get(key), scores[key])
     if test.probabilities is None:
         return result | {"calibration_error": None, "reliability": []}
     return result | calibration(test.confidence, test.labels == test.predicted)
