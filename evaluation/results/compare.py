@@ -1,8 +1,6 @@
 """`compare`: a table of runs and other tools' predictions, with paired differences."""
 
 import argparse
-import html
-import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,6 +26,7 @@ from .statistics import (
     span,
 )
 from .tables import LabelMap, Result
+from .typeset import latex_table, markdown_table
 
 TITLES = SCORES | {"auroc": "AUROC"}
 METRICS = [key for key in TITLES if key != "majority_accuracy"]
@@ -160,57 +159,33 @@ def scores_by_fold(entries: Entries, metric: str) -> dict[str, dict[str, float |
     return scores
 
 
-def cells(rows: list[dict[str, Any]], metric: str) -> list[list[str]]:
-    """The table for people, as plain text, with its header first."""
-    keys, folds = list(dict.fromkeys([*HEADLINE, metric])), [key for key in rows[0] if key.startswith("fold")]
-    lines = [["Name", "Seeds", "Parameters", *(TITLES[key] for key in keys)]]
-    lines[0] += [f"{TITLES[metric]}, 95% interval", "Its difference from the first row (95% interval)"]
-    lines[0] += [f"Fold {key[4:]}" for key in folds]
-    for row in rows:
-        line = [row["name"], str(row["seeds"]), f"{row['parameters'] / 1e6:.2f} M" if row["parameters"] else "–"]
-        line += [
-            decimal(row[key]) + (f" ± {row[f'{key}_sd']:.3f}" if row[f"{key}_sd"] is not None else "") for key in keys
-        ]
-        line.append(span(None if row["metric_low"] is None else [row["metric_low"], row["metric_high"]]))
-        bounds = None if row["difference_low"] is None else [row["difference_low"], row["difference_high"]]
-        line.append("" if row["difference"] is None else f"{row['difference']:+.3f} ({span(bounds, '+')})")
-        lines.append(line + [decimal(row[key]) for key in folds])
-    return lines
+def bounds_of(row: dict[str, Any], key: str) -> list[float] | None:
+    return None if row[f"{key}_low"] is None else [row[f"{key}_low"], row[f"{key}_high"]]
 
 
-def markdown_text(text: str) -> str:
-    """Text that stays text, whether the table is rendered or pasted into a spreadsheet."""
-    return re.sub(r"^[=+\-@]|[\\`*\[\]|~$]|(?<!\w)_", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
+def score_cell(row: dict[str, Any], key: str) -> str:
+    return decimal(row[key]) + ("" if row[f"{key}_sd"] is None else f" ± {row[f'{key}_sd']:.3f}")
 
 
-def markdown_table(lines: list[list[str]], remarks: list[str]) -> str:
-    header, *body = lines
-    table = [header, ["---"] + ["---:"] * (len(header) - 1), *([markdown_text(name), *rest] for name, *rest in body)]
-    return "\n".join([*(f"| {' | '.join(line)} |" for line in table), "", *(f"- {markdown_text(r)}" for r in remarks)])
+def difference_cell(row: dict[str, Any]) -> str:
+    return "" if row["difference"] is None else f"{row['difference']:+.3f} ({span(bounds_of(row, 'difference'), '+')})"
 
 
-LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {"[": "{[}", "*": "{*}", "±": r"$\pm$", "–": "--"}
-LATEX |= {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}"}
-GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi".split()  # noqa: SIM905
-LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(GREEK)}
-
-
-def latex_text(text: str) -> str:
-    """Text that pdfLaTeX sets with no package. A sign that it lacks is written as its code point."""
-    text = re.sub(r"[^ -~À-ÏÑ-Ýß-ïñ-ýÿα-ξ±–]", lambda sign: f"U+{ord(sign[0]):04X}", " ".join(text.split()))
-    return re.sub(r"(?<![^ (])-(?=\d\.\d)", "$-$", "".join(LATEX.get(sign, sign) for sign in text))
-
-
-def latex_table(lines: list[list[str]], remarks: list[str], metric: str) -> str:
-    """To fit a page's width, it has only the chosen metric."""
-    column, bounds = lines[0].index(TITLES[metric]), lines[0].index(f"{TITLES[metric]}, 95% interval")
-    lines = [[line[0], line[column], *line[bounds:]] for line in lines]
-    lines[0][2:4] = ["95% interval", "Difference (95% interval)"]
-    header, *body = (" & ".join(map(latex_text, line)) + r" \\" for line in lines)
-    opening = rf"\begin{{tabular}}{{l{'r' * (len(lines[0]) - 1)}}}"
-    comments = [f"% {latex_text(remark)}" for remark in remarks]
-    return "\n".join([*comments, opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
+def cells(rows: list[dict[str, Any]], metric: str, is_narrow: bool) -> list[list[str]]:
+    """The table for people, with its header first. To fit a paper's width, a narrow one has only the metric."""
+    columns = {"Name": [row["name"] for row in rows]}
+    if not is_narrow:
+        columns["Seeds"] = [str(row["seeds"]) for row in rows]
+        columns["Parameters"] = [f"{row['parameters'] / 1e6:.2f} M" if row["parameters"] else "–" for row in rows]
+        columns |= {TITLES[key]: [score_cell(row, key) for row in rows] for key in HEADLINE}
+    columns[TITLES[metric]] = [score_cell(row, metric) for row in rows]
+    title = "95% interval" if is_narrow else f"{TITLES[metric]}, 95% interval"
+    columns[title] = [span(bounds_of(row, "metric")) for row in rows]
+    title = "Difference" if is_narrow else "Its difference from the first row"
+    columns[f"{title} (95% interval)"] = [difference_cell(row) for row in rows]
+    for key in (key for key in rows[0] if key.startswith("fold")):
+        columns[f"Fold {key[4:]}"] = [decimal(row[key]) for row in rows]
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
 
 
 def run(args: argparse.Namespace) -> None:
@@ -242,10 +217,10 @@ def run(args: argparse.Namespace) -> None:
     )
     remarks += ["These are validation scores, for choosing among runs. They are not results to report."] * on_val
     if args.format == "markdown":
-        print(markdown_table(cells(rows, args.metric), remarks))
+        print(markdown_table(cells(rows, args.metric, is_narrow=False), remarks))
         return
     if args.format == "csv":
         print(datasets.table_row(rows[0]), *(datasets.table_row(row.values()) for row in rows), sep="", end="")
     else:
-        print(latex_table(cells(rows, args.metric), remarks, args.metric))
+        print(latex_table(cells(rows, args.metric, is_narrow=True), remarks))
     note("\n".join(remarks))
