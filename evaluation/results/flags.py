@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Callable
 from typing import Any
 
+from .. import datasets
 from .tables import Columns
 
 Add = Callable[..., Any]
@@ -30,3 +31,9 @@ def chosen_columns(args: argparse.Namespace) -> Columns:
 
 def add_normal(add: Add) -> None:
     add("--normal", metavar="A,B", help='the classes that are no finding; by default those with the word "normal"')
+
+
+def add_threshold_flags(add: Add) -> None:
+    meaning = "also score lesion against normal: flag an image whose other classes together reach this probability"
+    add("--threshold", type=datasets.number(float, 0, 1), metavar="F", help=f"{meaning}; by default the column flagged")
+    add_normal(add)

@@ -1,14 +1,21 @@
 """The operating point: lesion against normal, where a threshold decides and not the likeliest class."""
 
 from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from .. import Notice, UserError
+from .normal import finding_scores, normal_classes
 from .scores import TestSet
 from .statistics import decimal, draw_scores, interval, span
 from .tables import Prediction
 
 LESION, NORMAL = "lesion", "normal"
 RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one side
+ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
+NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
 
 
 def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
@@ -35,10 +42,74 @@ def operating_point(
     return point
 
 
+@dataclass(frozen=True)
+class Rule:
+    """How a test set's images are flagged: by a score that reaches the threshold, or else as its table says."""
+
+    normal: list[str]
+    threshold: float | None
+
+    def scores(self, test: TestSet) -> np.ndarray | None:
+        if self.threshold is None and all(row.score is not None for row in test.rows):
+            return np.array([row.score for row in test.rows])
+        return None if test.probabilities is None else finding_scores(test.probabilities, test.classes, self.normal)
+
+    def flags(self, test: TestSet) -> np.ndarray:
+        if self.threshold is None:
+            return np.array([row.flagged for row in test.rows])
+        if (scores := self.scores(test)) is None:
+            raise UserError(f"--threshold needs probabilities, and {test.rows[0].source} has no columns p_<class>.")
+        return scores >= self.threshold
+
+    def decisions(self, test: TestSet) -> TestSet:
+        return decisions(test.rows, self.flags(test), self.normal)
+
+    def known_threshold(self, test: TestSet) -> dict[str, Any]:
+        """A table does not hold its threshold. But if one gives its flags, so does the lowest flagged score."""
+        scores, flags = self.scores(test), self.flags(test)
+        if self.threshold is None and scores is not None and flags.any():
+            below, lowest = float(scores[~flags].max(initial=0)), float(scores[flags].min())
+            if below < lowest:
+                return {"threshold": lowest, "threshold_between": [below, lowest]}
+        return {"threshold": self.threshold, "threshold_between": None}
+
+    def point(self, test: TestSet) -> dict[str, Any]:
+        return operating_point(test.rows, self.flags(test), self.normal, None) | self.known_threshold(test)
+
+
+def left_out_of_score(test: TestSet) -> list[str]:
+    """The normal classes of the model that wrote the column `score`: the sum of all the other probabilities."""
+    if test.probabilities is None or any(row.score is None for row in test.rows):
+        return []
+    scores = np.array([row.score for row in test.rows])
+    weights = np.linalg.lstsq(test.probabilities, scores, rcond=None)[0].round()
+    if set(weights) != {0, 1} or np.abs(test.probabilities @ weights - scores).max() > ROUNDING:
+        return []
+    return [name for name, weight in zip(test.classes, weights, strict=True) if not weight]
+
+
+def find_rule(test: TestSet, threshold: float | None, chosen: str | None, notices: list[Notice]) -> Rule | None:
+    """From --threshold and --normal. None with no threshold and no flags. Flags alone never cause an error."""
+    if threshold is None and any(row.flagged is None for row in test.rows):
+        return None
+    if not chosen and (normal := left_out_of_score(test)):
+        return Rule(normal, threshold)
+    try:
+        return Rule(normal_classes(test.classes, chosen), threshold)
+    except UserError:
+        if chosen or threshold is not None:
+            raise
+        notices.append(
+            Notice("no_normal", "To score the column flagged, give --normal the classes that are no finding")
+        )
+        return None
+
+
 def threshold_words(point: dict[str, Any]) -> str:
     if bounds := point.get("threshold_between"):
-        return f"by the column flagged, whose threshold lies between {bounds[0]:.4g} and {bounds[1]:.4g}"
-    return "by the column flagged" if point["threshold"] is None else f"at the threshold {point['threshold']:.4g}"
+        digits = next(n for n in range(3, 18) if f"{bounds[0]:.{n}g}" != f"{bounds[1]:.{n}g}")
+        return f"by the column flagged, whose threshold lies between {bounds[0]:.{digits}g} and {bounds[1]:.{digits}g}"
+    return "by the column flagged" if point["threshold"] is None else f"at the threshold {point['threshold']:.6g}"
 
 
 def rate_words(point: dict[str, Any], rate: str) -> str:

@@ -1,0 +1,119 @@
+"""What a comparison ranks: runs and tables sorted by name and seed, and checked for being comparable."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from .. import Notice, UserError, some
+from .cautions import GENERATED, each_once, fold_notices, mixed_settings, sentences
+from .operating import NO_RULE, RATES, Rule, find_rule, threshold_words
+from .runs import each_image_once, missing_folds
+from .scores import TestSet
+from .tables import Result
+
+
+@dataclass
+class Seed:
+    folds: dict[int, Result]
+    test: TestSet  # its folds, joined
+    rule: Rule | None = None
+
+
+Entries = dict[str, dict[int, Seed]]  # by name, and then by the seed's number
+
+
+def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
+    by_seed: dict[tuple[str, int], dict[int, Result]] = defaultdict(dict)
+    for result in (result for result in results if result.rows):
+        if not result.rows[0].filename:
+            raise UserError(f"{result.path} has no file names to pair its rows by. See --filename-column.")
+        name, seed, fold = (
+            (result.path.stem, 0, 0) if result.is_table else (result.config[k] for k in ("name", "seed", "fold"))
+        )
+        if (other := by_seed[name, seed].setdefault(fold, result)) is not result:
+            raise UserError(
+                f"{other.path} and {result.path} are both {name}, seed {seed}, fold {fold}. "
+                "Leave one out, rename a table, or train a run under another --name."
+            )
+    entries: Entries = defaultdict(dict)
+    for (name, seed), folds in by_seed.items():
+        in_order = [folds[fold] for fold in sorted(folds)]
+        rows = each_image_once(in_order) if on_val else [row for result in in_order for row in result.rows]
+        entries[name][seed] = Seed(folds, TestSet(rows))
+    return entries
+
+
+def every_seed(entries: Entries) -> list[Seed]:
+    return [seed for seeds in entries.values() for seed in seeds.values()]
+
+
+def remarks_on(entries: Entries) -> list[str]:
+    """What is missing or mixed within a row, and the rows' own warnings."""
+    remarks, warned = [], defaultdict(list)
+    for name, seeds in entries.items():
+        results = [result for seed in seeds.values() for result in seed.folds.values()]
+        if mixed := mixed_settings(results):
+            remarks.append(f"The runs named {name} differ in {some(mixed)}.")
+        for number, seed in seeds.items():
+            if missing := missing_folds(list(seed.folds.values())):
+                remarks.append(f"{name}, seed {number}, lacks folds {', '.join(map(str, missing))}.")
+        notices = [notice for seed in seeds.values() for notice in fold_notices(seed.folds.values())]
+        if any(len({r.predicted for r in one.rows}) == 1 < len({r.label for r in one.rows}) for one in results):
+            notices.append(Notice("one_answer", "A model gives one answer for all its images"))
+        for notice in each_once(notices):  # seeds test the same images, so nothing is summed over them
+            warned[notice].append(name)
+    for notice, names in warned.items():
+        remarks.append(str(notice) if notice == GENERATED else f"{some(names, 20)}: {notice}")
+    return remarks
+
+
+def left_out(results: Sequence[Result], side: str) -> list[str]:
+    remarks = []
+    for result in (result for result in results if not result.rows):
+        causes = [str(notice) for notice in result.notices if notice.kind == "unscored"]
+        remarks.append(" ".join([f"{result.path} has no {side} scores, and is left out.", *causes]))
+    return remarks
+
+
+def refuse_other_test_sets(entries: Entries, remarks: list[str]) -> None:
+    (first, wanted), *others = (
+        (f"{name} (seed {number})", {(row.filename, row.label) for row in seed.test.rows})
+        for name, seeds in entries.items()
+        for number, seed in seeds.items()
+    )
+    for other, images in others:
+        if images != wanted:
+            raise UserError(
+                f"These runs cannot be ranked, as their test sets differ: {first} has {len(wanted):,} images, {other} "
+                f"has {len(images):,}, and {len(wanted & images):,} are in both with the same label. Give every run "
+                "the same --data, --classes, --split, --split-seed and folds." + "".join(f"\n  {r}" for r in remarks)
+            )
+
+
+def set_rules(entries: Entries, threshold: float | None, normal: str | None) -> list[str]:
+    """Give each seed that can have one its rule for flagging. Returns the remarks that say what the rules are."""
+    notices: list[Notice] = []
+    names, truths = defaultdict(list), set()
+    for name, seeds in entries.items():
+        for seed in seeds.values():
+            seed.rule = rule = find_rule(seed.test, threshold, normal, notices)
+            if rule:
+                words = f"lesion against {', '.join(rule.normal)}, {threshold_words(rule.known_threshold(seed.test))}"
+                names[words].append(name)
+                truths.add(frozenset(rule.normal) & {row.label for row in seed.test.rows})
+    if normal and not names:
+        raise UserError(f"--normal {NO_RULE}.")
+    if len(truths) > 1:
+        notices.append(Notice("other_normal", "The rows take other classes as normal. To rank them, give --normal"))
+        for seed in every_seed(entries):
+            seed.rule = None
+        return sentences(notices)
+    return sentences(notices) + [f"{some(set(own), 20)}: {words}." for words, own in names.items()]
+
+
+def refuse_missing_metric(entries: Entries, metric: str, remarks: list[str]) -> None:
+    for name, seeds in entries.items():
+        if metric == "auroc" and any(seed.test.probabilities is None for seed in seeds.values()):
+            raise UserError(f"{name} has no columns p_<class>, so it has no AUROC. Give another --metric.")
+        if metric in RATES and not all(seed.rule for seed in seeds.values()):
+            raise UserError("\n  ".join([f"{name} has no {metric}. That {NO_RULE}.", *remarks]))
