@@ -10,6 +10,7 @@ import baselines
 import datasets
 import evaluate
 from datasets import UserError
+from evaluation.console import owning
 from evaluation.model.classifier import Classifier
 from evaluation.model.heat import saliency
 
@@ -130,3 +131,11 @@ def test_a_score_without_errors_is_not_shown_as_certain(tmp_path, report):
     scores, page = report(write_csv(tmp_path / "p.csv", rows))
     low, high = scores["per_class"]["rare"]["recall_interval"]
     assert 0.29 < low < 0.6 and high == 1 and "1.000 to 1.000" not in page.text  # Clopper and Pearson give 0.292
+
+
+@pytest.mark.parametrize("held", ["page.html", "figures"])
+def test_an_output_that_another_job_holds_is_refused_and_nothing_is_written(tmp_path, report, held):
+    table = write_csv(tmp_path / "p.csv", [["label", "predicted"], "aa", "bb"])
+    with owning(tmp_path / held, is_folder=held == "figures"), pytest.raises(UserError, match="by another job"):
+        report(table, "--figures", tmp_path / "figures")
+    assert list(tmp_path.iterdir()) == [table]

@@ -1,10 +1,10 @@
 """The report's images: confident errors and right answers, each from another group, with their saliency."""
 
-import argparse
 import base64
 import io
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +17,13 @@ from .markup import Html, tag
 
 SHOWN, TRIED = 8, 200  # for each title
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    root: str | None  # where the file names start from, if not where the run has found them
+    script: Path | None
+    device: str
 
 
 def picture(image: Image.Image, description: str) -> Html:
@@ -62,9 +69,9 @@ def different(
             yield index, image
 
 
-def images_section(test: TestSet, results: Sequence[Result], args: argparse.Namespace) -> list[Html]:
+def images_section(test: TestSet, results: Sequence[Result], source: ImageSource) -> list[Html]:
     origin = {result.rows[0].source: result for result in results if result.rows}
-    roots = {table: Path(args.image_root or r.config.get("data_root", table.parent)) for table, r in origin.items()}
+    roots = {table: Path(source.root or r.config.get("data_root", table.parent)) for table, r in origin.items()}
     models, remarks = {}, []
     for table, result in origin.items():
         if not (result.path / "model.pt").exists():
@@ -74,7 +81,7 @@ def images_section(test: TestSet, results: Sequence[Result], args: argparse.Name
         from ..model.networks import ChangedNetwork
 
         try:
-            models[table] = load_model(result.path, args.script, args.device)
+            models[table] = load_model(result.path, source.script, source.device)
         except ChangedNetwork as error:
             remarks = [f"There is no saliency: {error}"]
     remarks += ["Yellow marks where the pixels most move the predicted class's score."] * bool(models)

@@ -2,26 +2,44 @@
 
 import argparse
 import json
-import math
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from .. import UserError, datasets
-from ..console import note
+from ..console import note, owning
 from ..model.flags import add_running_flags
-from ..results.cautions import run_warnings, score_notices, sentences, verdict
-from ..results.flags import add_scoring_flags, chosen_columns
+from ..results.cautions import sentences, verdict
+from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
+from ..results.operating import format_operating_point
 from ..results.runs import read_results
 from ..results.scores import TestSet
-from ..results.statistics import HEADLINE, RESAMPLES, SCORES, decimal, figures, point_scores, span
+from ..results.summary import Summary, summarize
 from ..results.tables import LabelMap, Result
-from .charts import Chart, calibration_chart, confusion_chart, ranking_charts, training_charts
-from .gallery import images_section
-from .markup import Html, html_table, page, tag
+from .charts import Chart
+from .gallery import ImageSource, images_section
+from .markup import Html, page, tag
+from .plots import calibration_chart, confusion_chart, lesion_chart, ranking_charts, training_charts
+from .sections import (
+    chart_grid,
+    classes_section,
+    headline_section,
+    operating_section,
+    settings_section,
+    tables_section,
+)
 
-RANKING = {"auroc": "AUROC", "average_precision": "Average precision"}
+Table = tuple[list[str], list[list[Any]]]  # a header and its rows
+
+
+@dataclass
+class Charts:
+    training: list[Chart]
+    classes: list[Chart]
+    lesion: Chart | None = None
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -32,83 +50,21 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="also print the figures")
     add("--no-images", action="store_true", help="leave out images, file names and group ids")
     add("--image-root", help="the folder that the file names start from, if the images have moved")
+    add_threshold_flags(add)
     add_scoring_flags(add)
     add_running_flags(add, batches=False)
 
 
-def chart_grid(title: str, charts: Sequence[Chart]) -> list[Html]:
-    drawn = [tag("figure", tag("figcaption", tag("b", chart.title)), chart.svg) for chart in charts]
-    return [tag("h2", title), tag("div", *drawn, class_="grid wide")] if charts else []
+def draw_charts(results: Sequence[Result], summary: Summary) -> Charts:
+    charts, test, scores = Charts(training_charts(results), []), summary.test, summary.scores
+    if test and test.probabilities is not None:
+        charts.classes = [*ranking_charts(test, scores), calibration_chart(scores)]
+    if test and summary.rule:
+        charts.lesion = lesion_chart(test, summary.rule, scores)
+    return charts
 
 
-def headline_section(scores: dict[str, Any]) -> list[Html]:
-    cards = [
-        tag("div", SCORES[key], tag("b", decimal(scores[key])), tag("small", span(scores["intervals"][key])))
-        for key in [*HEADLINE, "majority_accuracy"]
-    ]
-    units = f"{scores['groups']:,} groups" if scores["groups"] else "images"
-    method = f"{scores['images']:,} test images. Ranges are 95% intervals from {RESAMPLES:,} weightings of the {units}."
-    return [tag("p", verdict(scores), class_="verdict"), tag("div", *cards, class_="cards"), tag("small", method)]
-
-
-def classes_section(scores: dict[str, Any]) -> list[Html]:
-    per_class, matrix = [], []
-    for index, (name, row) in enumerate(scores["per_class"].items()):
-        cells: list[Any] = [f"{row['images']:,}", *(decimal(row[key]) for key in ("specificity", "precision", "f1"))]
-        for key in ("recall", *RANKING):
-            bounds = tag("small", span(row[f"{key}_interval"]) if row["images"] else "untested")
-            cells.append(tag("td", decimal(row[key]), tag("br"), bounds))
-        per_class.append([name, *cells])
-        cells = []
-        for column, count in enumerate(scores["confusion"][index]):
-            share, hue = count / max(1, row["images"]), "31 98 179" if column == index else "201 86 12"
-            style = f"background:rgb({hue}/{0.75 * math.sqrt(share):.2f})" + (";color:#fff" if share > 0.8 else "")
-            cells.append(tag("td", count or "·", style=style, title=f"{name} as {scores['classes'][column]}"))
-        matrix.append([name, *cells])
-    header = ["Class", "Images", "Specificity", "Precision", "F1", "Sensitivity", *RANKING.values()]
-    return [
-        tag("h2", "Each class"),
-        html_table(header, per_class),
-        tag("h2", "Confusion matrix"),
-        tag("small", "Rows are true classes and columns predicted ones. The shade is the share of the row."),
-        html_table(["", *scores["classes"]], matrix, "matrix many" if len(matrix) > 5 else "matrix"),
-    ]
-
-
-def fold_scores(results: Sequence[Result]) -> list[dict[str, Any]]:
-    rows = []
-    for place, result in enumerate(result for result in results if result.rows):
-        test = TestSet(result.rows)
-        scores = point_scores(test)
-        row = {"fold": result.config.get("fold", place), "images": scores["images"], "classes": len(test.tested)}
-        rows.append(row | {key: scores[key] for key in [*HEADLINE, "auroc"]} | {"answers": len(set(test.predicted))})
-    return rows
-
-
-def tables_section(scores: dict[str, Any]) -> list[Html]:
-    names = SCORES | {key: f"{name}, mean of the classes" for key, name in RANKING.items()}
-    overall = [[name, decimal(scores[key]), span(scores["intervals"][key])] for key, name in names.items()]
-    parts = [tag("h2", "All scores"), html_table(["Score", "Value", "95% interval"], overall)]
-    if len(scores["folds"]) > 1:
-        header = ["Fold", "Images", "Classes tested", *(SCORES[key] for key in HEADLINE), "AUROC"]
-        rows = [
-            [row["fold"], f"{row['images']:,}", row["classes"], *(decimal(row[key]) for key in [*HEADLINE, "auroc"])]
-            for row in scores["folds"]
-        ]
-        parts += [tag("h2", "Each fold"), html_table(header, rows)]
-    return parts
-
-
-def settings_section(config: dict[str, Any], private: bool) -> list[Html]:
-    keys = ["script", "arch", "parameters", "image_size", "pretrain_epochs", "epochs", "batch_size", "lr", "balance"]
-    keys += ["label_fraction", "seed", "grouped_by", "data_kind", "device", "precision"] + (
-        [] if private else ["split", "command"]
-    )
-    rows = [[key.replace("_", " "), config[key]] for key in keys if config.get(key) not in (None, "")]
-    return [tag("h2", "Settings"), html_table([], rows, "settings")] if rows else []
-
-
-def suspects(test: TestSet) -> tuple[list[str], list[list[Any]]]:
+def suspects(test: TestSet) -> Table:
     """Every label, the least likely first, as judged by the model that did not train on it."""
     rows = sorted(test.rows, key=lambda row: row.probabilities[row.label])
     header = ["rank", "filename", "label", "group", "predicted", "label_probability"]
@@ -117,15 +73,54 @@ def suspects(test: TestSet) -> tuple[list[str], list[list[Any]]]:
     ]
 
 
-def write_figures(folder: Path, charts: Sequence[Chart], more: dict[str, tuple[list[str], list[list[Any]]]]) -> None:
-    tables = {chart.name: (chart.header, chart.rows) for chart in charts} | more
+def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool) -> None:
+    drawn = [*filter(None, [charts.lesion]), *charts.classes, *charts.training]
+    tables: dict[str, Table] = {}
+    if test := summary.test:
+        drawn.append(confusion_chart(summary.scores))
+        tables["folds"] = list(summary.scores["folds"][0]), [list(row.values()) for row in summary.scores["folds"]]
+        if not private and test.rows[0].filename and test.probabilities is not None:
+            tables["suspects"] = suspects(test)
+    tables |= {chart.name: (chart.header, chart.rows) for chart in drawn}
     for name, (header, _) in tables.items():
         datasets.refuse_overwriting(folder / f"{name}.csv", re.escape(datasets.table_row(header).strip()), "--figures")
     for name, table in tables.items():
         datasets.write_table(folder / f"{name}.csv", *table)
-    for chart in charts:
+    for chart in drawn:
         datasets.write_text(folder / f"{chart.name}.svg", chart.svg + "\n")
-    note(f"Wrote {len(charts)} figures and {len(tables)} tables to {folder}")
+    note(f"Wrote {len(drawn)} figures and {len(tables)} tables to {folder}")
+
+
+def report_page(results: Sequence[Result], summary: Summary, charts: Charts, images: ImageSource | None) -> str:
+    """With no `images`, it names no file or group either."""
+    private, scores = images is None, summary.scores
+    title = results[0].config.get("name") or ("Predictions" if private else results[0].path.stem)
+    warnings = sentences(summary.notices, private)
+    wary = tag("div", tag("b", "Be wary"), tag("ul", *(tag("li", text) for text in warnings)), class_="wary")
+    body: list[Html] = [tag("h1", title)]
+    if summary.test:
+        body += [*headline_section(scores), *[wary] * bool(warnings)]
+        body += operating_section(scores["operating_point"], charts.lesion) if summary.rule else []
+        body += [*classes_section(scores), *chart_grid("Curves", charts.classes), *tables_section(scores)]
+        body += images_section(summary.test, results, images) if images and summary.test.rows[0].filename else []
+    else:
+        body += [tag("p", "There are no test scores.", class_="verdict"), wary]
+    body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
+    body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet"))
+    return page(title, "report.css", *body)
+
+
+def say(summary: Summary, private: bool, as_json: bool) -> None:
+    warnings = sentences(summary.notices, private)
+    if as_json:
+        print(json.dumps(summary.scores | {"warnings": warnings}, indent=2))
+        return
+    if summary.test:
+        print(verdict(summary.scores))
+    if summary.rule:
+        print(format_operating_point(summary.scores["operating_point"]))
+    for text in warnings:
+        print(f"Warning: {text}")
 
 
 def run(args: argparse.Namespace) -> None:
@@ -133,35 +128,14 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or (first / "report.html" if first.is_dir() else first.with_suffix(".html"))
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} must end in .html.")
-    results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args))
-    title = results[0].config.get("name") or ("Predictions" if args.no_images else first.stem)
-    warnings, scores, details, tables = run_warnings(results, args.no_images), {}, [], {}
-    top = [tag("p", "There are no test scores. The curves below show the epochs so far.", class_="verdict")]
-    charts = training = training_charts(results)
-    if any(result.rows for result in results):
-        test = TestSet(row for result in results for row in result.rows)
-        scores = figures(test) | {"folds": fold_scores(results)}
-        warnings += sentences(score_notices(scores))
-        stuck = [str(row["fold"]) for row in scores["folds"] if row.pop("answers") == 1 < row["classes"]]
-        if stuck and len(set(test.predicted)) > 1:
-            warnings.append(f"The model gives one answer for all test images in folds {', '.join(stuck)}.")
-        curves = [*ranking_charts(test, scores), calibration_chart(scores)] if scores["reliability"] else []
-        top, details = headline_section(scores), [*classes_section(scores), *chart_grid("Curves", curves)]
-        details += tables_section(scores)
-        charts = [*curves, *([confusion_chart(scores)] if args.figures else []), *training]
-        tables["folds"] = list(scores["folds"][0]), [list(row.values()) for row in scores["folds"]]
-        if not args.no_images and test.rows[0].filename:
-            details += images_section(test, results, args)
-            tables |= {"suspects": suspects(test)} if curves and args.figures else {}
-    wary = tag("div", tag("b", "Be wary"), tag("ul", *(tag("li", text) for text in warnings)), class_="wary")
-    body = [tag("h1", title), *top, wary if warnings else "", *details, *chart_grid("Training", training)]
-    body += settings_section(results[0].config, args.no_images)
-    body += [tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet")]
-    if args.figures:
-        write_figures(args.figures, charts, tables)
-    datasets.write_text(out, page(title, "report.css", *body))
-    if args.json:
-        print(json.dumps(scores | {"warnings": warnings}, indent=2))
-    else:
-        print("\n".join(([verdict(scores)] if scores else []) + [f"Warning: {text}" for text in warnings]))
+    with owning(args.figures, is_folder=True) if args.figures else nullcontext(), owning(out):
+        results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args))
+        summary = summarize(results, args.threshold, args.normal)
+        charts = draw_charts(results, summary)
+        images = None if args.no_images else ImageSource(args.image_root, args.script, args.device)
+        text = report_page(results, summary, charts, images)
+        if args.figures:
+            write_figures(args.figures, summary, charts, args.no_images)
+        datasets.write_text(out, text)
+    say(summary, args.no_images, args.json)
     note(f"Wrote {out}")

@@ -53,6 +53,11 @@ def tally(cells: np.ndarray) -> np.ndarray:
     return np.bincount(cells, minlength=cells.max() // 2 * 2 + 2).reshape(-1, 2)
 
 
+def roc_points(counts: np.ndarray) -> np.ndarray:
+    """From a tally to [ranks + 1, 2]: the false positive rate and the sensitivity, from flagging nothing to all."""
+    return np.vstack([[0, 0], counts.cumsum(0) / counts.sum(0)])
+
+
 def fewer_ranks(cells: np.ndarray) -> np.ndarray:
     """Join neighbouring ranks that hold only negatives. That changes neither AUROC nor average precision."""
     has_positive = tally(cells)[:, 1] > 0
