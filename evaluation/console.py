@@ -32,15 +32,15 @@ def warn(notices: Iterable[Notice]) -> None:
 class ProgressLine:
     """Drawn over in a terminal, and printed every ten seconds elsewhere."""
 
-    def __init__(self, unit: str, total: int | None) -> None:
-        self.unit, self.total = unit, total
+    def __init__(self, unit: str, total: int | None, start: int = 0) -> None:
+        self.unit, self.total, self.start = unit, total, start
         self.began = self.shown = time.monotonic()
 
     def show(self, done: int, last: bool = False) -> None:
         now, live = time.monotonic(), sys.stderr.isatty()
         if now - self.shown < (0.5 if live else 10) and not last:
             return
-        rate, self.shown = max(1, done) / max(now - self.began, 1e-6), now
+        rate, self.shown = max(1, done - self.start) / max(now - self.began, 1e-6), now
         text = f"{done:,}" + (f"/{self.total:,}" if self.total else "") + f" {self.unit}  {rate:.0f} img/s"
         text += f"  {timedelta(seconds=round(max(0, self.total - done) / rate))} left" if self.total else ""
         print(text, end="\033[K\r" if live else "\n", file=sys.stderr, flush=True)

@@ -10,9 +10,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from .. import UserError, datasets
-from ..console import ProgressLine, note
+from .. import Notice, UserError, datasets
+from ..console import ProgressLine, note, warn
 
 
 @dataclass(slots=True)
@@ -22,6 +23,8 @@ class Frame:
     pixels: np.ndarray
     seconds: float | None = None
     digest: int = 0  # of its file's bytes
+    remarks: int = 0  # the sum of its file's keys in datasets.REMARKS
+    image: Image.Image | None = None  # at full size, for a second model
 
 
 def natural_order(name: str) -> list[Any]:
@@ -38,13 +41,33 @@ def list_files(path: Path) -> tuple[Path, list[str]]:
             )
         return path.parent, [path.name]
     files = datasets.walk(path)[0]
-    for text in datasets.format_notices(files):
-        note(f"Warning: {text}")
+    warn(datasets.format_notices(files))
     return path, sorted(datasets.only_images(path, files), key=natural_order)
 
 
-def read_files(root: Path, names: Sequence[str], framing: datasets.Framing, notes: list[str]) -> Iterator[Frame]:
-    """An unreadable file is named and skipped. At the end, `notes` gets what there is to say of the others."""
+def list_table(path: Path, filename_column: str | None = None, image_root: str | None = None) -> tuple[Path, list[str]]:
+    """The files that a table names, each once. It needs no other column."""
+    names = set()
+    for line, row in datasets.read_table(path, "filename", filename=filename_column)[1]:
+        if not row["filename"]:
+            raise UserError(f"{path}, line {line}: the filename is blank. Fill it in or remove the row.")
+        names.add(datasets.clean_filename(row["filename"]))
+    root = Path(image_root or datasets.config_beside(path).get("data_root", path.parent)).expanduser()
+    return root, sorted(sorted(names), key=natural_order)
+
+
+def read_files(
+    root: Path,
+    names: Sequence[str],
+    framing: datasets.Framing,
+    notices: list[Notice],
+    start: int = 0,
+    keep_every: int = 0,
+) -> Iterator[Frame]:
+    """The files from `start` on, of which every `keep_every`th keeps its image.
+
+    An unreadable file is named and skipped. At the end, `notices` gets what there is to say of the others.
+    """
     datasets.check_root(root, names)
     remarks = np.zeros(len(names), int)
 
@@ -55,17 +78,21 @@ def read_files(root: Path, names: Sequence[str], framing: datasets.Framing, note
             note(f"Skipped {names[number]}: {error}")
             return None
         remarks[number] = image.info["remarks"]
-        return Frame(number, names[number], framing.apply(image), digest=image.info["digest"])
+        kept = image if keep_every and number % keep_every == 0 else None
+        pixels = framing.apply(image)
+        return Frame(number, names[number], pixels, None, image.info["digest"], image.info["remarks"], kept)
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for start in range(0, len(names), 32):
-            yield from filter(None, pool.map(attempt, range(len(names))[start : start + 32]))
-    notes += map(str, datasets.remark_notices(names, remarks))
+        for first in range(start, len(names), 32):
+            yield from filter(None, pool.map(attempt, range(len(names))[first : first + 32]))
+    notices += datasets.remark_notices(names, remarks)
 
 
-def in_batches(frames: Iterable[Frame], size: int, total: int | None) -> Iterator[tuple[list[Frame], np.ndarray]]:
+def in_batches(
+    frames: Iterable[Frame], size: int, total: int | None, start: int = 0
+) -> Iterator[tuple[list[Frame], np.ndarray]]:
     """Frames with their stacked pixels. The next batch is decoded meanwhile, and no more than that is held."""
-    source, progress, done = iter(frames), ProgressLine("images", total), 0
+    source, progress, done = iter(frames), ProgressLine("images", total, start), start
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(list, itertools.islice(source, size))
         while batch := ahead.result():
