@@ -1,5 +1,7 @@
 """Saved models: a model.pt, a folder of folds, or the file that `calibrate` writes."""
 
+import itertools
+from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -8,14 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import UserError, datasets
+from .. import Notice, UserError, datasets
 from ..results.runs import fold_folders
+from .familiar import strangeness
 from .files import read_model_file
 from .networks import SCRIPTS, ChangedNetwork, head_name, import_script, probe_image, set_weights, stock_script
+from .threshold import threshold_notice
 
 
 def is_same(a: Any, b: Any) -> bool:
     return torch.equal(a, b) if isinstance(a, Tensor) and isinstance(b, Tensor) else type(a) is type(b) and a == b
+
+
+@dataclass
+class Assessed:
+    probabilities: np.ndarray  # [N, classes]
+    unfamiliar: np.ndarray  # [N]: whether the frame looks unlike the training images; False if the model cannot tell
 
 
 class Classifier(nn.Module):
@@ -41,9 +51,14 @@ class Classifier(nn.Module):
                 is_same(v, fold["preprocessing"].get(k)) for k, v in given.items()
             ):
                 raise UserError(f"The folds in {path} differ in their classes or in how they prepare images.")
-        self.warnings = ["The model has learned from GENERATED images."] * (self.settings.get("data_kind") == "demo")
+        self.notices: list[Notice] = []
+        if self.settings.get("data_kind") == "demo":
+            self.notices.append(Notice("generated", "The model has learned from GENERATED images"))
         if runs != [path] and len(finished) < (self.settings["folds"] or 0):
-            self.warnings.append(f"Only {len(finished)} of the {self.settings['folds']} folds have finished.")
+            text = f"Only {len(finished)} of the {self.settings['folds']} folds have finished"
+            self.notices.append(Notice("unfinished_folds", text))
+        self.warnings = list(map(str, self.notices))
+        self.is_from_folds = len(self.folds) > 1
 
         self.size, keep = int(given["image_size"]), given.get("mask")
         self.framing = datasets.Framing(self.size, given.get("crop"), None if keep is None else keep.numpy())
@@ -94,26 +109,51 @@ class Classifier(nn.Module):
             np.concatenate([np.zeros(0, np.int64), *(fold[key].numpy() for fold in self.folds if key in fold)])
         )
 
-    def forward(self, images: Tensor) -> Tensor:
+    def threshold_notices(self) -> list[Notice]:
+        """The one line that is worth repeating whenever the threshold is used."""
+        return [threshold_notice(self.calibration)] if self.calibration else []
+
+    def prepare(self, images: Tensor) -> Tensor:
+        """Framed images as the networks take them."""
         x = images.float() if self.keep is None else images.float() * self.keep
-        x = (x - self.mean) * self.gain
+        return (x - self.mean) * self.gain
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.prepare(images)
         logits = torch.cat([network(x) for network in self.networks], dim=1)
         if len(self.folds) > 1:
             logits = logits.unflatten(1, (len(self.folds), -1)).log_softmax(2).logsumexp(1)
         return logits / self.calibration.get("temperature", 1.0)
 
-    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        return self(torch.from_numpy(pixels).to(self.mean.device)).cpu().double().softmax(1).numpy()
-
-    def embeddings(self, pixels: np.ndarray) -> np.ndarray:
-        """What the head reads. Those of folds with their own encoders stand side by side."""
+    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+        """The probabilities, and what each network's head reads."""
         read: list[Tensor] = []
         heads = [network.get_submodule(head_name(network)) for network in self.networks]
         hooks = [head.register_forward_pre_hook(lambda _, given: read.append(given[0])) for head in heads]
-        self.probabilities(pixels)
-        for hook in hooks:
-            hook.remove()
-        return torch.cat([x.mean((2, 3)) if x.ndim == 4 else x for x in read], dim=1).cpu().numpy()
+        try:
+            with torch.no_grad():
+                logits = self(torch.from_numpy(pixels).to(self.mean.device))
+        finally:
+            for hook in hooks:
+                hook.remove()
+        features = [(x.mean((2, 3)) if x.ndim == 4 else x).float().cpu().numpy() for x in read]
+        return logits.cpu().double().softmax(1).numpy().copy(), features
+
+    def probabilities(self, pixels: np.ndarray) -> np.ndarray:
+        return self.run(pixels)[0]
+
+    def embeddings(self, pixels: np.ndarray) -> np.ndarray:
+        """What the head reads. Those of folds with their own encoders stand side by side."""
+        return np.concatenate(self.run(pixels)[1], axis=1)
+
+    def assess(self, pixels: np.ndarray) -> Assessed:
+        """Each fold judges by its own summary, and their mean decides."""
+        probabilities, features = self.run(pixels)
+        if not all("feature_summary" in fold for fold in self.folds):
+            return Assessed(probabilities, np.zeros(len(pixels), bool))
+        summaries = ({key: value.numpy() for key, value in fold["feature_summary"].items()} for fold in self.folds)
+        distances = [strangeness(x, summary) for x, summary in zip(itertools.cycle(features), summaries)]
+        return Assessed(probabilities, np.mean(distances, axis=0) > 1)
 
 
 def choose_device(wanted: str) -> torch.device:

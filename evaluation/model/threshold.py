@@ -1,0 +1,150 @@
+"""Fitting a temperature and a threshold, measuring them, and saying what they rest on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .. import Notice
+from ..results.normal import finding_scores
+from ..results.operating import RATES, operating_point
+from ..results.statistics import calibration, decimal, span
+from ..results.tables import Prediction
+
+Rows = list[Prediction]
+
+
+def log_tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    logits = np.log(probabilities.clip(min=1e-300)) / temperature
+    return logits - np.logaddexp.reduce(logits, axis=1, keepdims=True)
+
+
+def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The one with the least cross-entropy (Guo et al., 2017). With no error to fit, that would be 0, so it stays 1."""
+    if (probabilities.argmax(1) == labels).all():
+        return 1.0
+    low, high = 0.02, 50.0
+    for _ in range(5):  # the loss has one minimum, so each grid closes in on it
+        grid = np.geomspace(low, high, 21)
+        best = int(np.argmax([log_tempered(probabilities, t)[np.arange(len(labels)), labels].sum() for t in grid]))
+        low, high = grid[max(0, best - 1)], grid[min(20, best + 1)]
+    return float(grid[best])
+
+
+def fit_threshold(lesion_scores: np.ndarray, sensitivity: float) -> float:
+    """The highest that flags this share of the lesions, less a margin for another machine's rounding."""
+    needed = max(1, math.ceil(sensitivity * len(lesion_scores) - 1e-9))
+    return float(np.sort(lesion_scores)[-needed]) * (1 - 1e-5)
+
+
+@dataclass
+class Goal:
+    classes: list[str]
+    normal: list[str]
+    sensitivity: float
+
+    def arrays(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities [N, classes], and labels [N]."""
+        probabilities = np.array([[row.probabilities[name] for name in self.classes] for row in rows])
+        return probabilities, np.array([self.classes.index(row.label) for row in rows])
+
+    def lesions(self, rows: Rows) -> Rows:
+        return [row for row in rows if row.label not in self.normal]
+
+    def scores(self, probabilities: np.ndarray, temperature: float) -> np.ndarray:
+        return finding_scores(np.exp(log_tempered(probabilities, temperature)), self.classes, self.normal)
+
+
+def fit(rows: Rows, goal: Goal, tempered: bool) -> tuple[float, float]:
+    """The temperature and the threshold, from rows that hold a lesion."""
+    temperature = fit_temperature(*goal.arrays(rows)) if tempered else 1.0
+    scores = goal.scores(goal.arrays(goal.lesions(rows))[0], temperature)
+    return temperature, fit_threshold(scores, goal.sensitivity)
+
+
+def temperature_helps(trials: Sequence[tuple[Rows, Rows]], goal: Goal) -> bool:
+    """Whether, fitted on each trial's first rows, it raises neither loss nor calibration error on its second."""
+    if not trials:
+        return False
+    plain, tempered, labels = [], [], []
+    for fitting, testing in trials:
+        probabilities, own = goal.arrays(testing)
+        plain.append(log_tempered(probabilities, 1))
+        tempered.append(log_tempered(probabilities, fit_temperature(*goal.arrays(fitting))))
+        labels += own.tolist()
+
+    def faults(logs: np.ndarray) -> np.ndarray:
+        error = calibration(np.exp(logs.max(1)), logs.argmax(1) == labels)["calibration_error"]
+        return np.array([-logs[np.arange(len(labels)), labels].mean(), error])
+
+    return bool((faults(np.concatenate(tempered)) <= faults(np.concatenate(plain))).all())
+
+
+def measure(trials: Sequence[tuple[Rows, Rows]], goal: Goal, tempered: bool) -> dict[str, Any]:
+    """Fit on each trial's first rows, and decide on its second. The figures are of all those decisions."""
+    rows, flagged, before, after, right = [], [], [], [], []
+    for fitting, testing in trials:
+        (temperature, threshold), (probabilities, labels) = fit(fitting, goal, tempered), goal.arrays(testing)
+        rows += testing
+        flagged += (goal.scores(probabilities, temperature) >= threshold).tolist()
+        before += probabilities.max(1).tolist()
+        after += np.exp(log_tempered(probabilities, temperature).max(1)).tolist()
+        right += (probabilities.argmax(1) == labels).tolist()
+    point = operating_point(rows, flagged, goal.normal, None)
+    result = {"images": len(rows)} | {key: point[key] for rate in RATES for key in (rate, f"{rate}_interval")}
+    for key, confidence in {"calibration_error_before": before, "calibration_error": after}.items():
+        result[key] = calibration(np.array(confidence), np.array(right))["calibration_error"]
+    return result
+
+
+def describe(fitted: dict[str, Any], folds: int) -> str:
+    """What the saved threshold rests on, and what was measured, for a reader who trains no models."""
+    groups = f" of {fitted['lesion_groups']:,} groups (patients or videos)" if fitted["lesion_groups"] else ""
+    if fitted["on"] == "folds":
+        source = "Each of those frames was scored by the fold that had not learned from it."
+        check = f"To check it, it was set again without each of the {folds} folds in turn, and tried on that fold"
+    else:
+        source = "Those are validation frames, which were kept out of training."
+        check = "It was then tried on the test frames"
+        if folds > 1:
+            check = (
+                "It could not be tried itself. Each fold's own threshold, set likewise, was tried on its test frames"
+            )
+    lines = [
+        f"A frame is flagged when the probability of anything but {', '.join(fitted['normal'])} "
+        f"reaches the threshold, {fitted['threshold']:.4g}.",
+        f"That is the highest that flags {100 * fitted['sensitivity']:g}% of {fitted['lesion_images']:,} lesion "
+        f"frames{groups}.",
+        source,
+    ]
+    if test := fitted["test"]:
+        lines.append(f"{check} ({test['images']:,} frames; 95% intervals):")
+        for rate, fate in {
+            "sensitivity": "lesion frames, {} are flagged",
+            "specificity": "normal frames, {} are not",
+        }.items():
+            if test[rate] is not None:
+                words = fate.format(math.floor(100 * test[rate] + 1e-9))
+                lines.append(f"  of 100 {words}: {rate} {decimal(test[rate])} ({span(test[f'{rate}_interval'])})")
+        error, before = test["calibration_error"], test["calibration_error_before"]
+        change = f", from {before:.3f} without a temperature" if abs(error - before) > 1e-9 else ""
+        lines.append(
+            f"  its confidence is off by {100 * error:.1f} points on average: calibration error {error:.3f}{change}"
+        )
+    if fitted["temperature"] == 1:
+        lines.append("The probabilities stay as they are, since a temperature would not improve them.")
+    else:
+        lines.append(f"The probabilities are adjusted by a temperature of {fitted['temperature']:.3f}.")
+    return "\n".join(lines)
+
+
+def threshold_notice(calibration: dict[str, Any]) -> Notice:
+    """One line, also for the files of release 0.2, which have no `on`."""
+    source = "test" if calibration.get("on") == "folds" else "validation"
+    text = (
+        f"The threshold was set to flag {100 * calibration['sensitivity']:g}% of the lesion frames among the "
+        f"model's own {source} images. With other patients or another camera it may flag fewer"
+    )
+    return Notice("threshold", text)
