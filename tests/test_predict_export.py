@@ -1,6 +1,7 @@
 import json
 import sys
 
+import numpy as np
 import pytest
 import torch
 from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image
@@ -102,7 +103,9 @@ def test_exported_models_give_predicts_probabilities_without_this_project(tmp_pa
         assert classes == ["a", "b", "c"] and rows == [pytest.approx(wanted, abs=1e-4)] * 74
 
 
-@pytest.mark.parametrize("arch", ["shufflenet_v1", "shufflenet_v2_x0_5", "swin_t"])
+@pytest.mark.parametrize(
+    "arch", ["shufflenet_v1", "shufflenet_v2_x0_5", pytest.param("swin_t", marks=pytest.mark.slow)]
+)
 def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, runs, arch):
     saved = torch.load(runs["baselines"] / "model.pt")
     saved["settings"] |= {"arch": arch, "image_size": 32}
@@ -142,3 +145,23 @@ def test_a_runs_split_finds_its_images_and_known_patients_are_warned_of(tmp_path
         save_image(tmp_path / f"frames/f{index}.bmp", 1000 + index)
     predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
     assert sum("same patients" in row["warning"] for row in read_csv(tmp_path / "out.csv")) == 48
+
+
+def test_a_table_without_labels_says_which_frames_the_model_has_learned_from(tmp_path, table, runs):
+    predict(runs[VIT], table.parent, tmp_path / "out.csv")
+    learned = {row["filename"] for row in read_csv(runs[VIT] / "split.csv") if row["split"] != "test"}
+    assert {row["filename"] for row in read_csv(tmp_path / "out.csv") if row["warning"]} == learned
+    predict(runs[VIT], save_image(tmp_path / "new.png", 1234), tmp_path / "out.csv")
+    assert "warning" not in read_csv(tmp_path / "out.csv")[0]
+
+
+@pytest.mark.parametrize("text", ["filename\n{}\n{}\n", "Frames to embed\n\nFile Name;note\n{};a\n;\n{};b\n"])
+def test_embed_reads_a_table_that_has_no_labels(tmp_path, table, runs, text):
+    names = ["frames/f2.bmp", "frames/f10.bmp"]
+    (tmp_path / "names.csv").write_text(text.format(*names[::-1]))
+    found = []
+    for images, flags in ((tmp_path / "names.csv", ["--image-root", str(table.parent)]), (table.parent, [])):
+        evaluate.main(["embed", str(runs[VIT]), str(images), "--out", str(tmp_path / "out.npz"), *flags])
+        found.append(dict(np.load(tmp_path / "out.npz")))
+    assert found[0]["filename"].tolist() == names
+    np.testing.assert_allclose(found[0]["embedding"], found[1]["embedding"][[2, 10]], atol=1e-5)

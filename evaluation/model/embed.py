@@ -6,39 +6,46 @@ from pathlib import Path
 import numpy as np
 
 from .. import UserError, datasets
-from ..console import note
+from ..console import note, owning, warn
 from .flags import add_model, add_running_flags
-from .frames import in_batches, list_files, natural_order, read_files
+from .frames import in_batches, list_files, list_table, natural_order, read_files
 from .predict import exit_if_skipped
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
-    add("images", type=Path, metavar="IMAGES", help="a file, a folder tree or a label table")
+    add("images", type=Path, metavar="IMAGES", help="a file, a folder tree or a table of file names")
     add("--out", type=Path, required=True, help="the .npz file to write")
     datasets.add_reading_flags(add)
     add_running_flags(add)
 
 
-def run(args: argparse.Namespace) -> None:
-    from .classifier import load_model
+def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
+    """Features need no labels, so of a table only the file names are read."""
+    if args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
+        return list_table(args.images, args.filename_column, args.image_root)
+    if args.layout:
+        data = datasets.find_by_flags(str(args.images), args)
+        return data.root, sorted((record.filename for record in data.records), key=natural_order)
+    return list_files(args.images)
 
+
+def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".npz":
         raise UserError(f"--out {args.out} must end in .npz.")
-    model = load_model(args.model, args.script, args.device)
-    if args.layout or (args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES):
-        data = datasets.find_by_flags(str(args.images), args)
-        root, names = data.root, sorted((record.filename for record in data.records), key=natural_order)
-    else:
-        root, names = list_files(args.images)
-    read, parts, notes = [], [], list(model.warnings)
-    for frames, pixels in in_batches(read_files(root, names, model.framing, notes), args.batch_size, len(names)):
-        read += [frame.name for frame in frames]
-        parts.append(model.embeddings(pixels))
-    if not parts:
-        raise UserError(f"No image in {args.images} can be read.")
-    with datasets.replacing(args.out) as file:
-        np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
+    with owning(args.out):
+        from .classifier import load_model
+
+        model, (root, names) = load_model(args.model, args.script, args.device), list_images(args)
+        read, parts, notices = [], [], list(model.notices)
+        for frames, pixels in in_batches(read_files(root, names, model.framing, notices), args.batch_size, len(names)):
+            read += [frame.name for frame in frames]
+            parts.append(model.embeddings(pixels))
+        if not parts:
+            raise UserError(f"No image in {args.images} can be read.")
+        with datasets.replacing(args.out) as file:
+            np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
     note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
-    exit_if_skipped(len(read), names, notes)
+    warn(notices)
+    exit_if_skipped(len(names) - len(read))

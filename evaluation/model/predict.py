@@ -5,17 +5,21 @@ from __future__ import annotations
 import argparse
 import sys
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import UserError, datasets, some
-from ..console import EXIT_SKIPPED, note
+from .. import Notice, UserError, datasets, some
+from ..console import EXIT_SKIPPED, note, owning, warn
 from ..results.flags import add_label_map
 from ..results.normal import finding_scores
+from ..results.operating import format_operating_point, operating_point
+from ..results.runs import leave_out_seen
 from ..results.scores import TestSet, format_metrics
-from ..results.tables import LabelMap, read_predictions
+from ..results.tables import BETWEEN_WARNINGS, SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
+from .familiar import unfamiliar_notices
 from .flags import add_model, add_running_flags
 from .frames import in_batches, list_files, natural_order, read_files
 
@@ -23,10 +27,16 @@ if TYPE_CHECKING:
     from .classifier import Classifier
 
 OWN_HEADER = r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+(,score,flagged)?(,warning)?'
-SEEN_IMAGE = "The model has learned from some of these images, so this is no outside test."
-SEEN_GROUP = (
-    "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test."
-)
+
+
+@dataclass
+class Scored:
+    """The images that could be read."""
+
+    records: list[datasets.Record]
+    probabilities: np.ndarray
+    seen: list[Notice | None]  # for each, why it is no fair test of the model, if it is not
+    unfamiliar: list[Notice]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -58,88 +68,100 @@ def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap)
     return data
 
 
-def row_warnings(model: Classifier, data: datasets.Data) -> list[str]:
-    """For each labelled image, why it is no fair test of the model, if it is not. They go into the table."""
-    paths = (data.root / record.filename for record in data.records)
-    digests = [datasets.digest(path.read_bytes()) if path.is_file() else 0 for path in paths]
-    groups = sorted({record.group for record in data.records} - {""})
+def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice]) -> Scored:
+    names, records, digests = [record.filename for record in data.records], [], []
+    probabilities, unfamiliar = [np.zeros((0, len(model.classes)))], []
+    for frames, pixels in in_batches(read_files(data.root, names, model.framing, notices), batch_size, len(names)):
+        assessed = model.assess(pixels)
+        probabilities.append(assessed.probabilities)
+        unfamiliar += assessed.unfamiliar.tolist()
+        records += [data.records[frame.number] for frame in frames]
+        digests += [frame.digest for frame in frames]
+    groups = sorted({record.group for record in records} - {""})
     is_known = np.isin(datasets.group_digests(groups), model.seen("seen_groups"))
     known = {group for group, found in zip(groups, is_known, strict=True) if found}
-    return [
-        SEEN_IMAGE if seen else SEEN_GROUP if record.group in known else ""
-        for record, seen in zip(data.records, np.isin(digests, model.seen()), strict=True)
+    seen_image = SEEN_BY_FOLDS if model.is_from_folds else SEEN_IMAGE
+    seen = [
+        seen_image if is_seen else SEEN_GROUP if record.group in known else None
+        for record, is_seen in zip(records, np.isin(digests, model.seen()), strict=True)
     ]
+    return Scored(records, np.concatenate(probabilities), seen, unfamiliar_notices(np.array(unfamiliar)))
 
 
-def say_scores(table: Path, model: Classifier, warnings: list[str]) -> None:
-    rows = read_predictions(table, LabelMap()).rows
-    unseen = [row for row, text in zip(rows, warnings, strict=True) if text != SEEN_IMAGE]
-    scored = unseen if len(model.folds) > 1 else rows  # between them, the folds have learned from every image
-    if scored:
-        print(format_metrics(TestSet(scored).metrics()))
-    if leaked := len(rows) - len(unseen):
-        print(f"Warning: the model has learned from {leaked:,} of these images, so this is no outside test.")
-    if len(scored) < len(rows):
-        print("Averaged folds are not scored on those. `report` on the run scores each by the fold that tested it.")
-    if SEEN_GROUP in warnings:
+def write_predictions(
+    out: Path, model: Classifier, scored: Scored, rename: LabelMap, labeled: bool, for_all: list[Notice]
+) -> None:
+    """The first row's warning also carries what is said of the whole table."""
+    calibration, has_warnings = model.calibration, bool(for_all) or any(scored.seen)
+
+    def rows() -> Iterator[list[Any]]:
+        for place, (record, own) in enumerate(zip(scored.records, scored.probabilities, strict=True)):
+            p = rename.join(zip(model.classes, own.tolist(), strict=True))
+            row: list[Any] = [record.filename, record.label, record.group] if labeled else [record.filename]
+            row += [max(p, key=p.__getitem__), *p.values()]
+            if calibration:
+                value = float(finding_scores(own, model.classes, calibration["normal"]))
+                row += [value, int(value >= calibration["threshold"])]
+            if has_warnings:
+                notices = [scored.seen[place], *([] if place else for_all)]
+                row.append(BETWEEN_WARNINGS.join(str(notice) for notice in notices if notice))
+            yield row
+
+    header = ["filename", *["label", "group"] * labeled, "predicted"]
+    header += [f"p_{name}" for name in dict.fromkeys(map(rename, model.classes))]
+    header += ["score", "flagged"] * bool(calibration) + ["warning"] * has_warnings
+    datasets.write_table(out, header, rows())
+
+
+def say_scores(table: Path, calibration: dict[str, Any], rename: LabelMap) -> None:
+    """From the table, so that they are what `report` gives on it."""
+    result = read_predictions(table, LabelMap())
+    marks = [row.seen for row in result.rows]
+    leave_out_seen(result)
+    if result.rows:
+        print(format_metrics(TestSet(result.rows).metrics()))
+    if result.rows and calibration:
+        flagged, normal = [bool(row.flagged) for row in result.rows], sorted(set(map(rename, calibration["normal"])))
+        print(format_operating_point(operating_point(result.rows, flagged, normal, calibration["threshold"])))
+    if len(result.rows) < len(marks):
+        print(f"Warning: {result.notices[0]}")
+    elif SEEN_IMAGE in marks:
+        seen = marks.count(SEEN_IMAGE)
+        print(f"Warning: The model has learned from {seen:,} of these images, so this is no outside test.")
+    if SEEN_GROUP in marks:
         print(f"Warning: {SEEN_GROUP}")
 
 
-def exit_if_skipped(done: int, names: list[str], notes: list[str]) -> None:
-    for text in notes:
-        note(f"Warning: {text}")
-    if done < len(names):
-        note(f"{len(names) - done:,} unreadable images were skipped.")
+def exit_if_skipped(skipped: int) -> None:
+    if skipped:
+        note(f"{skipped:,} unreadable images were skipped.")
         sys.exit(EXIT_SKIPPED)
 
 
 def run(args: argparse.Namespace) -> None:
-    from .classifier import load_model
-
-    model, rename = load_model(args.model, args.script, args.device), LabelMap(args.label_map)
-    if (
-        args.out.suffix.lower() != ".csv"
-        or args.out.resolve() == args.images.resolve()
-        or datasets.config_beside(args.out)
-    ):
+    is_taken = args.out.resolve() == args.images.resolve() or datasets.config_beside(args.out)
+    if args.out.suffix.lower() != ".csv" or is_taken:
         raise UserError(f"--out {args.out} must end in .csv, and be neither the input nor one of a run's tables.")
-    datasets.refuse_overwriting(args.out, OWN_HEADER)
-    classes, calibration, notes = (
-        list(dict.fromkeys(map(rename, model.classes))),
-        model.calibration,
-        list(model.warnings),
-    )
-    records, warnings = [], []
-    if args.labeled:
-        data = read_labeled(args, model.classes, rename)
-        root, names, records = data.root, [record.filename for record in data.records], data.records
-        warnings, notes = row_warnings(model, data), notes + data.notes
-    else:
-        rename.refuse_unused()
-        root, names = list_files(args.images)
-    has_warnings = args.labeled and any(notes + warnings)
-    written: list[int] = []
+    with owning(args.out):
+        from .classifier import load_model
 
-    def rows() -> Iterator[list[Any]]:
-        for_all = list(notes)  # the first row carries what is said of the whole table
-        for frames, pixels in in_batches(read_files(root, names, model.framing, notes), args.batch_size, len(names)):
-            for frame, own in zip(frames, model.probabilities(pixels), strict=True):
-                p = rename.join(zip(model.classes, own.tolist(), strict=True))
-                row: list[Any] = [frame.name]
-                row += [records[frame.number].label, records[frame.number].group] if args.labeled else []
-                row += [max(p, key=p.__getitem__), *p.values()]
-                if calibration:
-                    score = float(finding_scores(own, model.classes, calibration["normal"]))
-                    row += [score, int(score >= calibration["threshold"])]
-                if has_warnings:
-                    row.append(" | ".join(filter(None, [warnings[frame.number], *([] if written else for_all)])))
-                written.append(frame.number)
-                yield row
-
-    header = ["filename", *["label", "group"] * args.labeled, "predicted", *(f"p_{name}" for name in classes)]
-    header += ["score", "flagged"] * bool(calibration) + ["warning"] * has_warnings
-    datasets.write_table(args.out, header, rows())
-    note(f"Wrote {len(written):,} predictions to {args.out}")
-    if args.labeled and written:
-        say_scores(args.out, model, [warnings[number] for number in written])
-    exit_if_skipped(len(written), names, notes)
+        datasets.refuse_overwriting(args.out, OWN_HEADER)
+        model, rename = load_model(args.model, args.script, args.device), LabelMap(args.label_map)
+        rename.join((name, 0) for name in model.classes)
+        if args.labeled:
+            data = read_labeled(args, model.classes, rename)
+        else:
+            rename.refuse_unused()
+            root, names = list_files(args.images)
+            data = datasets.Data(root, "unlabelled images", [datasets.Record(name, "") for name in names])
+        notices, remarks = model.notices + data.notices, list[Notice]()
+        scored = score(model, data, args.batch_size, remarks)
+        for_all = (notices if args.labeled else []) + scored.unfamiliar
+        write_predictions(args.out, model, scored, rename, args.labeled, for_all)
+        note(f"Wrote {len(scored.records):,} predictions to {args.out}")
+        if args.labeled and scored.records:
+            say_scores(args.out, model.calibration, rename)
+        else:
+            remarks += dict.fromkeys(filter(None, scored.seen))
+    warn(notices + remarks + scored.unfamiliar)
+    exit_if_skipped(len(data.records) - len(scored.records))
