@@ -74,3 +74,12 @@ def test_the_majority_class_is_chosen_once(tmp_path, capsys):
         "majority_accuracy"
     ]
     assert low < 0.42 and high > 0.58
+
+
+def test_one_error_in_thousands_does_not_read_as_none(tmp_path, capsys):
+    rows = [["a", "a"], ["b", "b"]] * 2999 + [["a", "a"], ["b", "a"]]
+    assert "Accuracy is 99.98%" in report(tmp_path, capsys, rows)
+    assert "<b>0.9998</b>" in (tmp_path / "p.html").read_text("utf-8")
+    shown = [statistics.decimal(value) for value in (1, 1 - 1e-16, 1 - 1 / 3e6, 0.9994, 1 / 6000, 0)]
+    assert shown == ["1.000", "1.000", "0.9999997", "0.999", "0.0002", "0.000"]
+    assert statistics.span([0.99961, 0.99999]) == "0.9996 to 1.000"

@@ -9,6 +9,7 @@ import numpy as np
 
 from .. import Notice, some
 from .runs import missing_folds
+from .statistics import percent
 from .stored import UNKNOWN
 from .tables import Result
 
@@ -130,17 +131,17 @@ def score_notices(scores: dict[str, Any]) -> list[Notice]:
 
 def verdict(scores: dict[str, Any]) -> str:
     """It rests on balanced accuracy, in which a rare class counts as much as a common one."""
-    accuracy = f"Accuracy is {scores['accuracy']:.1%}"
+    accuracy = f"Accuracy is {percent(scores['accuracy'])}"
     tested = len(scores["classes"]) - len(scores["untested"])
     if tested == 1:
         return f"{accuracy}, but the test set has only one class, so it cannot show that the model tells classes apart."
     chance, bounds = 1 / tested, scores["intervals"]["balanced_accuracy"]
-    against = f"the {chance:.1%} of always giving one answer"
+    against = f"the {percent(chance)} of always giving one answer"
     if scores["balanced_accuracy"] <= chance + 1e-9:
         judgement = f"no better than {against}"
     elif bounds is None:
         judgement = f"above {against}, but with no interval to tell that from luck"
     else:
         judgement = f"better than {against}" if bounds[0] > chance else f"above {against}, but that may be luck"
-    largest = f"the largest class holds {scores['majority_accuracy']:.1%} of the images"
-    return f"Balanced accuracy is {scores['balanced_accuracy']:.1%}: {judgement}. {accuracy}; {largest}."
+    largest = f"the largest class holds {percent(scores['majority_accuracy'])} of the images"
+    return f"Balanced accuracy is {percent(scores['balanced_accuracy'])}: {judgement}. {accuracy}; {largest}."

@@ -263,9 +263,21 @@ def figures(test: TestSet) -> dict[str, Any]:
     return result | calibration(test.confidence, test.labels == test.predicted)
 
 
+def places(share: float) -> int:
+    """Three, or as many more as keep one error in thousands from reading as none."""
+    return next((count for count in range(3, 8) if round(share, count) not in (0, 1)), 3)
+
+
 def decimal(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3f}"
+    return "–" if value is None else f"{value:.{places(value)}f}"
+
+
+def percent(share: float) -> str:
+    return f"{share:.{places(share) - 2}%}"
 
 
 def span(bounds: Sequence[float] | None, sign: str = "") -> str:
-    return f"{bounds[0]:{sign}.3f} to {bounds[1]:{sign}.3f}" if bounds else "no interval"
+    if not bounds:
+        return "no interval"
+    low, high = bounds
+    return f"{low:{sign}.{3 if low < 0.5 else places(low)}f} to {high:{sign}.{3 if high > 0.5 else places(high)}f}"
