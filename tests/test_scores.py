@@ -52,11 +52,23 @@ def test_every_score_matches_scikit_learn(tmp_path, capsys, seed):
         wanted = {"precision": precision[i], "recall": recall[i], "specificity": specificity[i], "f1": f1[i]}
         wanted["auroc"] = metrics.roc_auc_score(labels == c, p[:, c]) if len(present) > 1 else None
         wanted["average_precision"] = metrics.average_precision_score(labels == c, p[:, c])
+        alarms, hits, _ = metrics.roc_curve(labels == c, p[:, c], drop_intermediate=False)
+        for level in (90, 95):
+            best = hits[alarms <= (100 - level) / 100].max() if len(present) > 1 else None
+            wanted[f"sensitivity_at_{level}_specificity"] = best
         assert {key: ours["per_class"][f"c{c}"][key] for key in wanted} == pytest.approx(wanted)
     curve = pytest.importorskip("sklearn.calibration").calibration_curve
     accuracy, confidence = curve(labels == predicted, p.max(1), pos_label=True, n_bins=10)
     assert [b["accuracy"] for b in ours["reliability"]] == pytest.approx(accuracy)
     assert [b["confidence"] for b in ours["reliability"]] == pytest.approx(confidence)
+
+
+def test_a_specificity_that_is_met_exactly_counts(tmp_path, capsys):
+    """Two of twenty normal images score above the second polyp, and one above the first."""
+    normal = [["normal", p] for p in [0.9, 0.7, 0.5] + [0.1] * 17]
+    rows = [["label", "p_polyp"], *normal, *(["polyp", p] for p in (0.8, 0.6, 0.4, 0.3))]
+    polyp = scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["per_class"]["polyp"]
+    assert (polyp["sensitivity_at_90_specificity"], polyp["sensitivity_at_95_specificity"]) == (0.5, 0.25)
 
 
 def test_calibration_error_matches_a_hand_calculation():

@@ -16,6 +16,7 @@ from .tables import Result
 GENERATED = Notice("generated", "The images are GENERATED. These scores say nothing about real endoscopy")
 COUNTED_BY_FOLD = {"copies", "unscored"}  # every other count is of the whole data, which each fold only repeats
 COLLAPSED = 0.1  # the spread of the embeddings, which is near 1 in a sound run
+FAR_BELOW = 0.15  # in sensitivity: about twice the misses of classes that are found in 85% of their images
 FEW_GROUPS = 20  # with fewer, balanced accuracy's interval is over 0.25 wide in benchmarks/intervals.py
 NO_SETTINGS = {"seed", "fold", "split", "as_typed", "sizes", "skipped", "warnings", "data_root", "data_digest"}
 NO_SETTINGS |= {"processes", "versions", "folds", "name"} | {"run_dir", "resume", "cache_dir", "no_cache", "device"}
@@ -105,13 +106,35 @@ def run_warnings(results: Sequence[Result], private: bool) -> list[str]:
     return sentences(run_notices(results), private)
 
 
+def found_images(row: dict[str, Any]) -> str:
+    """Such as `3 of 11`, for a row of `per_class`."""
+    return f"{round(row['recall'] * row['images']):,} of {row['images']:,}"
+
+
+def weakest_first(scores: dict[str, Any]) -> list[str]:
+    """The tested classes by their sensitivity. Of equals, the larger has more errors, and comes first."""
+    tested = {name: row for name, row in scores["per_class"].items() if row["images"]}
+    return sorted(tested, key=lambda name: (tested[name]["recall"], -tested[name]["images"]))
+
+
+def weak_classes(scores: dict[str, Any]) -> list[str]:
+    """Those whose sensitivity is far below the mean of the others'."""
+    recalls = {name: scores["per_class"][name]["recall"] for name in weakest_first(scores)}
+    total, others = sum(recalls.values()), len(recalls) - 1
+    return [name for name, own in recalls.items() if others and (total - own) / others - own > FAR_BELOW]
+
+
 def score_notices(scores: dict[str, Any]) -> list[Notice]:
     """Classes are no secret, so their names stand in the texts."""
     found, tested = {}, {name: row for name, row in scores["per_class"].items() if row["images"]}
-    if scores["untested"]:
-        found["untested"] = f"Untested, as the test set has none: {some(scores['untested'], 30)}"
     if missed := [name for name, row in tested.items() if row["recall"] == 0]:
         found["missed"] = f"The model finds no image of: {some(missed, 30)}"
+    if weak := [name for name in weak_classes(scores) if name not in missed]:
+        listed = ", ".join(f"{name} ({found_images(tested[name])} found)" for name in weak[:8])
+        more = f" and {len(weak) - 8} more" if weak[8:] else ""
+        found["weak"] = f"Sensitivity is far below that of the other classes in: {listed}{more}"
+    if scores["untested"]:
+        found["untested"] = f"Untested, as the test set has none: {some(scores['untested'], 30)}"
     if len(tested) > 1 and np.count_nonzero(np.sum(scores["confusion"], 0)) == 1:
         found["one_answer"] = "The model gives one answer, the same class, for all test images"
     if scores["calibration_error"] is None:
