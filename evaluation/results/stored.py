@@ -38,6 +38,10 @@ SENTENCES = {  # a kind, and its text up to the names
     "two_classes": f"Dropped {COUNT} frames that stand under two classes",
     "two_readings": "The last folder is read as the class, but this tree has two readings. Choose one",
     "unequal_folds": r"The folds are far from equal, as a group is very large: they test [\d%, ]+ of the images",
+    "unfamiliar": (
+        r"\d+% of the frames look unlike what the model trained on, where about 5% is usual. "
+        "It may be another camera or organ, so the scores and the threshold may not hold"
+    ),
     "unfinished_folds": r"Only \d+ of the \d+ folds have finished",
     "unlisted": f"Left out {COUNT} images that the split table does not list",
     "untested": "Untested, as the test set has none",
