@@ -2,8 +2,8 @@
 
 import csv
 import io
+import itertools
 import json
-import re
 import shutil
 from xml.etree import ElementTree
 
@@ -65,13 +65,18 @@ def test_probabilities_of_no_and_yes_are_no_patient_numbers(tmp_path, capsys):
     assert json.loads(cli(capsys, "report", table, "--json"))["groups"] == 30
 
 
-def test_a_report_on_folds_has_a_row_for_each_and_shows_different_groups(tmp_path, folds, capsys):
-    scores = json.loads(cli(capsys, "report", folds, "--json", "--out", tmp_path / "page.html"))
+def test_a_report_on_folds_has_a_row_for_each_and_tells_their_curves_apart(tmp_path, folds, capsys):
+    flags = ["--json", "--no-images", "--out", tmp_path / "page.html", "--figures", tmp_path]
+    scores = json.loads(cli(capsys, "report", folds, *flags))
     assert [row["mcc"] for row in scores["folds"]] == [
         read_json(folds / f"fold{k}/metrics.json")["mcc"] for k in range(5)
     ]
-    shown = re.findall(r"<small>frames/f(\d+)", (tmp_path / "page.html").read_text("utf-8").partition("<h3>Right")[2])
-    assert len({int(number) // 6 for number in shown}) == len(shown) == 8
+    for name, lines in {"training_loss": 5, "validation": 10}.items():
+        marks = list(ElementTree.parse(tmp_path / f"{name}.svg").getroot())
+        curves = [mark for mark in marks if mark.get("stroke-dasharray") and "L" in mark.get("d")]
+        assert len({(mark.get("stroke"), mark.get("stroke-dasharray")) for mark in curves}) == len(curves) == lines
+        legend = {label.text: sample.get("stroke") for sample, label in itertools.pairwise(marks)}
+        assert [legend[f"fold {k}"] for k in range(5)] == [mark.get("stroke") for mark in curves[:: lines // 5]]
 
 
 def test_folds_with_other_settings_are_named(tmp_path, folds, capsys):

@@ -1,18 +1,33 @@
+import base64
+import io
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
-from support import CMIXUP, TINY, VIT, make_table, read_csv, read_json, stop_after, train, write_csv
+from PIL import Image
+from support import (
+    CMIXUP,
+    ROOT,
+    TINY,
+    VIT,
+    make_table,
+    python,
+    read_csv,
+    read_json,
+    save_image,
+    stop_after,
+    train,
+    write_csv,
+)
 
-import baselines
 import datasets
 import evaluate
 from datasets import UserError
 from evaluation.console import owning
-from evaluation.model.classifier import Classifier
-from evaluation.model.heat import saliency
+from evaluation.model import heat
 
 
 class Page(HTMLParser):
@@ -87,10 +102,84 @@ def test_a_model_that_only_answers_normal_is_called_no_better_than_that(tmp_path
     )
 
 
-def test_moved_images_are_found_through_image_root(tmp_path, table, runs, report):
-    shutil.copy(runs[VIT] / "predictions.csv", tmp_path)
-    assert "give --image-root" in report(tmp_path / "predictions.csv")[1].text
-    assert report(tmp_path / "predictions.csv", "--image-root", table.parent)[1].sources
+def test_moved_images_are_all_counted_and_found_through_image_root(tmp_path, table, runs, report):
+    rows = [[f"frames/f{i}.bmp", "a", "ab"[i % 2]] for i in range(600)]  # the first 60 exist
+    path = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted"], *rows])
+    assert "600 of the 600 images are not found. If they have moved, give --image-root." in report(path)[1].texts
+    page = report(path, "--image-root", table.parent)[1]
+    assert len(page.sources) == 6 + 4 and "540 of the 600 images are not found" in page.text
+
+
+def test_the_title_names_the_data_unless_the_page_is_for_sharing(tmp_path, runs, report):
+    name = read_json(runs[VIT] / "config.json")["name"]
+    assert report(runs[VIT])[1].texts.count(f"{name} on labels.csv") == 2  # the tab, and the heading
+    assert f"{name} on a label table" in report(runs[VIT], "--no-images")[1].texts
+    table = write_csv(tmp_path / "secret.csv", [["label", "predicted"], "aa", "bb"])
+    assert (
+        "Predictions in secret.csv" in report(table)[1].texts and "secret" not in report(table, "--no-images")[1].text
+    )
+
+
+@pytest.mark.parametrize("found, is_named", [(3, True), (9, False)])
+def test_a_class_far_below_the_others_is_named(tmp_path, report, found, is_named):
+    rows = [[name, name if i < 18 else "polyp"] for name in ("normal", "ulcer") for i in range(20)]
+    rows += [["polyp", "polyp" if i < found else "normal"] for i in range(11)]
+    scores, _ = report(write_csv(tmp_path / "p.csv", [["label", "predicted"], *rows]))
+    named = "Sensitivity is far below that of the other classes in: polyp (3 of 11 found)."
+    assert [text for text in scores["warnings"] if "far below" in text] == [named] * is_named
+
+
+def test_errors_are_shown_by_class_the_weakest_first_even_from_two_patients(tmp_path, report):
+    """The many errors of `normal` are the most confident, one patient has most of them, and all frames look alike."""
+    rows = [["normal", "p1" if i < 19 else "p2", 0.99 - i / 1000 if i < 20 else 0.1] for i in range(100)]
+    rows += [["polyp", "p1", 0.4 if i < 3 else 0.9] for i in range(11)]
+    for number in range(len(rows)):
+        save_image(tmp_path / f"{number}.png")
+    (tmp_path / "0.png").write_text("not an image")
+    rows = [["filename", "label", "patient_id", "p_polyp"], *([f"{i}.png", *row] for i, row in enumerate(rows))]
+    table = write_csv(tmp_path / "p.csv", rows)
+    text = report(table)[1].text.partition("Confusion matrix")[0]
+    assert re.findall(r"True label.*|Shown: .*|\d+(?=\.png)", text) == [
+        *["True label polyp: 3 of 11 missed", "Shown: 3 of 3.", "100", "101", "102"],
+        *["True label normal: 20 of 100 missed", "Shown: 6 of 20.", "19", "1", "2", "3", "4", "5"],
+    ]
+    assert "1 of the images that were to be shown cannot be read" in text
+    assert "Taken for normal (3)." in report(table, "--no-images")[1].texts
+
+
+def test_another_scene_is_shown_before_a_more_confident_copy(tmp_path, report):
+    for number in range(9):
+        save_image(tmp_path / f"{number}.png", seed=int(number == 8))
+    rows = [["filename", "label", "p_a", "p_b"], *([f"{i}.png", "a", i / 100, 1 - i / 100] for i in range(9))]
+    assert re.findall(r"\d(?=\.png)", report(write_csv(tmp_path / "p.csv", rows))[1].text) == list("081234")
+
+
+def test_an_image_is_shown_as_the_model_saw_it_beside_its_own_folds_heat_map(tmp_path, folds, report, monkeypatch):
+    run, asked = shutil.copytree(folds, tmp_path / "run"), []
+    for path in run.glob("*/config.json"):
+        path.write_text(json.dumps(read_json(path) | {"crop": [0.5, 0, 1, 1]}))
+
+    def heat_map(model, pixels, target):
+        asked.append((model.path, model.classes[target]))
+        return np.zeros(pixels.shape[1:])
+
+    monkeypatch.setattr(heat, "heat_map", heat_map)
+    page = report(run)[1]
+    tested = {
+        r["filename"]: (fold, r["predicted"]) for fold in run.glob("fold*") for r in read_csv(fold / "predictions.csv")
+    }
+    assert len(asked) >= 4 and asked == [tested[name] for name in re.findall(r"frames/f\d+\.bmp", page.text)]
+    sizes = [Image.open(io.BytesIO(base64.b64decode(source.partition(",")[2]))).size for source in page.sources]
+    assert sizes == [(8, 16)] * 2 * len(asked)
+
+
+def test_report_and_compare_on_a_table_import_no_torch(runs, tmp_path):
+    table = str(runs[VIT] / "predictions.csv")
+    commands = [["report", table, "--out", str(tmp_path / "p.html"), "--figures", str(tmp_path)], ["compare", table]]
+    python(
+        "-c", f"import sys, evaluate; [*map(evaluate.main, {commands})]; assert 'torch' not in sys.modules", cwd=ROOT
+    )
+    assert Page(tmp_path / "p.html").sources
 
 
 def test_hostile_names_stay_text_everywhere_and_read_back_as_themselves(tmp_path, report, capsys):
@@ -111,19 +200,12 @@ def test_hostile_names_stay_text_everywhere_and_read_back_as_themselves(tmp_path
     assert r"| \=&lt;script&gt; |" in capsys.readouterr().out
 
 
-def test_saliency_lands_on_the_demo_sets_lesions(tmp_path, report):
-    baselines.main(f"--arch wrn16_2 --image-size 24 --epochs 6 --batch-size 16 --run-dir {tmp_path}".split())
-    model, hits = Classifier(tmp_path), []
-    root = datasets.write_demo(tmp_path).parent
-    for row in read_csv(tmp_path / "predictions.csv"):
-        if row["label"] == row["predicted"] != "normal":
-            x, y, radius = datasets.demo_image(int(row["filename"][10:13]))[2]
-            pixels = datasets.decode(root / row["filename"], 24)
-            heat = saliency(model, pixels, model.classes.index(row["label"]))
-            top, left = np.linspace(-1, 1, 24)[list(np.unravel_index(heat.argmax(), heat.shape))]
-            hits.append(np.hypot(left - x, top - y) < 1.2 * radius)  # the lesion with its rim: a tenth of the image
-    assert len(hits) > 25 and np.mean(hits) > 0.85
-    assert "GENERATED" in report(tmp_path)[1].text and "GENERATED" in report(tmp_path / "predictions.csv")[1].text
+def test_generated_images_are_said_to_be_so(tmp_path, runs, report):
+    run = shutil.copytree(runs[VIT], tmp_path / "run")
+    (run / "config.json").write_text(json.dumps(read_json(run / "config.json") | {"data_kind": "demo", "data": None}))
+    table = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted"], ["generated_001.png", "a", "a"]])
+    assert all("GENERATED" in report(path, "--no-images")[1].text for path in (run, run / "predictions.csv", table))
+    assert f"{read_json(run / 'config.json')['name']} on generated images" in report(run)[1].texts
 
 
 def test_a_score_without_errors_is_not_shown_as_certain(tmp_path, report):

@@ -12,7 +12,7 @@ from .markup import Html, tag
 
 WIDTH = 260  # units; shown at 85 mm, text of 10 units is 9 pt
 LEFT, RIGHT, TOP, BOTTOM = 48, 250, 8, 180  # of the area between the axes
-LEGEND_ROW, LEGEND_LETTERS = 13, 40  # a row's height, and how many letters fit into it
+LEGEND_ROW, LEGEND_LETTERS = 13, 36  # a row's height, and how many letters fit into it
 
 
 class Style(NamedTuple):

@@ -1,22 +1,35 @@
-"""The report's images: confident errors and right answers, each from another group, with their saliency."""
+"""Where a model goes wrong: its errors class by class, and a few right answers, as images with their heat maps."""
+
+from __future__ import annotations
 
 import base64
 import io
-import itertools
-from collections.abc import Iterator, Sequence
+import os
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image
 
 from .. import UserError, datasets
+from ..console import note
+from ..results.cautions import weakest_first
 from ..results.scores import TestSet
+from ..results.statistics import decimal
 from ..results.tables import Result
 from .markup import Html, tag
 
-SHOWN, TRIED = 8, 200  # for each title
+if TYPE_CHECKING:
+    from ..model.classifier import Classifier
+
+MOST_CLASSES, MOST_ERRORS, MOST_OF_A_CLASS = 30, 60, 6  # that are shown, to keep the page to a few megabytes
+RIGHT_ANSWERS = 4
+TRIED = 50  # images that are read in search of different scenes, for one class
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
+LONGEST_SIDE = 720  # in pixels
 
 
 @dataclass(frozen=True)
@@ -39,71 +52,149 @@ def overlay(image: Image.Image, heat: np.ndarray) -> Image.Image:
     return Image.composite(Image.new("RGB", image.size, "#ffe000"), grey, mask)
 
 
-def candidates(test: TestSet) -> dict[str, list[int]]:
-    """The errors, most confident first; and the right answers likewise, with the classes taking turns."""
-    order = np.argsort(-test.confidence, kind="stable")
-    is_right = (test.labels == test.predicted)[order]
-    right = [order[is_right & (test.labels[order] == label)].tolist() for label in test.tested]
-    in_turn = [index for turn in itertools.zip_longest(*right) for index in turn if index is not None]
-    wrong = "Wrong" if test.probabilities is None else "Most confidently wrong"
-    return {wrong: order[~is_right].tolist(), "Right": in_turn}
+def as_shown(image: Image.Image, crop: Sequence[float] | None) -> Image.Image:
+    """What the model saw of it, in its own shape."""
+    left, top, right, bottom = np.round(np.multiply(crop or (0, 0, 1, 1), image.size * 2)).astype(int).tolist()
+    part = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+    part.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+    return part
 
 
-def different(
-    test: TestSet, order: list[int], roots: dict[Path, Path], absent: set[int]
-) -> Iterator[tuple[int, Image.Image]]:
-    """The readable images, passing over those that share a group or a scene with an earlier one."""
-    units: set[int] = set()
-    thumbnails: list[np.ndarray] = []
-    for index in itertools.islice((index for index in order if test.units[index] not in units), TRIED):
-        row = test.rows[index]
-        try:
-            image = datasets.open_image(roots[row.source] / row.filename)
-        except UserError:
-            absent.add(index)
-            continue
-        thumbnail = datasets.Framing(16).apply(image).astype(float)
-        if all(np.mean((thumbnail - other) ** 2) > ALIKE**2 for other in thumbnails):
-            units.add(test.units[index])
-            thumbnails.append(thumbnail)
-            yield index, image
+def taking_turns(indices: Sequence[int], kinds: np.ndarray) -> list[int]:
+    """The first of each kind, then the second of each, and so on."""
+    counts: Counter[int] = Counter()
+    turns = {}
+    for index in indices:
+        turns[index] = counts[kinds[index]]
+        counts[kinds[index]] += 1
+    return sorted(indices, key=turns.__getitem__)
 
 
-def images_section(test: TestSet, results: Sequence[Result], source: ImageSource) -> list[Html]:
-    origin = {result.rows[0].source: result for result in results if result.rows}
-    roots = {table: Path(source.root or r.config.get("data_root", table.parent)) for table, r in origin.items()}
-    models, remarks = {}, []
-    for table, result in origin.items():
-        if not (result.path / "model.pt").exists():
-            continue
-        from ..model.classifier import load_model
-        from ..model.heat import saliency
-        from ..model.networks import ChangedNetwork
+class Gallery:
+    """A test set's images. Each is known by its place in the test set, and is explained by its own fold's model."""
 
-        try:
-            models[table] = load_model(result.path, source.script, source.device)
-        except ChangedNetwork as error:
-            remarks = [f"There is no saliency: {error}"]
-    remarks += ["Yellow marks where the pixels most move the predicted class's score."] * bool(models)
+    def __init__(self, test: TestSet, results: Sequence[Result], source: ImageSource) -> None:
+        self.test, self.source = test, source
+        self.results = {result.rows[0].source: result for result in results if result.rows}
+        self.roots = {
+            table: Path(source.root or result.config.get("data_root", table.parent))
+            for table, result in self.results.items()
+        }
+        self.is_there = np.array([os.path.isfile(self.roots[row.source] / row.filename) for row in test.rows])
+        self.models: dict[Path, Classifier | None] = {}
+        self.damaged: set[int] = set()
+        self.no_heat = ""  # why a run's images have no heat map
 
-    parts: list[Html] = []
-    absent: set[int] = set()
-    for title, order in candidates(test).items():
-        shown = []
-        for index, whole in itertools.islice(different(test, order, roots, absent), SHOWN):
-            row = test.rows[index]
-            model = models.get(row.source)
-            image = Image.fromarray(
-                datasets.Framing(192, model.framing.crop if model else None).apply(whole).transpose(1, 2, 0)
-            )
-            pictures = [picture(image, row.label)]
-            if model and row.predicted in model.classes:
-                heat = saliency(model, model.framing.apply(whole), model.classes.index(row.predicted))
-                pictures.append(picture(overlay(image, heat), "saliency"))
-            answer = f", predicted {row.predicted}" + (f" ({test.confidence[index]:.3f})" if row.probabilities else "")
-            caption = tag("figcaption", tag("b", row.label), answer, tag("br"), tag("small", row.filename))
-            shown.append(tag("figure", *pictures, caption))
-        parts += [tag("h3", title), tag("div", *shown, class_="grid")] if shown else []
-    remarks += ["No group is shown twice under one title."] * test.grouped
-    remarks += [f"{len(absent)} images could not be read. If they have moved, give --image-root."] * bool(absent)
-    return [tag("h2", "Images"), tag("small", " ".join(remarks)), *parts]
+    def model(self, table: Path) -> Classifier | None:
+        """Only a run folder has one, so a table never waits for torch."""
+        folder = self.results[table].path
+        if table not in self.models and (folder / "model.pt").exists():
+            from ..model.classifier import load_model
+            from ..model.networks import ChangedNetwork
+
+            try:
+                self.models[table] = load_model(folder, self.source.script, self.source.device)
+            except ChangedNetwork as error:
+                self.models[table], self.no_heat = None, str(error)
+        return self.models.get(table)
+
+    def read(self, index: int) -> Image.Image:
+        row = self.test.rows[index]
+        return datasets.open_image(self.roots[row.source] / row.filename)
+
+    def most_confident(self, chosen: np.ndarray) -> list[int]:
+        """Those of the `chosen` images that are there, with the groups taking turns."""
+        order = np.argsort(-self.test.confidence, kind="stable")
+        return taking_turns(order[(chosen & self.is_there)[order]].tolist(), self.test.units)
+
+    def choose(self, order: list[int], count: int) -> list[int]:
+        """Readable images. One that looks like an earlier one only fills a place that would stay empty."""
+        scenes: dict[int, np.ndarray] = {}
+        repeats = []
+        for index in order[:TRIED]:
+            try:
+                thumbnail = datasets.Framing(16).apply(self.read(index)).astype(float)
+            except UserError:
+                self.damaged.add(index)
+                continue
+            if all(np.mean((thumbnail - other) ** 2) > ALIKE**2 for other in scenes.values()):
+                scenes[index] = thumbnail
+            else:
+                repeats.append(index)
+            if len(scenes) == count:
+                break
+        return [*scenes, *repeats][:count]
+
+    def figure(self, index: int) -> Html:
+        """A popover that report.css also shows while it is closed, so that it opens large with no script or copy."""
+        row, whole = self.test.rows[index], self.read(index)
+        image, model = as_shown(whole, self.results[row.source].config.get("crop")), self.model(row.source)
+        pictures = [picture(image, row.label)]
+        if model and row.predicted in model.classes:
+            from ..model.heat import heat_map
+
+            heat = heat_map(model, model.framing.apply(whole), model.classes.index(row.predicted))
+            pictures.append(picture(overlay(image, heat), "heat map"))
+        confidence = f" ({decimal(self.test.confidence[index])})" if row.probabilities else ""
+        answer = ["True: ", tag("b", row.label), tag("br"), "Predicted: ", tag("b", row.predicted), confidence]
+        origin = tag("small", row.filename, f", group {row.group}" if row.group else "")
+        button = tag("button", *pictures, popovertarget=f"image{index}", title="Open or close the large view")
+        figure = tag("figure", button, tag("figcaption", *answer, tag("br"), origin), popover="", id=f"image{index}")
+        return tag("div", figure)
+
+    def figures(self, order: list[int], count: int) -> list[Html]:
+        return [self.figure(index) for index in self.choose(order, count)]
+
+    def faults(self) -> list[str]:
+        faults, images = [], len(self.is_there)
+        if absent := images - self.is_there.sum():
+            faults.append(f"{absent:,} of the {images:,} images are not found. If they have moved, give --image-root.")
+        if self.damaged:
+            faults.append(f"{len(self.damaged):,} of the images that were to be shown cannot be read.")
+        return faults + ([f"There are no heat maps: {self.no_heat}"] if self.no_heat else [])
+
+    def guide(self) -> str:
+        text = "The most confident errors are shown, from as many groups as possible. Click one to see it large."
+        if any(self.models.values()):
+            text += " The heat map is a hint at where the model looked for the predicted class. It can be wrong."
+        return text
+
+
+def taken_for(scores: dict[str, Any], name: str) -> str:
+    """Such as `Taken for normal (6), ulcer (2).`"""
+    counts = Counter(dict(zip(scores["classes"], scores["confusion"][scores["classes"].index(name)], strict=True)))
+    del counts[name]
+    named = [(other, count) for other, count in counts.most_common(3) if count]
+    rest = counts.total() - sum(count for _, count in named)
+    listed = ", ".join(f"{other} ({count:,})" for other, count in named)
+    return f"Taken for {listed}" + (f" and other classes ({rest:,})." if rest else ".")
+
+
+def errors_section(scores: dict[str, Any], gallery: Gallery | None) -> list[Html]:
+    failing = [name for name in weakest_first(scores) if scores["per_class"][name]["recall"] < 1]
+    shown, parts, has_images = failing[:MOST_CLASSES], [], False
+    for name in shown:
+        row, label, figures = scores["per_class"][name], scores["classes"].index(name), []
+        errors = row["images"] - scores["confusion"][label][label]
+        if gallery:
+            order = gallery.most_confident((gallery.test.labels == label) & (gallery.test.predicted != label))
+            figures = gallery.figures(order, min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2))  # in pairs
+        parts.append(tag("h3", f"True label {name}: {errors:,} of {row['images']:,} missed"))
+        parts.append(tag("p", taken_for(scores, name), f" Shown: {len(figures)} of {errors:,}." if figures else ""))
+        parts += [tag("div", *figures, class_="images")] if figures else []
+        has_images |= bool(figures)
+    if not failing:
+        parts.append(tag("p", "No test image is classified wrongly."))
+    if more := len(failing) - len(shown):
+        parts.append(tag("p", f"{more} more classes have errors, which the confusion matrix counts.", class_="last"))
+    remarks = [tag("p", tag("small", gallery.guide()))] if gallery and has_images else []
+    for fault in gallery.faults() if gallery else []:
+        note(fault)
+        remarks.append(tag("p", fault, class_="wary"))
+    return [tag("h2", "Where it goes wrong"), *remarks, *parts]
+
+
+def right_section(gallery: Gallery) -> list[Html]:
+    order = gallery.most_confident(gallery.test.labels == gallery.test.predicted)
+    figures = gallery.figures(taking_turns(order, gallery.test.labels), RIGHT_ANSWERS)
+    return [tag("h2", "Some right answers"), tag("div", *figures, class_="images")] if figures else []

@@ -23,7 +23,10 @@ def tag(element: str, *children: Any, **attributes: Any) -> Html:
 
 def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], kind: str = "") -> Html:
     """A cell that is markup already is a whole <td>."""
-    body = [tag("tr", tag("th", a), *(c if isinstance(c, Html) else tag("td", c) for c in b)) for a, *b in rows]
+    body = []
+    for name, *cells in rows:
+        cells = [cell if isinstance(cell, Html) else tag("td", cell) for cell in cells]
+        body.append(tag("tr", tag("th", tag("span", name)), *cells))
     head = tag("thead", tag("tr", *(tag("th", tag("span", name)) for name in header)))
     return tag("div", tag("table", head, tag("tbody", *body), class_=kind), class_="scroll")
 

@@ -31,7 +31,8 @@ def operating_mark(scores: dict[str, Any]) -> Mark | None:
     point = scores.get("operating_point")
     if not point or None in (point["sensitivity"], point["specificity"]):
         return None
-    label = "as flagged" if point["threshold"] is None else f"threshold {point['threshold']:.3g}"
+    is_given = point["threshold"] is not None and not point["threshold_between"]
+    label = f"threshold {point['threshold']:.4g}" if is_given else "as flagged"
     return Mark(1 - point["specificity"], point["sensitivity"], f"operating point: {label}")
 
 

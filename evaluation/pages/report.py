@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .. import UserError, datasets
@@ -20,18 +20,25 @@ from ..results.scores import TestSet
 from ..results.summary import Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
-from .gallery import ImageSource, images_section
-from .markup import Html, page, tag
+from .gallery import Gallery, ImageSource, errors_section, right_section
+from .markup import page, tag
 from .plots import calibration_chart, confusion_chart, lesion_chart, ranking_charts, training_charts
 from .sections import (
+    cautions,
     chart_grid,
     classes_section,
+    confusion_section,
     headline_section,
     operating_section,
     settings_section,
     tables_section,
 )
 
+OWN_DATA = {  # the kinds of data that have no published name
+    "label table": "a label table",
+    "class folders": "class folders",
+    "unlabelled images": "unlabelled images",
+}
 Table = tuple[list[str], list[list[Any]]]  # a header and its rows
 
 
@@ -91,22 +98,47 @@ def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool)
     note(f"Wrote {len(drawn)} figures and {len(tables)} tables to {folder}")
 
 
+def page_title(result: Result, private: bool) -> str:
+    """The model and the data. The name of a file may be that of a hospital or a patient."""
+    config = result.config
+    if not config:
+        return "Predictions" if private else f"Predictions in {result.path.name}"
+    kind = config.get("data_kind", "")
+    if kind == "demo":
+        return f"{config['name']} on generated images"
+    if kind in OWN_DATA and not private:
+        path = config["data"] if kind == "label table" else config["data_root"]
+        return f"{config['name']} on {PureWindowsPath(path).name}"  # which reads both kinds of slash
+    return f"{config['name']} on {OWN_DATA.get(kind, kind)}" if kind else config["name"]
+
+
+def subtitle(results: Sequence[Result], scores: dict[str, Any], private: bool) -> str:
+    facts = []
+    if scores:
+        counts = {"test images": scores["images"], "groups": scores["groups"], "classes": len(scores["classes"])}
+        counts["folds"] = len(scores["folds"])
+        facts = [f"{count:,} {what}" for what, count in counts.items() if count and count > 1]
+    if not private and results[0].config.get("data"):
+        facts.append(f"from {results[0].config['data']}")
+    return ", ".join(facts)
+
+
 def report_page(results: Sequence[Result], summary: Summary, charts: Charts, images: ImageSource | None) -> str:
     """With no `images`, it names no file or group either."""
-    private, scores = images is None, summary.scores
-    title = results[0].config.get("name") or ("Predictions" if private else results[0].path.stem)
-    warnings = sentences(summary.notices, private)
-    wary = tag("div", tag("b", "Be wary"), tag("ul", *(tag("li", text) for text in warnings)), class_="wary")
-    body: list[Html] = [tag("h1", title)]
-    if summary.test:
-        body += [*headline_section(scores), *[wary] * bool(warnings)]
+    private, scores, test = images is None, summary.scores, summary.test
+    title = page_title(results[0], private)
+    body = [tag("h1", title), tag("p", subtitle(results, scores, private), class_="quiet")]
+    body.append(tag("p", verdict(scores) if test else "There are no test scores.", class_="verdict"))
+    body += cautions(sentences(summary.notices, private))
+    if test:
+        gallery = Gallery(test, results, images) if images and test.rows[0].filename else None
+        body += headline_section(scores)
         body += operating_section(scores["operating_point"], charts.lesion) if summary.rule else []
-        body += [*classes_section(scores), *chart_grid("Curves", charts.classes), *tables_section(scores)]
-        body += images_section(summary.test, results, images) if images and summary.test.rows[0].filename else []
-    else:
-        body += [tag("p", "There are no test scores.", class_="verdict"), wary]
+        body += classes_section(scores) + errors_section(scores, gallery) + confusion_section(scores)
+        body += chart_grid("Curves", charts.classes) + tables_section(scores)
+        body += right_section(gallery) if gallery else []
     body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
-    body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet"))
+    body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet last"))
     return page(title, "report.css", *body)
 
 
