@@ -85,6 +85,14 @@ def test_intervals_resample_groups_where_there_are_any(tmp_path, capsys):
         assert low < 0.8 < high and high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / cases), rel=0.12)
 
 
+def test_a_column_with_too_few_ids_to_be_sure_of_is_named(tmp_path, capsys):
+    rows = [["label", "predicted", "patient"], *(["ab"[i % 2], "a", f"p{i % 3}"] for i in range(12))]
+    table = write_csv(tmp_path / "p.csv", rows)
+    assert "The column patient is not taken as the groups" in scores_of(table, capsys)["warnings"][0]
+    chosen = scores_of(table, capsys, "--group-column", "patient")
+    assert chosen["groups"] == 3 and "not taken" not in str(chosen["warnings"])
+
+
 def test_one_group_gives_no_interval(tmp_path, capsys):
     rows = [["label", "predicted", "group"], ["a", "a", "g"], ["b", "b", "g"]]
     assert scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["intervals"]["accuracy"] is None
