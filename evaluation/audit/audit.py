@@ -13,6 +13,7 @@ from .. import UserError, datasets, some
 from ..console import note
 from ..results.statistics import decimal
 
+THUMBNAIL = 16  # pixels a side
 SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
 
 
@@ -21,15 +22,13 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
-def audit_findings(data: datasets.Data, args: argparse.Namespace) -> dict[str, Any]:
+def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Path | None, seed: int) -> dict[str, Any]:
     import torch
 
     from .copies import find_copies
     from .shortcuts import find_shortcuts
     from .thumbnails import thumbnail_scores
 
-    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
-    framing = datasets.make_framing(16, args.crop, args.mask)
     images = datasets.Images(
         data.root, [r.filename for r in data.records], framing, cache_dir, os.cpu_count() or 1, note
     )
@@ -41,7 +40,7 @@ def audit_findings(data: datasets.Data, args: argparse.Namespace) -> dict[str, A
         raise UserError(f"A whole side is unreadable ({len(images.bad):,} files): {some(images.faults(), 3)}.")
     pixels = torch.from_numpy(images.read(rows))
     copies = find_copies([r.filename for r in records], images.digests[rows], pixels.flatten(1), sides, labels)
-    shortcuts = find_shortcuts(pixels, images.facts[rows], records, data, args.split_seed)
+    shortcuts = find_shortcuts(pixels, images.facts[rows], records, data, seed)
     data.notices += images.notices()
     for name, words in SHORTCUTS.items():
         if shortcuts[f"{name}_beats_chance"]:
@@ -95,7 +94,8 @@ def advice(found: dict[str, Any], data: datasets.Data) -> list[str]:
 
 def run(args: argparse.Namespace) -> None:
     data = datasets.load(args)
-    found = audit_findings(data, args)
+    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
+    found = audit_findings(data, datasets.make_framing(THUMBNAIL, args.crop, args.mask), cache_dir, args.split_seed)
     found["advice"] = advice(found, data)
     if args.json:
         print(json.dumps(found, indent=2))
