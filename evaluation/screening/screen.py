@@ -116,8 +116,8 @@ def screen_examination(args: argparse.Namespace) -> None:
 
     if video and not from_table:
         score_frames(exam, model, video.frames(model.framing), args.batch_size, video.count)
-        exam.notices += [as_notice(text, "damaged") for text in video.warnings()]
-        exam.is_whole = video.damaged_from is None
+        exam.notices += video.notices()
+        exam.is_whole = not video.notices()
     elif not from_table:
         remarks: list[str] = []
         score_frames(exam, model, read_files(args.exam, names, model.framing, remarks), args.batch_size, len(names))

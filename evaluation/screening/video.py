@@ -1,15 +1,30 @@
 """A video's frames, with their own times, as far as they can be read. It needs the `video` extra."""
 
+import bisect
+import itertools
+import os
+import re
+import statistics
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from .. import UserError, datasets
+from .. import Notice, UserError, datasets
 from ..console import import_extra
 from ..model.frames import Frame
+
+OLDEST_PYAV = 18  # 15 and 16 misread BT.709 and full-range colours, and 17 a USB camera's MJPEG
+HARMLESS = re.compile(r"\b(SEI|APP\d*|VUI|EXIF)\b")  # FFmpeg's errors about data that stands beside the picture
+OPENING = {
+    "protocol_whitelist": "file",  # a playlist could otherwise send FFmpeg to the network
+    "merge_pmt_versions": "1",  # a transport stream stays one when its PID changes
+}
+AHEAD = 8  # frames that are being resized while the next is decoded
 
 
 def clock(seconds: float) -> str:
@@ -17,40 +32,66 @@ def clock(seconds: float) -> str:
     return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
 
 
-def upright(frame: Any) -> Image.Image:
-    image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-    return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+def refuse_pages(path: Path) -> None:
+    """FFmpeg would read the first page of a TIFF as a whole video."""
+    with suppress(OSError, Image.DecompressionBombError), Image.open(path, formats=["TIFF"]) as image:
+        if (pages := getattr(image, "n_frames", 1)) > 1:
+            raise UserError(f"{path} is a TIFF of {pages:,} pages. Save each as a file, and give their folder.")
+
+
+def is_whole_riff(path: Path) -> bool:
+    """Whether an AVI is as long as its parts say."""
+    with path.open("rb") as file:
+        while (head := file.read(8))[:4] == b"RIFF":
+            file.seek(int.from_bytes(head[4:], "little"), os.SEEK_CUR)
+        return not head and file.tell() == path.stat().st_size
 
 
 class Video:
     def __init__(self, path: Path) -> None:
+        refuse_pages(path)
         self.av, self.path = import_extra("av", "video", "Reading a video"), path
+        if int(self.av.__version__.split(".")[0]) < OLDEST_PYAV:
+            raise UserError(f'PyAV {self.av.__version__} misreads colours. Run: pip install "av>={OLDEST_PYAV}"')
+        self.converter = self.av.video.reformatter.VideoReformatter()
         self.damaged_from: float | None = None  # the time of the first damage, in seconds
         self.read_until = 0.0
-        with self.opened() as (container, stream):
+        self.stream_index, self.other_streams = self.choose_stream()
+        with self.opened() as container:
+            stream = container.streams[self.stream_index]
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)
             self.count: int | None = stream.frames or None
-            self.is_indexed = any(name in container.format.name for name in ("mp4", "matroska"))
+            self.format: str = container.format.name
+            self.pixel_width = float(stream.sample_aspect_ratio or 1)
             self.duration = self.stated_duration(container, stream)
 
     @contextmanager
-    def opened(self) -> Iterator[tuple[Any, Any]]:
+    def opened(self) -> Iterator[Any]:
         try:
-            # Only files: a playlist could otherwise send FFmpeg to the network.
-            container = self.av.open(str(self.path.resolve()), container_options={"protocol_whitelist": "file"})
+            container = self.av.open(str(self.path.resolve()), container_options=OPENING, metadata_errors="replace")
         except self.av.FFmpegError as error:
             raise UserError(
                 f"{self.path} cannot be read as a video ({error.strerror}). An MP4 that was cut short has often lost "
                 "its index: export it again."
             ) from None
         with container:
-            if not container.streams.video:
+            yield container
+
+    def choose_stream(self) -> tuple[int, int]:
+        """The one with the most frames, as the first may be a thumbnail; and how many others are more than a still."""
+        with self.opened() as container:
+            streams, packets = container.streams.video, Counter[int]()
+            if not streams:
                 raise UserError(f"{self.path} holds no video.")
-            yield container, container.streams.video[0]
+            with suppress(self.av.FFmpegError, IndexError):
+                for packet in container.demux(streams) if len(streams) > 1 else []:
+                    packets[packet.stream.index] += bool(packet.size)
+            best = max(streams, key=lambda stream: (packets[stream.index], stream.width * stream.height))
+            return best.index, sum(count > 1 for index, count in packets.items() if index != best.index)
 
     def stated_duration(self, container: Any, stream: Any) -> float:
         """The seconds that the header promises, or 0. A file's own duration may be that of a longer sound track."""
-        if container.format.name == "avi":
+        if self.format == "avi":
             return float(stream.frames * stream.time_base)
         if stream.duration:
             return float(stream.duration * stream.time_base)
@@ -59,13 +100,18 @@ class Video:
             return sum(float(part) * 60**place for place, part in enumerate(stated.split(":")[::-1])) - start
         return (container.duration or 0) / 1e6 - start if len(container.streams) == 1 else 0.0
 
+    # ---- Reading from the start
+
     def note_damage(self) -> None:
         self.damaged_from = self.read_until if self.damaged_from is None else self.damaged_from
 
     def decode_all(self, container: Any, stream: Any) -> Iterator[Any]:
         """Go on past a damaged packet, as a player does."""
+        promised = len(stream.index_entries) if self.count else 0  # an MP4's or an AVI's index lists every packet
+        read, place = 0, 0
         try:
             for packet in container.demux(stream):
+                read, place = read + (packet.pos is not None), max(place, (packet.pos or 0) + packet.size)
                 try:
                     frames = packet.decode()
                 except self.av.FFmpegError:
@@ -74,81 +120,125 @@ class Video:
                 if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
                     self.note_damage()
                 yield from frames
-        except self.av.FFmpegError:
+        except (self.av.FFmpegError, IndexError):  # the second is PyAV's answer to a stream that begins midway
             self.note_damage()
-            yield from stream.codec_context.decode(None)
+            with suppress(self.av.FFmpegError):
+                yield from stream.codec_context.decode(None)
+        goes_on_elsewhere = self.format == "mpegts" and not container.streams.audio and place < 0.9 * container.size
+        if read < promised or goes_on_elsewhere:
+            self.note_damage()
+
+    def is_cut(self, end: float, usual_step: float) -> bool:
+        """Whether the frames end before the header says. Some formats keep no word of a last frame that is held."""
+        if self.format == "asf" or (self.count and "mp4" in self.format):
+            return False
+        return self.duration - end > 1.5 * usual_step and not (self.format == "avi" and is_whole_riff(self.path))
 
     def timed(self) -> Iterator[tuple[float, Any]]:
         """Each frame with its seconds from the start. Demuxers skip damage with only a line in FFmpeg's log."""
         log = self.av.logging
-        level, seconds, longest, start = log.get_level(), -1 / self.rate, 1 / self.rate, None
+        level, seconds, start, steps, held = log.get_level(), -1 / self.rate, None, [1 / self.rate], 0.0
         self.read_until = 0.0
-        with self.opened() as (container, stream), log.Capture(local=False) as errors:
+        with self.opened() as container, log.Capture(local=False) as errors:
+
+            def heed_log() -> None:
+                if any(not HARMLESS.search(text) for _, _, text in errors):
+                    self.note_damage()
+                errors.clear()
+
             log.set_level(log.ERROR)
             log.set_skip_repeated(False)
+            stream = container.streams[self.stream_index]
             stream.thread_count = 1  # so that damage is reported at its own frame
             try:
                 for frame in self.decode_all(container, stream):
-                    if errors:
-                        self.note_damage()
-                        errors.clear()
-                    stamp = frame.dts if container.format.name == "avi" else frame.pts  # AVI has only decoding times
+                    heed_log()
+                    stamp = frame.dts if self.format == "avi" else frame.pts  # AVI has only decoding times
                     start = stamp if start is None else start
                     own = None if stamp is None else float((stamp - start) * stream.time_base)
-                    step = own - seconds if own is not None and own > seconds else 1 / self.rate
-                    seconds, longest = seconds + step, max(longest, step)
-                    self.read_until = seconds
+                    steps.append(own - seconds if own is not None and own > seconds else 1 / self.rate)
+                    self.read_until = seconds = seconds + steps[-1]
+                    held = float((frame.duration or 0) * stream.time_base)
                     yield seconds, frame
             finally:
                 log.set_level(level)
-            if errors or self.duration - seconds > 2.5 * longest:
-                self.note_damage()
+            heed_log()
+        usual_step = statistics.median(steps)
+        if self.is_cut(seconds + max(held, usual_step), usual_step):
+            self.note_damage()
 
     def name(self, number: int) -> str:
         return f"{self.path.stem}_{number:06}.jpg"
 
-    def frames(self, framing: datasets.Framing) -> Iterator[Frame]:
-        for number, (seconds, frame) in enumerate(self.timed()):
-            yield Frame(number, self.name(number), framing.apply(upright(frame)), round(seconds, 6))
+    def upright(self, frame: Any, pixel_width: float = 1) -> Image.Image:
+        plane = self.converter.reformat(frame, format="rgb24", threads=1).planes[0]
+        image = Image.frombytes("RGB", (plane.width, plane.height), plane, "raw", "RGB", plane.line_size)
+        if pixel_width != 1:
+            image = image.resize((max(1, round(image.width * pixel_width)), image.height), Image.Resampling.BICUBIC)
+        return image.rotate(frame.rotation, expand=True) if frame.rotation else image
 
-    def warnings(self) -> list[str]:
-        if self.damaged_from is None:
-            return []
-        whole = f" of {clock(self.duration)}" if self.duration > self.read_until else ""
-        return [
-            f"The video is damaged or cut short from {clock(self.damaged_from)} ({self.damaged_from:.1f} s) on: frames "
-            f"after that may be missing or garbled. The last one read is at {clock(self.read_until)}{whole}."
-        ]
+    def frames(self, framing: datasets.Framing, start: int = 0, keep_every: int = 0) -> Iterator[Frame]:
+        """As `read_files` gives them. Framing makes every picture square, so the pixels' own shape does not matter."""
 
-    def seek(self, numbers: list[int], count: int) -> Iterator[tuple[int, Image.Image]]:
+        def prepare(number: int, seconds: float, image: Image.Image) -> Frame:
+            kept = image if keep_every and number % keep_every == 0 else None
+            return Frame(number, self.name(number), framing.apply(image), round(seconds, 6), image=kept)
+
+        coming: deque[Future[Frame]] = deque()
+        with ThreadPoolExecutor(min(AHEAD, os.cpu_count() or 1)) as pool:
+            for number, (seconds, frame) in itertools.islice(enumerate(self.timed()), start, None):
+                coming.append(pool.submit(prepare, number, seconds, self.upright(frame)))
+                if len(coming) > AHEAD:
+                    yield coming.popleft().result()
+            yield from (future.result() for future in coming)
+
+    def notices(self) -> list[Notice]:
+        """Once the frames are read: why they are not the whole video, if they are not."""
+        found = []
+        if self.other_streams:
+            text = "The video has {count} more picture streams, and only the one with the most frames was screened"
+            found.append(Notice("other_streams", text, count=self.other_streams))
+        if self.damaged_from is not None:
+            whole = f" of {clock(self.duration)}" if self.duration > self.read_until else ""
+            text = (
+                f"The video is damaged or cut short from {clock(self.damaged_from)} ({self.damaged_from:.1f} s) on: "
+                f"frames after that may be missing or garbled. The last one read is at {clock(self.read_until)}{whole}"
+            )
+            found.append(Notice("damaged", text))
+        return found
+
+    # ---- Reading some frames again
+
+    def seek(self, numbers: list[int], count: int) -> Iterator[tuple[int, Any]]:
         """Where the index holds one time for each of the `count` frames, jump to them. It stops at any doubt."""
-        with self.opened() as (container, stream):
+        with self.opened() as container:
+            stream = container.streams[self.stream_index]
             packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and p.pts is not None]
             times, keys = sorted({pts for pts, _ in packets}), sorted(pts for pts, is_key in packets if is_key)
             frames: Iterator[Any] = iter(())
             at = None
             for number in numbers if len(times) == count else []:
-                key = max((key for key in keys if key <= times[number]), default=times[0])
+                earlier_keys = bisect.bisect(keys, times[number])
+                key = keys[earlier_keys - 1] if earlier_keys else times[0]
                 if at is None or key > at:
                     container.seek(key, stream=stream)
                     frames = container.decode(stream)
                 frame = next((frame for frame in frames if frame.pts >= times[number]), None)
                 if frame is None or (at := frame.pts) != times[number]:
                     return
-                yield number, upright(frame)
+                yield number, frame
 
     def pictures(self, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
-        """The frames with these numbers, at full size."""
+        """The frames with these numbers, at full size and in the shape that a player shows."""
         left = set(numbers)
-        try:
-            for number, image in self.seek(sorted(left), count) if self.is_indexed else []:
+        is_indexed = "mp4" in self.format or "matroska" in self.format
+        with suppress(self.av.FFmpegError):  # the rest is read from the start
+            for number, frame in self.seek(sorted(left), count) if is_indexed and left else []:
                 left.remove(number)
-                yield number, image
-        except self.av.FFmpegError:
-            pass  # the rest is read from the start
+                yield number, self.upright(frame, self.pixel_width)
         for number, (_, frame) in enumerate(self.timed() if left else []):
             if number in left:
                 left.remove(number)
-                yield number, upright(frame)
+                yield number, self.upright(frame, self.pixel_width)
             if not left:
                 return

@@ -1,0 +1,179 @@
+"""Videos as recorders write them: every frame is read as a player shows it, or a message says what is missing."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from datasets import Framing, UserError
+from evaluation.screening.video import Video
+
+av = pytest.importorskip("av")
+TICK = Fraction(1, 25)
+VIDEOS = [("mp4", "libx264"), ("mkv", "libx264"), ("avi", "mpeg4"), ("mpg", "mpeg2video")]
+
+
+def picture(number):
+    noise = np.random.default_rng(number).integers(0, 256, (12, 16, 3), np.uint8)
+    return Image.fromarray(noise).resize((64, 48), Image.Resampling.NEAREST)
+
+
+def add_stream(container, codec, pixels="yuv420p", **settings):
+    stream = container.add_stream(codec, 25, width=64, height=48, pix_fmt=pixels, bit_rate=2_000_000)
+    for name, value in ({"gop_size": 12, "time_base": TICK} | settings).items():
+        setattr(stream.codec_context, name, value)
+    return stream
+
+
+def encode(stream, times, images=picture):
+    packets = []
+    for number, time in enumerate(times):
+        frame = av.VideoFrame.from_image(images(number))
+        frame.pts, frame.time_base = time, TICK
+        packets += stream.encode(frame)
+    return packets + stream.encode()
+
+
+def write_video(path, codec, times=range(100), images=picture, held=0, options=None, **settings):
+    options = options or ({"movflags": "faststart"} if path.suffix in (".mp4", ".mov") else {})
+    with av.open(path, "w", options=options) as container:
+        container.metadata["title"] = "Untersuchung MXller"
+        packets = encode(add_stream(container, codec, **settings), times, images)
+        if held:
+            max(packets, key=lambda packet: packet.pts).duration = held
+        container.mux(packets)
+    return path
+
+
+def read(path):
+    """The frames' times, and the kinds of the warnings."""
+    video = Video(path)
+    seconds = [frame.seconds for frame in video.frames(Framing(8))]
+    return seconds, [notice.kind for notice in video.notices()]
+
+
+def cut_before(path, frame):
+    with av.open(path) as container:
+        place = [packet.pos for packet in container.demux()][frame]
+    path.write_bytes(path.read_bytes()[:place])
+    return path
+
+
+def test_frames_are_prepared_as_files_are_and_keep_their_own_times(tmp_path):
+    times = np.cumsum([0, *np.random.default_rng(0).integers(4, 13, 29)]).tolist()
+    video, framing = Video(write_video(tmp_path / "a.mkv", "ffv1", times, pixels="bgr0")), Framing(20, (0.1, 0, 1, 0.8))
+    frames = list(video.frames(framing, start=3, keep_every=10))
+    assert all((frame.pixels == framing.apply(picture(frame.number))).all() for frame in frames)
+    assert [frame.seconds for frame in frames] == pytest.approx(np.divide(times[3:], 25))
+    assert [frame.number for frame in frames if frame.image] == [10, 20] and not video.notices()
+
+
+@pytest.mark.parametrize("suffix, codec", VIDEOS)
+def test_each_container_is_read_whole_and_gives_the_right_pictures(tmp_path, suffix, codec):
+    path = write_video(tmp_path / f"a.{suffix}", codec)
+    seconds, kinds = read(path)
+    # An MPEG stream stamps only some of its frames, and FFmpeg's guess at the others can be one frame off.
+    assert seconds == pytest.approx((np.arange(100) / 25).tolist(), abs=0.041 if suffix == "mpg" else 1e-6)
+    originals = np.array([picture(number) for number in range(100)], float)
+    pictures = Video(path).pictures([0, 11, 12, 13, 60, 99], 100)
+    nearest = {number: np.abs(originals - np.array(image)).mean((1, 2, 3)).argmin() for number, image in pictures}
+    assert nearest == {number: number for number in (0, 11, 12, 13, 60, 99)} and not kinds
+
+
+@pytest.mark.parametrize("suffix, codec, harm", [(*v, "cut") for v in VIDEOS[:3]] + [(*v, "damaged") for v in VIDEOS])
+def test_a_harmed_video_gives_what_can_be_read_and_says_from_when(tmp_path, suffix, codec, harm):
+    path = write_video(tmp_path / f"a.{suffix}", codec)
+    content = path.read_bytes()
+    half, lost = len(content) // 2, len(content) // 20
+    path.write_bytes(content[:half] + (bytes(lost) + content[half + lost :]) * (harm == "damaged"))
+    video = Video(path)
+    count = len(list(video.frames(Framing(8))))
+    assert count > 25 and (count > 75) == (harm == "damaged") and 1 <= video.damaged_from < 3
+    assert f"cut short from 0:00:0{video.damaged_from:.1f}" in str(video.notices()[0])
+
+
+@pytest.mark.parametrize("suffix, codec", [*VIDEOS[:3], ("wmv", "wmv2")])
+def test_a_held_last_frame_is_no_damage(tmp_path, suffix, codec):
+    seconds, kinds = read(write_video(tmp_path / f"a.{suffix}", codec, range(30), held=250))
+    assert (len(seconds), kinds) == (30, [])
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv", "avi"])
+def test_a_long_pause_hides_no_cut(tmp_path, suffix):
+    path = write_video(tmp_path / f"a.{suffix}", "mpeg4", [*range(10), *range(500, 570)])
+    assert read(path)[1] == []
+    seconds, kinds = read(cut_before(path, 20))
+    assert (len(seconds), kinds) == (20, ["damaged"])
+
+
+def test_an_error_about_side_data_is_no_damage(tmp_path):
+    with av.open(tmp_path / "a.avi", "w") as container:
+        stream = add_stream(container, "libx264", max_b_frames=0)
+        for packet in encode(stream, range(10)):
+            marked = av.Packet(bytes.fromhex("000000010605401122334480") + bytes(packet))  # an SEI that ends too soon
+            marked.stream, marked.pts, marked.dts, marked.time_base = stream, packet.pts, packet.dts, TICK
+            container.mux(marked)
+    with av.logging.Capture() as said, av.open(tmp_path / "a.avi") as container:
+        av.logging.set_level(av.logging.ERROR)
+        list(container.decode())
+        av.logging.set_level(None)
+    assert "SEI" in said[0][2] and read(tmp_path / "a.avi")[1] == []
+
+
+@pytest.mark.parametrize("suffix", ["avi", "mov"])
+def test_a_title_in_a_windows_code_page_is_no_obstacle(tmp_path, suffix):
+    path = write_video(tmp_path / f"a.{suffix}", "mpeg4", range(10))
+    path.write_bytes(path.read_bytes().replace(b"MXller", "Müller".encode("cp1252")))
+    assert len(read(path)[0]) == 10
+
+
+@pytest.mark.parametrize("suffix", ["mp4", "mkv"])
+@pytest.mark.parametrize("first, kinds", [(1, []), (20, ["other_streams"])])
+def test_the_longest_stream_is_read_and_another_film_is_named(tmp_path, suffix, first, kinds):
+    with av.open(tmp_path / f"a.{suffix}", "w") as container:
+        streams = [add_stream(container, "mpeg4") for _ in range(2)]
+        container.mux(encode(streams[0], range(first)) + encode(streams[1], range(30)))
+    seconds, found = read(tmp_path / f"a.{suffix}")
+    assert (len(seconds), found) == (30, kinds)
+
+
+@pytest.mark.parametrize("length", [30, 300])
+@pytest.mark.parametrize("program, is_followed", [("1", True), ("7", False)])
+def test_a_transport_stream_is_followed_to_another_pid_or_said_to_be_cut(tmp_path, length, program, is_followed):
+    options = {"mpegts_start_pid": "300", "mpegts_service_id": program}
+    first = write_video(tmp_path / "1.ts", "mpeg2video", range(length))
+    second = write_video(tmp_path / "2.ts", "mpeg2video", range(length, 2 * length), options=options)
+    first.write_bytes(first.read_bytes() + second.read_bytes())
+    seconds, kinds = read(first)
+    assert (len(seconds), bool(kinds)) == (length * (1 + is_followed), not is_followed)
+
+
+def test_a_tiff_of_many_pages_is_refused(tmp_path):
+    picture(0).save(tmp_path / "a.tif", save_all=True, append_images=[picture(1), picture(2)])
+    with pytest.raises(UserError, match="3 pages"):
+        Video(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("matrix, is_full, yuv", [(1, False, (112, 108, 177)), (1, True, (112, 105, 184))])
+def test_colours_follow_the_videos_own_matrix_and_range(tmp_path, matrix, is_full, yuv):
+    """By hand, (200, 90, 70) is this Y, U and V under BT.709."""
+    with av.open(tmp_path / "a.mkv", "w") as container:
+        stream = add_stream(container, "ffv1", "yuv444p", colorspace=matrix, color_range=1 + is_full)
+        frame = av.VideoFrame.from_ndarray(np.tile(np.uint8(yuv)[:, None, None], (1, 48, 64)), "yuv444p")
+        frame.colorspace, frame.color_range = matrix, 1 + is_full
+        container.mux(stream.encode(frame) + stream.encode())
+    [frame] = Video(tmp_path / "a.mkv").frames(Framing(1))
+    assert frame.pixels.ravel().tolist() == pytest.approx([200, 90, 70], abs=2)
+
+
+def test_a_pyav_that_misreads_colours_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(av, "__version__", "17.0.1")
+    with pytest.raises(UserError, match='pip install "av>=18"'):
+        Video(write_video(tmp_path / "a.avi", "mpeg4", range(2)))
+
+
+@pytest.mark.parametrize("suffix, codec", VIDEOS[:3])
+def test_pixels_that_are_not_square_are_shown_as_a_player_shows_them(tmp_path, suffix, codec):
+    path = write_video(tmp_path / f"a.{suffix}", codec, range(5), sample_aspect_ratio=Fraction(64, 45))
+    assert [image.size for _, image in Video(path).pictures([2], 5)] == [(91, 48)]
