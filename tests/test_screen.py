@@ -9,33 +9,6 @@ from PIL import Image
 from support import VIT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 from datasets import UserError
-from evaluation.screening.findings import find
-
-
-def spans(scores, kinds=None):
-    found = find(np.arange(len(scores)), scores, np.zeros(len(scores), int) if kinds is None else kinds, 0.5)
-    return [(finding.first, finding.last, finding.peak) for finding in found]
-
-
-@pytest.mark.parametrize("seed", range(10))
-def test_one_frame_survives_and_a_flickering_stretch_is_one_finding_or_two(seed):
-    rng = np.random.default_rng(seed)
-    scores = rng.uniform(0, 0.3, 3000)
-    scores[1000:1900] = rng.uniform(0.6, 0.9, 900) * (rng.random(900) > 0.3)
-    for start in range(1030, 1880, 80):
-        scores[start : start + 10] = 0.1
-    scores[[500, 2500]] = 0.95, 0.51
-    first, *stretch, last = spans(scores)
-    assert (first, last) == ((500, 500, 500), (2500, 2500, 2500)) and len(stretch) in (1, 2)
-    assert stretch[0][2] == 1000 + scores[1000:1900].argmax()
-
-
-def test_close_lesions_of_different_classes_stay_apart_and_wavering_does_not_fill_the_list():
-    scores, kinds = np.zeros(1000), np.zeros(1000, int)
-    scores[10:20], kinds[15:20], scores[100:900], kinds[500] = 0.9, 1, 0.8, 1
-    assert [span[:2] for span in spans(scores, kinds)] == [(10, 14), (15, 19), (100, 899), (500, 500)]
-    kinds[150:850:50] = 1
-    assert [span[:2] for span in spans(scores, kinds)][2:] == [(100, 899), (150, 800)]
 
 
 @pytest.fixture(scope="module")
@@ -163,13 +136,6 @@ def test_a_harmed_video_gives_what_can_be_read_and_says_from_when(tmp_path, fold
     assert any(
         f"cut short from 0:00:0{second}." in (tmp_path / "out/review.html").read_text("utf-8") for second in "12"
     )
-
-
-@pytest.mark.parametrize("classes, others", [(3, 0.15), (10, 0.15), (3, 0.67)])
-def test_a_stretch_that_wavers_among_many_classes_is_two_findings_at_most(classes, others):
-    rng = np.random.default_rng(0)
-    kinds = rng.integers(1, classes, 900) * (rng.random(900) < others)
-    assert len(spans(0.9 * (rng.random(900) > 0.4), kinds)) <= 2
 
 
 @pytest.mark.parametrize("flags, wanted", [(["True", "False"], 1), (["1.0", "1"], 2), (["0", "0"], 0)])

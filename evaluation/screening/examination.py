@@ -23,6 +23,9 @@ from ..results.tables import read_probabilities
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
 
+SATURATED = 1e-3  # this near to 1, a score has lost digits that the normal classes' own probability still has
+TINY = 1e-300  # stands for a probability of 0 under a logarithm
+
 
 @dataclass
 class Section:
@@ -61,6 +64,14 @@ class Examination:
 
     def scores(self) -> np.ndarray:
         return finding_scores(self.probabilities, self.classes, self.normal)
+
+    def log_odds(self) -> np.ndarray:
+        """In the order of the scores, but they also tell apart frames whose scores round to 1."""
+        scores = self.scores()
+        against = 1 - scores
+        normal = self.probabilities[:, np.isin(self.classes, self.normal)].sum(1)
+        against = np.where(against < SATURATED, np.where(normal > 0, normal.clip(max=SATURATED), against), against)
+        return np.log(scores.clip(min=TINY)) - np.log(against.clip(min=TINY))
 
     def likeliest(self, normal: bool) -> np.ndarray:
         """Each frame's likeliest class among the normal ones, or among the others."""

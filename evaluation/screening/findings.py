@@ -1,13 +1,18 @@
-"""From frames' scores to ranked findings, and how many true lesions a list of them holds."""
+"""From frames' scores to ranked findings.
 
-import itertools
+The rule: two peaks are two findings if a dip lies between them, which is more than `gap` frames in a row that are
+each below the threshold, or clearly less suspicious than both peaks. Nothing is smoothed.
+"""
+
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-GAP = 20  # frames below the threshold that may lie within one finding
-LONG, WAVERING = 100, 3  # in a longer stretch, more scattered runs than this are the model wavering between classes
-AROUND, ALONG = 6, 12  # a reader is shown so many frames on each side of the peak, and so many along the finding
+GAP = 20  # two thirds of the gaps between the runs of a real lesion are no longer
+CLEARLY = 10  # a dip's odds are so many times lower than both peaks'
+STILL_SURE = 2.5  # odds over so many times the threshold's, or even odds, are no dip: a long bleed stays whole
+STEADY = 3  # frames, from which a run of one class may be more than a slip between classes
 
 
 @dataclass
@@ -25,36 +30,55 @@ class Finding:
         return int(self.rows[-1])
 
 
-def runs(rows: np.ndarray, numbers: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, np.flatnonzero(np.diff(numbers[rows]) > GAP + 1) + 1) if len(rows) else []
+def hills(numbers: np.ndarray, heights: np.ndarray, highest_dip: float, gap: int) -> np.ndarray:
+    """The places at which frames that reach the threshold are parted. `heights` are their log-odds."""
+    # What follows a frame is as high as the highest of the next gap + 1 frames.
+    starts, ends = np.arange(len(numbers)) + 1, np.searchsorted(numbers, numbers + gap + 1, "right")
+    following = np.maximum.reduceat(np.append(heights, 0), np.column_stack([starts, ends]).ravel())[::2]
+    following[starts == ends] = -math.inf
+
+    cuts, peak, dip, before_dip = [], -math.inf, math.inf, 0
+    for place, (height, after) in enumerate(zip(heights.tolist(), following.tolist(), strict=True)):
+        is_parted = dip <= min(min(peak, height) - math.log(CLEARLY), highest_dip)
+        if is_parted:
+            cuts.append(before_dip)
+        if is_parted or height > peak:
+            peak, dip = height, math.inf
+        if after < dip:
+            dip, before_dip = after, place
+    return np.searchsorted(numbers, numbers[cuts] + gap // 2, "right")  # in the dip's middle
 
 
-def part_by_class(stretch: np.ndarray, numbers: np.ndarray, kinds: np.ndarray) -> list[np.ndarray]:
-    """A run for each class. Scattered runs in a long stretch would fill the list, so many of them become one."""
-    every = [run for kind in np.unique(kinds[stretch]) for run in runs(stretch[kinds[stretch] == kind], numbers)]
-    largest, *others = sorted(every, key=len, reverse=True)
-    is_solid = [len(run) >= max(3, (run[-1] - run[0] + 1) / 2) for run in others]
-    scattered = [run for run, solid in zip(others, is_solid, strict=True) if not solid]
-    if len(stretch) <= LONG or (len(scattered) <= WAVERING and sum(map(len, scattered)) <= GAP):
-        return every
-    return [largest, *itertools.compress(others, is_solid), np.sort(np.concatenate(scattered))]
+def part_by_class(hill: np.ndarray, numbers: np.ndarray, kinds: np.ndarray, gap: int) -> list[np.ndarray]:
+    """The largest run of one class, every other steady run, and all stray frames together."""
+    runs = []
+    for kind in set(kinds[hill].tolist()):
+        rows = hill[kinds[hill] == kind]
+        runs += np.split(rows, np.flatnonzero(np.diff(numbers[rows]) > gap + 1) + 1)
+    largest, *others = sorted(runs, key=lambda run: (-len(run), run[0]))
+    parts = [largest]
+    strays: list[np.ndarray] = []
+    for run in others:
+        is_steady = len(run) >= max(STEADY, (run[-1] - run[0] + 1) / 2)
+        (parts if is_steady else strays).append(run)
+    return [*parts, np.sort(np.concatenate(strays))] if strays else parts
 
 
-def find(numbers: np.ndarray, scores: np.ndarray, kinds: np.ndarray, threshold: float) -> list[Finding]:
+def find(
+    numbers: np.ndarray, scores: np.ndarray, log_odds: np.ndarray, kinds: np.ndarray, threshold: float, gap: int = GAP
+) -> list[Finding]:
     """All findings, the highest peak first. `kinds` gives each frame's likeliest class that is not normal."""
+    suspicious = np.flatnonzero(scores >= threshold)
+    if not len(suspicious):
+        return []
+    odds = max(1, threshold / (1 - threshold)) if threshold < 1 else math.inf
+    cuts = hills(numbers[suspicious], log_odds[suspicious], math.log(STILL_SURE * odds), gap)
     findings = []
-    for stretch in runs(np.flatnonzero(scores >= threshold), numbers):
-        for rows in part_by_class(stretch, numbers, kinds):
-            peak = int(rows[scores[rows].argmax()])
+    for hill in np.split(suspicious, cuts):
+        for rows in part_by_class(hill, numbers, kinds, gap):
+            peak = int(rows[log_odds[rows].argmax()])
             findings.append(Finding(int(kinds[peak]), rows, peak))
-    return sorted(findings, key=lambda finding: (-scores[finding.peak], finding.peak))
-
-
-def rows_to_show(finding: Finding, scores: np.ndarray) -> list[int]:
-    """The frames around the peak, the first and the last, and the highest in each of some equal parts between."""
-    around = range(max(0, finding.peak - AROUND), min(len(scores), finding.peak + AROUND + 1))
-    parts = np.array_split(finding.rows, min(ALONG, len(finding.rows)))
-    return sorted({*around, finding.first, finding.last, *(int(part[scores[part].argmax()]) for part in parts)})
+    return sorted(findings, key=lambda finding: (-log_odds[finding.peak], finding.peak))
 
 
 def score_against(lesions: list[tuple[int, int]], spans: list[tuple[int, int]], shown: np.ndarray) -> dict[str, int]:

@@ -25,8 +25,8 @@ from .examination import (
     write_demo_examination,
     write_frames_table,
 )
-from .findings import Finding, find, rows_to_show, score_against
-from .render import keep_pictures, write_review
+from .findings import Finding, find, score_against
+from .render import keep_pictures, rows_to_show, write_review
 from .video import Video, clock
 
 FLOODED = (
@@ -133,7 +133,7 @@ def screen_examination(args: argparse.Namespace) -> None:
     exam.notices = [each for each in exam.notices if str(each) != FLOODED]  # a table brings that of its threshold
     if (scores >= exam.threshold).mean() > 0.5:
         exam.notices.append(as_notice(FLOODED, "flooded"))
-    findings = find(exam.numbers, scores, exam.likeliest(normal=False), exam.threshold)
+    findings = find(exam.numbers, scores, exam.log_odds(), exam.likeliest(normal=False), exam.threshold)
     listed = findings[: args.top]
     write_findings(args.out / "findings.csv", exam, listed)
     shown = sorted({row for finding in listed for row in rows_to_show(finding, scores)})
