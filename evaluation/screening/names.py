@@ -1,0 +1,71 @@
+"""What names say: the order and the numbers of an examination's files, and which labels are anatomy."""
+
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from .. import Notice, UserError, datasets
+from ..model.frames import natural_order
+
+COLON = "colon"
+ORGANS = ("mouth", "esophagus", "stomach", "small intestine", COLON)
+LANDMARKS = ("z-line", "pylorus", "ampulla of vater", "ileocecal valve")
+OTHER_SPELLINGS = {"oesophagus": "esophagus", "smallbowel": "smallintestine", "largeintestine": COLON}
+DECIMAL = re.compile(r"(\d+\.\d+|\d+)")
+LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,9})\D*$")
+
+
+def organ_key(name: str) -> str:
+    return OTHER_SPELLINGS.get(datasets.loose(name), datasets.loose(name))
+
+
+def is_anatomy(name: str) -> bool:
+    return organ_key(name) in map(organ_key, ORGANS + LANDMARKS)
+
+
+def in_time_order(names: list[str]) -> tuple[list[str], list[Notice]]:
+    """Naturally sorted names may be times, where t_0.25 comes before t_0.5, or two counters, as in 3.9 and 3.10."""
+    fractions = [digits for name in names for digits in re.findall(r"\d\.(\d+)", name)]
+    if len(set(map(len, fractions))) < 2 or names != sorted(names, key=natural_order):
+        return names, []
+
+    def as_times(name: str) -> list[float | str]:
+        return [float(part) if place % 2 else part for place, part in enumerate(DECIMAL.split(name.casefold()))]
+
+    by_time = sorted(names, key=as_times)
+    if by_time == names:
+        return names, []
+    are_counters = any(len(digits) > 1 and digits.endswith("0") for digits in fractions)  # a time would drop that 0
+    reading = "two counters, so 0.9 comes before 0.10" if are_counters else "times, so 0.25 comes before 0.5"
+    text = f"The numbers in the file names are read as {reading}. If that is wrong, pad them to one length with zeros"
+    return names if are_counters else by_time, [Notice("order", text)]
+
+
+def number_in(name: str) -> int:
+    """The last number in a file's name, or -1."""
+    found = LAST_NUMBER.search(name.rpartition(".")[0] or name)
+    return int(found[1]) if found else -1
+
+
+def numbers_in(names: Sequence[str]) -> np.ndarray | None:
+    """Each name's number, if they all have one, and it rises."""
+    numbers = np.array([number_in(name) for name in names])
+    return numbers if numbers[0] >= 0 and (np.diff(numbers) > 0).all() else None
+
+
+def numbered_by_name(names: Sequence[str]) -> np.ndarray:
+    if (numbers := numbers_in(names)) is None:
+        raise UserError(f"--frame-numbers name needs a rising number in every file's name. The first is {names[0]}.")
+    return numbers
+
+
+def alike(listed: Collection[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """A table's file names and an examination's, written alike. The table may start from another folder."""
+    ours, theirs = list(map(datasets.clean_filename, listed)), list(map(datasets.clean_filename, names))
+    if set(ours).isdisjoint(theirs):
+        short_ours, short_theirs = list(map(posixpath.basename, ours)), list(map(posixpath.basename, theirs))
+        if len(set(short_ours)) == len(set(ours)) and len(set(short_theirs)) == len(theirs):
+            return short_ours, short_theirs
+    return ours, theirs

@@ -1,0 +1,19 @@
+"""What shapes a list of findings."""
+
+from dataclasses import dataclass
+
+from .findings import GAP
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each has its flag's name. A finished screen keeps them, and is never done again with others."""
+
+    top: int = 100
+    threshold: float | None = None
+    gap: int = GAP
+    normal: str | None = None
+    fps: float | None = None
+    frame_numbers: str | None = None
+    organ_order: str | None = None
+    filename_column: str | None = None
