@@ -1,0 +1,179 @@
+"""The organ of each frame: the likeliest path through the organs in their order, which never leads back."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from PIL import Image
+
+from .. import Notice, UserError, datasets, some
+from ..results.normal import sounds_normal
+from .examination import Examination, Section
+from .names import COLON, ORGANS, alike, is_anatomy, organ_key
+from .source import Source
+from .table import ScoreTable, read_scores, rows_off_one
+from .truth import match_examinations
+
+if TYPE_CHECKING:
+    from ..model.classifier import Classifier
+
+EVERY = 10  # a model of organs sees every tenth frame, and then all frames at the borders
+LEAST = 1e-4  # no probability counts as less, so that one overconfident frame outweighs only a few others
+FEW_FRAMES, FEW_SHARE = 100, 0.02  # a last section under both may be one burst of errors
+Decoded = tuple[np.ndarray, list[str]]  # each row's place in the order, and the order
+
+
+def likeliest_path(probabilities: np.ndarray) -> np.ndarray:
+    """From [frames, organs in order] to each frame's organ. The path may start late, skip organs and end early."""
+    logs = np.log(probabilities.clip(min=LEAST))
+    before = np.vstack([np.zeros(logs.shape[1]), logs.cumsum(0)])  # [t, organ]: the sum over the first t frames
+    best, gains = before[:, 0], []  # best[t]: the best path over the first t frames, among the organs so far
+    for organ in range(1, logs.shape[1]):
+        gains.append(best - before[:, organ])  # of entering this organ at t
+        best = before[:, organ] + np.maximum.accumulate(gains[-1])
+    path, end = np.zeros(len(logs), int), len(logs)
+    for organ, gain in reversed(list(enumerate(gains, 1))):
+        start = int(np.flatnonzero(gain[: end + 1] >= gain[: end + 1].max() - 1e-7)[-1])  # in a tie, not there yet
+        path[start:end], end = organ, start
+    return path
+
+
+def choose_order(classes: Sequence[str], chosen: str | None) -> list[str]:
+    """The organs in their order, as the model spells them."""
+    spelled = {organ_key(name): name for name in classes}
+    asked = [name.strip() for name in chosen.split(",")] if chosen else [o for o in ORGANS if organ_key(o) in spelled]
+    if unknown := {name for name in asked if organ_key(name) not in spelled}:
+        raise UserError(f"--organ-order names {some(unknown)}, but the organs are {some(classes, 30)}.")
+    order = [spelled[organ_key(name)] for name in asked]
+    if len(set(order)) < max(2, len(order)):
+        raise UserError(f"--organs has {some(classes, 30)}. Name two or more with --organ-order, each once.")
+    return order
+
+
+def left_out(classes: Sequence[str], order: Sequence[str], chosen: str | None) -> list[Notice]:
+    others = [name for name in classes if name not in order and not (sounds_normal(name) or is_anatomy(name))]
+    text = f"Not used, as --organ-order does not give their place: {some(others)}"
+    return [Notice("organs", text)] if others and not chosen else []
+
+
+# ---- From a model
+
+
+def organ_probabilities(
+    model: Classifier, pictures: Iterable[tuple[int, Image.Image]], batch_size: int
+) -> dict[int, list[float]]:
+    framed = ((key, model.framing.apply(image)) for key, image in pictures)
+    result: dict[int, list[float]] = {}
+    while batch := dict(itertools.islice(framed, batch_size)):
+        result |= dict(zip(batch, model.probabilities(np.stack(list(batch.values()))).tolist(), strict=True))
+    return result
+
+
+def decode_model(
+    exam: Examination, source: Source, model: Classifier, known: dict[int, list[float]], chosen: str | None, size: int
+) -> Decoded:
+    """`known` holds the rows that the model saw while the frames were scored, if they were."""
+    order, count = choose_order(model.classes, chosen), len(exam.names)
+    columns = [model.classes.index(name) for name in order]
+    exam.notices += left_out(model.classes, order, chosen)
+    exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
+    known = known or organ_probabilities(model, source.pictures(exam, range(0, count, EVERY)), size)
+    if not known:
+        raise UserError("No frame of the examination can be read.")
+    rows = sorted(known)
+    coarse = likeliest_path(np.array([known[row] for row in rows])[:, columns])
+    path = spread(rows, coarse, count)
+
+    borders = [(rows[at], rows[at + 1], coarse[at], coarse[at + 1]) for at in np.flatnonzero(np.diff(coarse))]
+    between = [row for before, after, _, _ in borders for row in range(before + 1, after)]
+    known = organ_probabilities(model, source.pictures(exam, between), size)
+    for before, after, leaves, enters in borders:
+        # Only the two organs, and those between them, are in question. A frame that cannot be read has no say.
+        own = [known.get(row, [1.0] * len(model.classes)) for row in range(before + 1, after)]
+        if own:
+            path[before + 1 : after] = leaves + likeliest_path(np.array(own)[:, columns[leaves : enters + 1]])
+    return path, order
+
+
+def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
+    """A path over some rows, in their order, as one over all: each takes the organ of the nearest."""
+    return path[np.searchsorted(np.add(rows[:-1], rows[1:]) / 2, np.arange(count))]
+
+
+# ---- From a table
+
+
+def read_organ_table(path: Path, name: str, filename_column: str | None) -> ScoreTable:
+    """Its rows of the examination `name`. Frames go by `filename`, or by `frame`."""
+    try:
+        header, lines = datasets.read_table(path, "filename", filename=filename_column)
+    except UserError:
+        header, lines = datasets.read_table(path, "frame")
+    if "examination" in map(datasets.column_key, header):
+        is_ours: dict[str, bool] = {}
+        ours = []
+        for line, row in lines:
+            if (cell := row["examination"]) not in is_ours:
+                is_ours[cell] = bool(match_examinations([cell], [name]))
+            ours += [(line, row)] * is_ours[cell]
+        if not ours:
+            raise UserError(f"{path} has no row of the examination {name}, only of {some(is_ours, 3) or 'none'}.")
+        lines = iter(ours)
+    return read_scores(path, lines)
+
+
+def decode_table(exam: Examination, table: ScoreTable, chosen: str | None) -> Decoded:
+    """The table need not hold every frame, nor keep their order."""
+    order = choose_order(table.classes, chosen)
+    if not rows_off_one(table.probabilities):  # independent columns are often findings and organs together
+        exam.notices += left_out(table.classes, order, chosen)
+    listed, names = alike(table.cells.get("filename", []), exam.names)
+    row_of: dict[str | int, int] = {name: row for row, name in enumerate(names)}
+    keys: Sequence[str | int] = listed
+    if row_of.keys().isdisjoint(listed) and "frame" in table.cells:
+        row_of = {number: row for row, number in enumerate(exam.numbers.tolist())}
+        keys = table.numbers("frame", whole=True).astype(int).tolist()
+    found = sorted((row_of[key], place) for place, key in enumerate(keys) if key in row_of)
+    if not found:
+        raise UserError(f"{table.path} names none of the examination's frames, of which the first is {exam.names[0]}.")
+    rows, places = np.array(found).T
+    if twice := {exam.names[row] for row in rows[1:][np.diff(rows) == 0]}:
+        raise UserError(f"In {table.path}, frames stand twice: {some(twice, 3)}. Keep one row of each.")
+    unseen = int(np.diff(rows, prepend=-1, append=len(names)).max()) - 1
+    if unseen > max(FEW_FRAMES, FEW_SHARE * len(names)):
+        text = "The table of organs lacks {count} frames in a row, so a border there would be missed or misplaced"
+        exam.notices.append(Notice("organs", text, count=unseen))
+    path = likeliest_path(table.probabilities[places][:, [table.classes.index(name) for name in order]])
+    return spread(rows.tolist(), path, len(names)), order
+
+
+# ---- Sections
+
+
+def sections_of(organs: Sequence[str], seconds: np.ndarray) -> list[Section]:
+    """From each row's organ. A section lasts until the next begins, and the last frame as long as the one before."""
+    starts = np.append(seconds, 2 * seconds[-1] - seconds[-2:][0])
+    sections, first = [], 0
+    for organ, run in itertools.groupby(organs):
+        end = first + len(list(run))
+        length = starts[end] - starts[first]
+        sections.append(Section(organ, first, end - 1, None if np.isnan(length) else round(float(length), 6)))
+        first = end
+    return sections
+
+
+def reach_notices(path: np.ndarray, order: list[str]) -> list[Notice]:
+    """Whether the capsule got to the colon, or to the last organ of another order."""
+    goal = next((place for place, name in enumerate(order) if organ_key(name) == COLON), len(order) - 1)
+    risk = ", so the small bowel may be incompletely seen" if organ_key(order[goal]) == COLON else ""
+    frames = int((path >= goal).sum())
+    if not frames:
+        return [Notice("not_reached", f"The capsule is not seen to reach the {order[goal]}{risk}")]
+    if frames < min(FEW_FRAMES, FEW_SHARE * len(path)):
+        text = f"Only the last {{count}} frames are taken for the {order[goal]}. Check that the capsule got there"
+        return [Notice("barely_reached", text, count=frames)]
+    return []
