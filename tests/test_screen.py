@@ -1,14 +1,16 @@
 """From an examination to findings."""
 
+import json
+import shutil
 import sys
-from fractions import Fraction
 
-import numpy as np
 import pytest
 from PIL import Image
 from support import VIT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 from datasets import UserError
+from evaluation.console import owning
+from evaluation.model.classifier import Classifier
 
 
 @pytest.fixture(scope="module")
@@ -77,67 +79,6 @@ def test_an_unreadable_frame_keeps_its_number_and_shows_in_the_exit_status(tmp_p
     assert sorted(listed(tmp_path / "out")) == LESIONS and "f3.png" in (tmp_path / "out/review.html").read_text("utf-8")
 
 
-def write_video(path, exam, codec, times=None, pixels="yuv420p", **options):
-    av = pytest.importorskip("av")
-    with av.open(path, "w", options=options) as container:
-        stream = container.add_stream(codec, 25, width=64, height=48, pix_fmt=pixels, bit_rate=2_000_000)
-        stream.codec_context.gop_size, stream.codec_context.time_base = 12, Fraction(1, 25)
-        for number in range(100):
-            frame = av.VideoFrame.from_image(Image.open(exam / f"f{number}.png"))
-            frame.pts, frame.time_base = times[number] if times else number, Fraction(1, 25)
-            container.mux(stream.encode(frame))
-        container.mux(stream.encode())
-    return path
-
-
-def test_a_videos_frames_are_prepared_as_files_are_and_keep_their_own_times(tmp_path, folds, exam, capsys):
-    times = np.cumsum([0, *np.random.default_rng(0).integers(4, 13, 99)]).tolist()
-    video = write_video(tmp_path / "exam.mkv", exam, "ffv1", times, "bgr0")
-    for name, source in {"video": video, "files": exam}.items():
-        cli(capsys, "screen", folds, source, "--out", tmp_path / name)
-    assert list(probabilities(tmp_path / "video/frames.csv").values()) == list(
-        probabilities(tmp_path / "files/frames.csv").values()
-    )
-    assert [float(row["seconds"]) for row in read_csv(tmp_path / "video/frames.csv")] == pytest.approx(
-        np.divide(times, 25)
-    )
-
-
-VIDEOS = [("mp4", "libx264"), ("mkv", "libx264"), ("avi", "mpeg4"), ("mpg", "mpeg2video")]
-
-
-@pytest.mark.parametrize("suffix, codec", VIDEOS)
-def test_each_container_is_read_whole_and_its_kept_frames_are_the_right_ones(
-    tmp_path, folds, exam, capsys, suffix, codec
-):
-    video = write_video(tmp_path / f"exam.{suffix}", exam, codec)
-    cli(capsys, "screen", folds, video, "--out", tmp_path / "out", "--threshold", 0.6)
-    assert sorted(listed(tmp_path / "out")) == LESIONS
-    seconds = [float(row["seconds"]) for row in read_csv(tmp_path / "out/frames.csv")]
-    # An MPEG stream stamps only some of its frames, and FFmpeg's guess at the others can be one frame off.
-    assert seconds == pytest.approx((np.arange(100) / 25).tolist(), abs=0.041 if suffix == "mpg" else 1e-6)
-    originals = np.array([Image.open(exam / f"f{number}.png") for number in range(100)], float)
-    for kept in (tmp_path / "out/frames").iterdir():
-        assert np.abs(originals - np.array(Image.open(kept))).mean((1, 2, 3)).argmin() == int(kept.stem[-6:])
-
-
-@pytest.mark.parametrize("suffix, codec, harm", [(*v, "cut") for v in VIDEOS[:3]] + [(*v, "damaged") for v in VIDEOS])
-def test_a_harmed_video_gives_what_can_be_read_and_says_from_when(tmp_path, folds, exam, capsys, suffix, codec, harm):
-    video = write_video(
-        tmp_path / f"exam.{suffix}", exam, codec, **{"movflags": "faststart"} if suffix == "mp4" else {}
-    )
-    content = video.read_bytes()
-    half, lost = len(content) // 2, len(content) // 20
-    video.write_bytes(content[:half] + (bytes(lost) + content[half + lost :]) * (harm == "damaged"))
-    with pytest.raises(SystemExit, match="3"):
-        cli(capsys, "screen", folds, video, "--out", tmp_path / "out", "--threshold", 0.6)
-    metrics = read_json(tmp_path / "out/metrics.json")
-    assert LESIONS[0] in listed(tmp_path / "out") and (metrics["frames"] > 75) == (harm == "damaged")
-    assert any(
-        f"cut short from 0:00:0{second}." in (tmp_path / "out/review.html").read_text("utf-8") for second in "12"
-    )
-
-
 @pytest.mark.parametrize("flags, wanted", [(["True", "False"], 1), (["1.0", "1"], 2), (["0", "0"], 0)])
 def test_a_column_of_flags_gives_the_threshold(tmp_path, capsys, flags, wanted):
     rows = [["filename", "frame", "score", "flagged"], ["a.jpg", 0, 0.7, flags[0]], ["b.jpg", 99, 0.2, flags[1]]]
@@ -146,7 +87,7 @@ def test_a_column_of_flags_gives_the_threshold(tmp_path, capsys, flags, wanted):
 
 
 def test_a_table_beside_another_video_is_warned_of(tmp_path, folds, exam, capsys):
-    video = write_video(tmp_path / "one.mp4", exam, "libx264")
+    video = film(exam, tmp_path / "one.mp4")
     cli(capsys, "screen", folds, video, "--out", tmp_path / "a")
     cli(capsys, "screen", tmp_path / "a/frames.csv", video, "--out", tmp_path / "b")
     cli(capsys, "screen", tmp_path / "a/frames.csv", video.rename(tmp_path / "two.mp4"), "--out", tmp_path / "c")
@@ -160,3 +101,172 @@ def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_pat
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.8)
     assert [(tmp_path / name / "review.html").read_text("utf-8").count("Over half") for name in "abc"] == [1, 1, 0]
     assert listed(tmp_path / "c") == [("finding", 40, 40)]
+
+
+def film(exam, path, codec="libx264", **settings):
+    from test_video import write_video  # it skips without PyAV
+
+    return write_video(path, codec, images=lambda number: Image.open(exam / f"f{number}.png"), **settings)
+
+
+def test_a_video_gives_the_scores_of_its_files_and_a_cut_one_says_so(tmp_path, folds, exam, capsys):
+    video = film(exam, tmp_path / "exam.mkv", "ffv1", pixels="bgr0")
+    for name, source in {"video": video, "files": exam}.items():
+        cli(capsys, "screen", folds, source, "--out", tmp_path / name, "--threshold", 0.6)
+    of_video, of_files = (probabilities(tmp_path / name / "frames.csv") for name in ("video", "files"))
+    assert list(of_video.values()) == list(of_files.values()) and sorted(listed(tmp_path / "video")) == LESIONS
+    video.write_bytes(video.read_bytes()[: video.stat().st_size // 2])
+    truth = write_csv(tmp_path / "t.csv", [["filename", "label"], ["exam_000009.jpg", "a"], ["exam_000070.jpg", "a"]])
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", folds, video, "--out", tmp_path / "cut", "--threshold", 0.6, "--truth", truth)
+    metrics = read_json(tmp_path / "cut/metrics.json")
+    assert (listed(tmp_path / "cut"), metrics["lesions"], metrics["lesions_hit"]) == (LESIONS[:1], 2, 1)
+    assert "cut short from 0:00:01." in (tmp_path / "cut/review.html").read_text("utf-8")
+
+
+def files(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def batches(monkeypatch):
+    """The sizes of the batches that are scored. It stops, as Ctrl-C would, once it holds a None."""
+    sizes, assess = [], Classifier.assess
+
+    def counted(model, pixels):
+        if sizes[:1] == [None] and len(sizes) > 2:
+            raise KeyboardInterrupt
+        sizes.append(len(pixels))
+        assessed = assess(model, pixels)
+        assessed.unfamiliar[:] = pixels.sum((1, 2, 3)) % 2
+        return assessed
+
+    monkeypatch.setattr(Classifier, "assess", counted)
+    return sizes
+
+
+@pytest.mark.parametrize("as_video", [False, True])
+def test_a_stopped_screen_goes_on_and_gives_the_same_files(tmp_path, folds, exam, capsys, batches, as_video):
+    if as_video:
+        source = film(exam, tmp_path / "exam.mp4")
+    else:
+        source = shutil.copytree(exam, tmp_path / "exam")
+        Image.open(exam / "f2.png").save(source / "f2.png", save_all=True, append_images=[Image.new("RGB", (64, 48))])
+    out = tmp_path / "out"
+    words = ["screen", folds, source, "--out", out, "--batch-size", 16, "--resume"]
+    words += ["--organs", folds, "--organ-order", "normal,ulcer"]
+    printed, whole = cli(capsys, *words), files(out)
+    kinds = {notice["kind"] for notice in json.loads(whole["metrics.json"])["notices"]}
+    assert "unfamiliar" in kinds and ("pages" in kinds) != as_video
+
+    shutil.rmtree(out)
+    batches[:] = [None]
+    with pytest.raises(KeyboardInterrupt):
+        cli(capsys, *words)
+    assert sorted(files(out)) == ["scores.partial.jsonl", "screen.json"]
+    with (out / "scores.partial.jsonl").open("a") as journal:
+        journal.write('{"positions":[32,3')  # as a kill leaves it
+    with pytest.raises(UserError, match="--resume to go on"):
+        cli(capsys, *words[:5])
+    with pytest.raises(UserError, match="made with another model, and"):
+        cli(capsys, "screen", folds / "fold0", *words[2:])
+    batches.clear()
+    assert (cli(capsys, *words), files(out)) == (printed, whole) and batches[:5] == [16, 16, 16, 16, 4]
+
+    batches.clear()
+    assert (cli(capsys, *words), files(out), batches) == (printed, whole, [])
+    with pytest.raises(UserError, match="made with --top 100"):
+        cli(capsys, *words, "--top", 5)
+    cli(capsys, "screen", out / "frames.csv", "--out", tmp_path / "again")
+    before, again = read_json(out / "metrics.json"), read_json(tmp_path / "again/metrics.json")
+    assert before == again and (tmp_path / "again/frames.csv").read_bytes() == whole["frames.csv"]
+
+
+def test_a_folder_that_another_job_holds_or_that_is_not_a_screens_is_refused(tmp_path, capsys):
+    words = ["screen", write_csv(tmp_path / "t.csv", [["filename", "score"], ["a.jpg", 1]]), "--resume", "--out"]
+    with owning(tmp_path / "out", is_folder=True), pytest.raises(UserError, match="another job"):
+        cli(capsys, *words, tmp_path / "out")
+    with pytest.raises(UserError, match="not empty"):
+        cli(capsys, *words, tmp_path)
+    assert sorted(files(tmp_path)) == ["t.csv"]
+
+
+def test_learned_frames_are_warned_of_also_by_way_of_a_table(tmp_path, folds, capsys):
+    frames = folds.parent / "data/frames"
+    truth = write_csv(tmp_path / "truth.csv", [["first_frame", "last_frame", "label"], [0, 0, "bleeding"]])
+    cli(capsys, "predict", folds / "fold0", frames, "--out", tmp_path / "t.csv")
+    cli(capsys, "screen", tmp_path / "t.csv", "--out", tmp_path / "a", "--truth", truth)
+    cli(capsys, "screen", folds, frames, "--out", tmp_path / "b", "--truth", truth, "--top", 1)
+    for name, words in {"a": "learned from some of these", "b": "learned from 120 of these"}.items():
+        assert sum(words in text for text in read_json(tmp_path / name / "metrics.json")["warnings"]) == 1
+
+
+def test_a_released_screen_is_a_source(tmp_path, capsys):
+    flooded = (
+        "Over half the frames reach the threshold, so lesions can hide within long findings. "
+        "The model may not suit this camera; try a higher --threshold."
+    )
+    warnings = ["2 frames could not be read: a.png, b.png.", flooded]
+    stored = {"threshold": 0.25, "normal": ["clear"], "model": "probe, from m.pt", "whole": False, "warnings": warnings}
+    (tmp_path / "metrics.json").write_text(json.dumps(stored))
+    rows = [[n, f"{n}.png", "", p, "clear", p, 1 - p] for n, p in {2: 0.3, 3: 0.1, 4: 0.1}.items()]
+    write_csv(
+        tmp_path / "frames.csv", [["frame", "filename", "seconds", "score", "predicted", "p_a", "p_clear"], *rows]
+    )
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", tmp_path / "frames.csv", "--out", tmp_path / "out")
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert {key: metrics[key] for key in stored} == stored | {"warnings": warnings[:1]}
+    assert listed(tmp_path / "out") == [("a", 2, 2)]
+
+
+def test_independent_classes_score_a_frame_by_its_likeliest_finding(tmp_path, capsys):
+    rows = [[f"{number}.jpg", 0.3, 0.3, 0.95, 0.6] for number in range(100)]
+    rows[10][1:3], rows[70][2] = (0.8, 0.7), 0.9
+    write_csv(tmp_path / "t.csv", [["filename", "p_blood", "p_ulcer", "p_stomach", "p_pylorus"], *rows])
+    cli(capsys, "screen", tmp_path / "t.csv", "--out", tmp_path / "a")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
+    assert listed(tmp_path / "a") == [("ulcer", 70, 70), ("blood", 10, 10)]
+    assert [row["score"] for row in read_csv(tmp_path / "a/frames.csv")[9:11]] == ["0.3", "0.8"]
+    assert all(files(tmp_path / "a")[name] == files(tmp_path / "b")[name] for name in ("frames.csv", "metrics.json"))
+
+
+@pytest.mark.parametrize(
+    "header, cells, score, warnings",
+    [
+        (["p_healthy"], [0.25], 0.75, 0),
+        (["p_polyp"], [0.25], 0.25, 0),
+        (["p_normal", "p_polyp", "p_ulcer"], [0.5, 0.25, 0.25], 0.5, 0),
+        (["p_normal", "p_polyp", "p_ulcer"], [0.75, 0.25, 0.25], 0.25, 1),
+    ],
+)
+def test_what_a_tables_columns_make_the_score(tmp_path, capsys, header, cells, score, warnings):
+    table = write_csv(tmp_path / "t.csv", [["filename", *header], ["a.jpg", *cells]])
+    cli(capsys, "screen", table, "--out", tmp_path / "out", "--threshold", 0.9)
+    assert float(read_csv(tmp_path / "out/frames.csv")[0]["score"]) == score
+    assert len(read_json(tmp_path / "out/metrics.json")["warnings"]) == warnings
+
+
+@pytest.mark.parametrize(
+    "names, is_doubtful",
+    [
+        (["t_0.25", "t_0.5", "t_0.75", "t_1", "t_1.25"], True),
+        (["v3.9", "v3.10", "v3.11", "v4.1"], True),
+        (["t_0.25", "t_0.50", "t_1.00", "t_10.00"], False),
+    ],
+)
+def test_frames_that_are_named_by_their_time_keep_that_order(tmp_path, folds, exam, capsys, names, is_doubtful):
+    (tmp_path / "exam").mkdir()
+    for name in names:
+        shutil.copy(exam / "f0.png", tmp_path / f"exam/{name}.png")
+    cli(capsys, "screen", folds / "fold0", tmp_path / "exam", "--out", tmp_path / "out", "--threshold", 1)
+    assert list(probabilities(tmp_path / "out/frames.csv")) == [f"{name}.png" for name in names]
+    assert len(read_json(tmp_path / "out/metrics.json")["warnings"]) == is_doubtful
+
+
+def test_gap_sets_the_longest_dip(tmp_path, capsys):
+    rows = [[f"{number}.jpg", 0.9 * (number in (10, 16))] for number in range(30)]
+    for gap, count in {4: 2, 5: 1}.items():
+        table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])
+        cli(capsys, "screen", table, "--out", tmp_path / str(gap), "--gap", gap)
+        assert len(listed(tmp_path / str(gap))) == count

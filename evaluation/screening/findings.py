@@ -79,20 +79,3 @@ def find(
             peak = int(rows[log_odds[rows].argmax()])
             findings.append(Finding(int(kinds[peak]), rows, peak))
     return sorted(findings, key=lambda finding: (-log_odds[finding.peak], finding.peak))
-
-
-def score_against(lesions: list[tuple[int, int]], spans: list[tuple[int, int]], shown: np.ndarray) -> dict[str, int]:
-    """Lesions and findings are (first frame, last frame). One that overlaps a lesion finds it, whatever its class."""
-    starts, ends = np.array(spans, int).reshape(-1, 2).T
-    is_true, found, seen = np.zeros(len(spans), bool), 0, 0
-    for first, last in lesions:
-        overlaps = (starts <= last) & (ends >= first)
-        is_true |= overlaps
-        found += bool(overlaps.any())
-        seen += bool(((shown >= first) & (shown <= last)).any())
-    return {
-        "lesions": len(lesions),
-        "lesions_found": found,
-        "lesions_shown": seen,
-        "false_findings": int((~is_true).sum()),
-    }

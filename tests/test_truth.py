@@ -1,0 +1,101 @@
+"""Scoring a list of findings against the true lesions."""
+
+import numpy as np
+import pytest
+from support import cli, read_csv, read_json, write_csv
+
+from datasets import UserError
+from evaluation.screening.truth import Lesion, Mark, count_against
+
+RANGES = ["first_frame", "last_frame", "label"]
+
+
+@pytest.fixture
+def screened(tmp_path, capsys):
+    """200 frames, with one finding from 50 to 60 that peaks at 52, and one at 150."""
+
+    def run(truth, *flags, name="frame_{}.png".format):
+        scores = {**dict.fromkeys(range(50, 61), 0.8), 52: 0.9, 150: 0.7}
+        table = write_csv(
+            tmp_path / "t.csv", [["filename", "score"], *([name(n), scores.get(n, 0)] for n in range(200))]
+        )
+        cli(capsys, "screen", table, "--out", tmp_path / "out", "--truth", write_csv(tmp_path / "l.csv", truth), *flags)
+        return read_json(tmp_path / "out/metrics.json")
+
+    return run
+
+
+def counts(metrics):
+    return [metrics[key] for key in ("lesions", "lesions_hit", "false_peaks")]
+
+
+def test_a_long_finding_finds_two_lesions_but_hits_only_that_of_its_peak(screened):
+    metrics = screened([RANGES, [52, 52, "polyp"], [58, 70, "polyp"], [151, 153, "ulcer"]])
+    assert counts(metrics) == [3, 1, 1]
+    assert [metrics[key] for key in ("lesions_found", "lesions_shown", "false_findings")] == [2, 3, 1]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_counts_are_those_of_sets_of_frames(seed):
+    rng = np.random.default_rng(seed)
+    lesions = [Lesion(first, first + rng.integers(8), "") for first in rng.integers(100, size=seed)]
+    marks = [Mark(peak - rng.integers(5), peak + rng.integers(5), peak, "", 1, None) for peak in rng.choice(100, 6)]
+    true, spans = ([set(range(each.first, each.last + 1)) for each in some] for some in (lesions, marks))
+    peaks, shown = [mark.peak for mark in marks], rng.choice(100, 20).tolist()
+    assert count_against(lesions, marks, shown) == {
+        "lesions": seed,
+        "lesions_hit": sum(not frames.isdisjoint(peaks) for frames in true),
+        "false_peaks": sum(peak not in set().union(*true) for peak in peaks),
+        "lesions_found": sum(not frames.isdisjoint(set().union(*spans)) for frames in true),
+        "lesions_shown": sum(not frames.isdisjoint(shown) for frames in true),
+        "false_findings": sum(frames.isdisjoint(set().union(*true)) for frames in spans),
+    }
+
+
+@pytest.mark.parametrize("join, wanted", [(0, [3, 2, 1]), (4, [3, 2, 1]), (5, [2, 2, 1])])
+def test_runs_of_one_label_that_overlap_or_lie_close_are_one_lesion(screened, join, wanted):
+    rows = [[40, 55, "polyp"], [42, 44, "Polyp"], [50, 58, "polyp"], [59, 60, "polyp"], [66, 70, "polyp"]]
+    assert counts(screened([RANGES, *rows, [52, 53, "blood"]], "--join", join)) == wanted
+
+
+@pytest.mark.parametrize("label", ["negative", "Healthy", "no finding", "No_Findings", "none", "0", "colon", "Z-line"])
+def test_a_label_that_names_no_lesion_is_none(screened, label):
+    assert counts(screened([RANGES, [0, 199, label], [150, 150, "AbNormal"]])) == [1, 1, 1]
+
+
+def by_fives(number):
+    return f"001/frame_{100 + 5 * number:06}.PNG"
+
+
+@pytest.mark.parametrize(
+    "rows, flags, wanted, words",
+    [
+        ([[358, 362], [850, 850]], [], [2, 2, 0], "fit only the numbers in the file names"),
+        ([[358, 362], [850, 850]], ["--frame-numbers", "name", "--gap", 100], [2, 2, 0], ""),
+        ([[358, 362], [850, 850]], ["--frame-numbers", "position"], [2, 0, 2], "lie past the last frame"),
+        ([[150, 150]], [], [1, 1, 1], "Settle it with --frame-numbers"),
+        ([[150, 150]], ["--frame-numbers", "position"], [1, 1, 1], ""),
+        ([[150, 150]], ["--frame-numbers", "name"], [1, 0, 2], ""),
+        ([[50, 60]], [], [1, 1, 1], ""),
+    ],
+)
+def test_ranges_in_the_numbers_of_the_file_names_are_matched_or_asked_about(
+    screened, tmp_path, rows, flags, wanted, words
+):
+    metrics = screened([RANGES, *([*row, "polyp"] for row in rows)], *flags, name=by_fives)
+    assert counts(metrics) == wanted and [words in text for text in metrics["warnings"]] == [True] * bool(words)
+    assert read_csv(tmp_path / "out/findings.csv")[0]["peak_frame"] == ("360" if "name" in flags else "52")
+
+
+def test_files_are_matched_from_another_folder_and_a_wrong_one_leaves_nothing(screened, tmp_path):
+    with pytest.raises(UserError, match="not in the examination: frame_000361.PNG"):
+        screened([["filename", "label"], ["frame_000361.PNG", "polyp"]], name=by_fives)
+    assert not (tmp_path / "out").exists()
+    rows = [[f"frame_{number:06}.PNG", "polyp"] for number in (355, 360, 400)]
+    assert counts(screened([["filename", "label"], *rows], name=by_fives)) == [2, 1, 1]
+
+
+def test_a_studys_truth_gives_the_rows_of_this_examination(screened):
+    with pytest.raises(UserError, match="none of them is t"):
+        screened([["examination", *RANGES], ["a", 52, 52, "polyp"], ["b", 9, 9, "polyp"]])
+    assert counts(screened([["examination", *RANGES], ["T", 52, 52, "polyp"], ["b", 9, 9, "polyp"]])) == [1, 1, 1]
