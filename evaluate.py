@@ -18,6 +18,7 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
     "predict": ("model.predict", "classify a file or a folder tree"),
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),
+    "study": ("screening.study", "screen many examinations, and count the lesions hit over all of them"),
     "embed": ("model.embed", "the features that a model's head reads"),
     "export": ("model.export", "a .pt2 or ONNX model that runs without this project"),
 }

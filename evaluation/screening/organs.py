@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +16,7 @@ from ..results.normal import sounds_normal
 from .examination import Examination, Section
 from .names import COLON, ORGANS, alike, is_anatomy, organ_key
 from .source import Source
-from .table import ScoreTable, read_scores, rows_off_one
+from .table import Lines, ScoreTable, read_scores, rows_off_one
 from .truth import match_examinations
 
 if TYPE_CHECKING:
@@ -107,12 +108,19 @@ def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
 # ---- From a table
 
 
-def read_organ_table(path: Path, name: str, filename_column: str | None) -> ScoreTable:
-    """Its rows of the examination `name`. Frames go by `filename`, or by `frame`."""
+def open_organ_table(path: Path, filename_column: str | None) -> tuple[list[str], Lines]:
+    """Frames go by `filename`, or else by `frame`."""
     try:
-        header, lines = datasets.read_table(path, "filename", filename=filename_column)
+        return datasets.read_table(path, "filename", filename=filename_column)
     except UserError:
-        header, lines = datasets.read_table(path, "frame")
+        with suppress(UserError):
+            return datasets.read_table(path, "frame")
+        raise
+
+
+def read_organ_table(path: Path, name: str, filename_column: str | None) -> ScoreTable:
+    """Its rows of the examination `name`."""
+    header, lines = open_organ_table(path, filename_column)
     if "examination" in map(datasets.column_key, header):
         is_ours: dict[str, bool] = {}
         ours = []
@@ -122,7 +130,7 @@ def read_organ_table(path: Path, name: str, filename_column: str | None) -> Scor
             ours += [(line, row)] * is_ours[cell]
         if not ours:
             raise UserError(f"{path} has no row of the examination {name}, only of {some(is_ours, 3) or 'none'}.")
-        lines = iter(ours)
+        lines = ours
     return read_scores(path, lines)
 
 

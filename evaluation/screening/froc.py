@@ -1,0 +1,113 @@
+"""Lesions hit against false peaks an examination (FROC), with intervals over examinations.
+
+The intervals are those of results/statistics.py: a random weight for each examination, and half an imagined one whose
+lesions are all missed for the lower bound, and all hit for the upper.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..results.statistics import IMAGINED, RESAMPLES, interval
+from .truth import Lesion, Mark, holding
+
+QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false peaks an examination, at which metrics.json gives the curve
+MISSED = -1.0  # stands for a score, and is below every threshold
+
+
+@dataclass
+class Tally:
+    """What a study keeps of one examination."""
+
+    labels: np.ndarray  # of its lesions
+    hit_at: np.ndarray  # for each lesion, the highest score of a peak in it, or MISSED
+    is_hit: np.ndarray  # for each lesion, whether that peak is listed
+    false_at: np.ndarray  # the scores of the peaks in no lesion
+    peaks: np.ndarray  # the scores of all
+
+    def of_class(self, label: str) -> "Tally":
+        own = self.labels == label
+        return Tally(self.labels[own], self.hit_at[own], self.is_hit[own], self.false_at, self.peaks)
+
+
+def tally(lesions: Sequence[Lesion], marks: Sequence[Mark], listed: int) -> Tally:
+    holds, scores = holding(lesions, [mark.peak for mark in marks]), np.array([mark.score for mark in marks])
+    hit_at = np.array([scores[row].max(initial=MISSED) for row in holds])
+    labels = np.array([lesion.label for lesion in lesions], str)
+    return Tally(labels, hit_at, holds[:, :listed].any(1), scores[~holds.any(0)], scores)
+
+
+def curve(tallies: Sequence[Tally]) -> np.ndarray:
+    """[thresholds, 3]: each peak's score, from the highest; the sensitivity there; the false peaks an examination."""
+    hit_at, false_at = np.concatenate([t.hit_at for t in tallies]), np.concatenate([t.false_at for t in tallies])
+    thresholds = np.unique(np.concatenate([t.peaks for t in tallies]))[::-1]
+    hits, false = (len(each) - np.searchsorted(np.sort(each), thresholds) for each in (hit_at, false_at))
+    return np.column_stack([thresholds, hits / (len(hit_at) or np.nan), false / len(tallies)])
+
+
+def draw_weights(examinations: int) -> np.ndarray:
+    """[1 + draws, examinations]. The first row is all ones, and so gives the score itself."""
+    return np.vstack([np.ones(examinations), np.random.default_rng(0).exponential(size=(RESAMPLES, examinations))])
+
+
+def share(hits: np.ndarray, sizes: np.ndarray) -> tuple[float | None, list[float] | None]:
+    """A share and its interval, from the hits under each row of `draw_weights`, and each examination's lesions."""
+    if not sizes.any():
+        return None, None
+    totals = draw_weights(len(sizes)) @ sizes
+    imagined = sizes @ sizes / sizes.sum() * np.random.default_rng(1).gamma(IMAGINED, size=RESAMPLES)
+    bounds = np.column_stack([hits[1:], hits[1:] + imagined]) / (totals[1:] + imagined)[:, None]
+    score = float(hits[0] / totals[0])
+    return score, interval(bounds, score) if np.count_nonzero(sizes) > 1 else None
+
+
+def listed_sensitivity(tallies: Sequence[Tally]) -> dict[str, Any]:
+    hits, sizes = np.array([t.is_hit.sum() for t in tallies]), np.array([len(t.is_hit) for t in tallies])
+    score, bounds = share(draw_weights(len(sizes)) @ hits, sizes)
+    counts = {"lesions": int(sizes.sum()), "lesions_hit": int(hits.sum())}
+    return counts | {"sensitivity": score, "sensitivity_interval": bounds}
+
+
+def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[dict[str, Any]]:
+    """The most lesions hit with at most so many false peaks an examination. Each draw finds its own thresholds."""
+
+    def ranked(scores: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """All, from the highest, with the examination of each."""
+        every, owners = np.concatenate(scores), np.repeat(range(len(scores)), list(map(len, scores)))
+        order = np.argsort(-every)
+        return every[order], owners[order]
+
+    (hit_at, hit_in), (false_at, false_in) = ranked([t.hit_at for t in tallies]), ranked([t.false_at for t in tallies])
+    above = np.searchsorted(-hit_at, -np.append(false_at, MISSED))  # lesions hit before each false peak, and in all
+    hits = []
+    for weights in draw_weights(len(tallies)):
+        one_too_many = np.searchsorted(weights[false_in].cumsum(), np.multiply(allowed, weights.sum()) + 1e-9)
+        hits.append(np.append(0, weights[hit_in].cumsum())[above[one_too_many]])
+    sizes = np.array([len(t.hit_at) for t in tallies])
+    shares = [share(column, sizes) for column in np.transpose(hits)]
+    return [
+        {"false_peaks_per_examination": false, "sensitivity": score, "sensitivity_interval": bounds}
+        for false, (score, bounds) in zip(allowed, shares, strict=True)
+    ]
+
+
+def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:
+    """By the lesions' labels. A peak of any class hits, and a false one counts against every class."""
+    labels = sorted({str(label) for t in tallies for label in t.labels})
+    return {label: [t.of_class(label) for t in tallies] for label in labels}
+
+
+def study_scores(tallies: Sequence[Tally]) -> dict[str, Any]:
+    """What --truth adds to a study's metrics.json."""
+    has_lesion, has_hit = np.array([(len(t.is_hit) > 0, t.is_hit.any()) for t in tallies], int).T
+    score, bounds = share(draw_weights(len(tallies)) @ has_hit, has_lesion)
+    return listed_sensitivity(tallies) | {
+        "examinations_with_lesions": int(has_lesion.sum()),
+        "examinations_hit": int(has_hit.sum()),
+        "examination_sensitivity": score,
+        "examination_sensitivity_interval": bounds,
+        "froc": sensitivity_at(tallies, QUOTED),
+        "per_class": {label: listed_sensitivity(own) for label, own in by_class(tallies).items()},
+    }

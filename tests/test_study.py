@@ -1,0 +1,212 @@
+"""Many examinations, their FROC and their index page."""
+
+import shutil
+import xml.etree.ElementTree as ElementTree
+
+import numpy as np
+import pytest
+from support import cli, make_examination, read_csv, read_json, write_csv
+
+from datasets import UserError
+from evaluation.model import classifier
+from evaluation.screening import froc, steps
+from evaluation.screening.truth import Lesion, Mark
+
+pytest_plugins = ["browser"]
+ODD = "c #1 50% <b>&amp;"
+PEAKS = {"a": {10: 0.9, 50: 0.8, 90: 0.6}, "007": {10: 0.8, 50: 0.7}, ODD: {90: 0.95}, "d": {}}
+TRUTH = [
+    ["examination", "first_frame", "last_frame", "label"],
+    ["a", 8, 12, "polyp"],
+    ["a", 90, 90, "blood"],
+    ["7", 45, 55, "blood"],
+    ["d", 30, 40, "polyp"],
+    [ODD, "", "", ""],
+]
+
+
+@pytest.fixture
+def tables(tmp_path):
+    for name, peaks in PEAKS.items():
+        rows = [[f"{number}.jpg", peaks.get(number, 0)] for number in range(100)]
+        write_csv(tmp_path / f"{name}.csv", [["filename", "p_lesion"], *rows])
+    return [tmp_path / f"{name}.csv" for name in PEAKS]
+
+
+@pytest.fixture
+def study(tmp_path, tables, capsys):
+    def run(*flags, truth=TRUTH):
+        given = ["--truth", write_csv(tmp_path / "truth.csv", truth)] if truth else []
+        cli(capsys, "study", *tables, *flags, *given, "--out", tmp_path / "out")
+        return read_json(tmp_path / "out/metrics.json")
+
+    return run
+
+
+def test_the_froc_is_that_of_a_hand_calculation(study, tmp_path):
+    """Four lesions in four examinations. From the top, the peaks are false, true, false twice, true and true."""
+    metrics = study("--top", 2)
+    assert [tuple(map(float, row.values())) for row in read_csv(tmp_path / "out/froc.csv")] == [
+        (0.95, 0, 0.25),
+        (0.9, 0.25, 0.25),
+        (0.8, 0.25, 0.75),
+        (0.7, 0.5, 0.75),
+        (0.6, 0.75, 0.75),  # a finding that --top leaves out
+    ]
+    assert [list(row.values()) for row in read_csv(tmp_path / "out/froc_by_class.csv")] == [
+        ["blood", "0.7", "0.5", "0.75"],
+        ["blood", "0.6", "1.0", "0.75"],
+        ["polyp", "0.9", "0.5", "0.25"],
+    ]
+    keys = "examinations frames findings findings_left_out lesions lesions_hit false_peaks sensitivity"
+    assert [metrics[key] for key in keys.split()] == [4, 400, 5, 1, 4, 2, 3, 0.5]
+    assert (metrics["examination_sensitivity"], metrics["froc"][0]["sensitivity"]) == (2 / 3, 0.75)
+    assert {label: own["lesions_hit"] for label, own in metrics["per_class"].items()} == {"blood": 1, "polyp": 1}
+    assert 0 < metrics["sensitivity_interval"][0] < 0.2 and 0.8 < metrics["sensitivity_interval"][1] < 1
+    for row in read_csv(tmp_path / "out/examinations.csv"):
+        own = read_json(tmp_path / "out" / row.pop("examination") / "metrics.json")
+        assert row == {key: str(value) for key, value in own.items() if type(value) is int}
+    assert ElementTree.parse(tmp_path / "out/froc.svg").getroot().tag.endswith("svg") and not metrics["warnings"]
+
+
+def random_tally(rng, chance):
+    """Up to 20 lesions, of which each is hit by this chance, and some false peaks. Scores are often equal."""
+    lesions = [Lesion(place, place, "a") for place in range(rng.integers(21))]
+    places = [lesion.first for lesion in lesions if rng.random() < chance] + [99] * rng.integers(6)
+    return froc.tally(lesions, [Mark(at, at, at, "a", rng.integers(11) / 10, None) for at in places], 100)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_quoted_points_lie_on_the_curve(seed):
+    rng = np.random.default_rng(seed)
+    tallies, allowed = [random_tally(rng, 0.7) for _ in range(4)], [0, 0.25, 1, 1.1, 2, 50]
+    points = froc.curve(tallies)
+    wanted = [points[points[:, 2] <= most, 1].max(initial=0) for most in allowed]
+    assert [point["sensitivity"] for point in froc.sensitivity_at(tallies, allowed)] == pytest.approx(wanted)
+
+
+def test_the_interval_is_over_examinations_and_holds_the_truth():
+    """Examinations differ so much that an interval over lesions would hold the true 0.5 in about half the trials."""
+    rng = np.random.default_rng(0)
+    trials = ([random_tally(rng, rng.beta(0.3, 0.3)) for _ in range(20)] for _ in range(100))
+    low, high = np.transpose([froc.listed_sensitivity(tallies)["sensitivity_interval"] for tallies in trials])
+    assert ((low <= 0.5) & (high >= 0.5)).sum() >= 92 and np.mean(high - low) < 0.45
+
+
+def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, tables, tmp_path, monkeypatch):
+    whole = tables[1].read_text()
+    tables[1].write_text(whole.replace("0.7", "high"))
+    with pytest.raises(SystemExit, match="3"):
+        study()
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert (metrics["examinations"], metrics["lesions"]) == (3, 3) and "line 52" in metrics["failed"]["007"]
+    assert read_json(tmp_path / "out/events.json")["videos"][1] == {"video_id": "007", "events": []}
+
+    tables[1].write_text(whole)
+    read, reader = [], steps.read_frames_table
+    monkeypatch.setattr(steps, "read_frames_table", lambda path, *rest: read.append(path) or reader(path, *rest))
+    metrics = study()
+    assert (read, metrics["lesions"], metrics["failed"]) == ([tables[1]], 4, {})
+    assert (study(), read) == (metrics, [tables[1]])
+    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read[1:]) == (5, [tables[3]])
+    with pytest.raises(UserError, match="made with no --threshold"):
+        study("--threshold", 0.7)
+    assert "lesions" not in study(truth=None) and not (tmp_path / "out/froc.csv").exists()
+
+
+@pytest.mark.parametrize(
+    "more, truth, words",
+    [
+        (["other/A.csv"], TRUTH, "a name of its own"),
+        (["a.mp4"], TRUTH, "only tables"),
+        ([], [row[1:] for row in TRUTH], "needs a column examination"),
+        ([], [TRUTH[0], ["x", 1, 2, "polyp"]], "has the examinations x"),
+        ([], [*TRUTH, ["007", 1, 2, "polyp"]], "as 7 and as 007"),
+    ],
+)
+def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_path, more, truth, words):
+    with pytest.raises(UserError, match=words):
+        study(*more, truth=truth)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_truth_that_lacks_examinations_or_lesions_is_said_to(study):
+    metrics = study(truth=[TRUTH[0], ["a", 0, 99, "normal"], ["e", 1, 1, "polyp"]])
+    assert (metrics["lesions"], metrics["sensitivity"], metrics["false_peaks"]) == (0, None, 6)
+    assert [notice["names"] for notice in metrics["notices"]] == [["007", ODD, "d"], ["e"]]
+
+
+def organ_rows(name):
+    return [[f"{number}.jpg", *np.eye(3)[(number >= 20) + (number >= 80 and name == "a")]] for number in range(100)]
+
+
+@pytest.mark.parametrize("path", ["organs.csv", "organs-{examination}.csv"])
+def test_events_hold_each_examinations_ranked_findings_and_sections(study, tmp_path, path):
+    header = ["filename", "p_stomach", "p_small intestine", "p_colon"]
+    every = [[name, *row] for name in PEAKS for row in organ_rows(name)]
+    write_csv(tmp_path / "organs.csv", [["examination", *header], *every])
+    for name in PEAKS:
+        write_csv(tmp_path / f"organs-{name}.csv", [header, *organ_rows(name)])
+    [warning] = study("--organs", tmp_path / path, "--top", 2)["warnings"]
+    assert warning.startswith("007: The capsule is not seen to reach the colon") and warning.endswith(f": {ODD}, d.")
+    videos = read_json(tmp_path / "out/events.json")["videos"]
+    events = [
+        (10, 10, "lesion"),
+        (50, 50, "lesion"),
+        (0, 19, "stomach"),
+        (20, 79, "small intestine"),
+        (80, 99, "colon"),
+    ]
+    assert videos[0] == {"video_id": "a", "events": [{"start": a, "end": b, "label": [c]} for a, b, c in events]}
+    assert [video["video_id"] for video in videos] == list(PEAKS)
+
+
+def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, folds, capsys, monkeypatch):
+    new = make_examination(tmp_path / "new")
+    exams = [new, shutil.copytree(new, tmp_path / "Video_03"), folds.parent / "data/frames", tmp_path / "gone"]
+    loads, load = [], classifier.load_model
+    monkeypatch.setattr(classifier, "load_model", lambda *given: loads.append(given) or load(*given))
+    words = ["study", folds, *exams, "--out", tmp_path / "out", "--top", 3, "--threshold", 0.6]
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, *words)
+    metrics = read_json(tmp_path / "out/metrics.json")
+    learned = [text.split(":")[0] for text in metrics["warnings"] if "has learned from" in text]
+    assert (len(loads), learned, list(metrics["failed"])) == (1, ["Video_03", "frames"], ["gone"])
+
+    monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
+    truth = write_csv(tmp_path / "truth.csv", [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"]])
+    before = (tmp_path / "out/new/frames.csv").read_bytes()
+    cli(capsys, *words[:5], *words[6:], "--truth", truth)
+    assert read_json(tmp_path / "out/metrics.json")["sensitivity"] == 0.5
+    assert (tmp_path / "out/new/frames.csv").read_bytes() == before
+
+    cli(capsys, "study", *sorted((tmp_path / "out").glob("*/frames.csv")), "--out", tmp_path / "again")
+    again = read_json(tmp_path / "again/metrics.json")["warnings"]
+    assert [text.split(":")[0] for text in again if "has learned from" in text] == learned
+
+
+def test_the_index_leads_to_each_review_page_wherever_the_folder_is_moved(study, tables, tmp_path, page):
+    tables.append(write_csv(tmp_path / "<i>broken.csv", [["filename", "score"]]))
+    with pytest.raises(SystemExit, match="3"):
+        study()
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.goto(((tmp_path / "out").rename(tmp_path / "moved") / "index.html").as_uri())
+    assert page.locator("#examinations a").all_inner_texts() == list(PEAKS)
+    assert page.locator("#examinations tbody tr").first.inner_text().split() == [
+        "a",
+        "100",
+        "3",
+        "0",
+        "39",
+        "2",
+        "2",
+        "1",
+    ]
+    assert "3 of 4 lesions hit" in page.locator(".verdict").first.inner_text()
+    assert page.locator("#failed b").inner_text() == "<i>broken" and page.locator("#froc svg:visible").count() == 2
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    for name, peaks in PEAKS.items():
+        page.get_by_role("link", name=name, exact=True).click()
+        page.wait_for_url("**/review.html")
+        assert name in page.title() and page.locator("#list li").count() == len(peaks)
+        page.go_back()
