@@ -99,3 +99,12 @@ def test_a_studys_truth_gives_the_rows_of_this_examination(screened):
     with pytest.raises(UserError, match="none of them is t"):
         screened([["examination", *RANGES], ["a", 52, 52, "polyp"], ["b", 9, 9, "polyp"]])
     assert counts(screened([["examination", *RANGES], ["T", 52, 52, "polyp"], ["b", 9, 9, "polyp"]])) == [1, 1, 1]
+
+
+def test_a_screen_by_the_names_numbers_stays_one(screened, tmp_path, capsys):
+    screened([RANGES], "--frame-numbers", "name", name=by_fives)
+    words = ["screen", tmp_path / "out/frames.csv", "--out", tmp_path / "again"]
+    with pytest.raises(UserError, match="has no positions"):
+        cli(capsys, *words, "--frame-numbers", "position")
+    cli(capsys, *words)
+    assert read_json(tmp_path / "again/metrics.json")["numbered_by_name"]

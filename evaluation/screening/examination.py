@@ -31,6 +31,7 @@ class Examination:
     notices: list[Notice] = field(default_factory=list)
     is_whole: bool = True  # False if frames could not be read
     is_independent: bool = False  # each class has a probability of its own, and they need not add up to 1
+    is_numbered_by_name: bool = False  # with --frame-numbers name
     names: list[str] = field(default_factory=list)
     numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))  # NaN where unknown

@@ -64,8 +64,10 @@ def from_table(
     """The examination, its true lesions, and each row's organ if the table is that of a screen with --organs."""
     exam, organs = read_frames_table(table, settings)
     exam.notices = [each for each in exam.notices if each.kind not in OF_ONE_LIST and str(each) != str(FLOODED)]
+    if settings.frame_numbers == "position" and exam.is_numbered_by_name:
+        raise UserError(f"{table} was written with --frame-numbers name, so it has no positions.")
     if settings.frame_numbers == "name":
-        exam.numbers = numbered_by_name(exam.names)
+        exam.numbers, exam.is_numbered_by_name = numbered_by_name(exam.names), True
     exam.notices += source.check_table(exam) if source else []
     return exam, true_lesions(truth, exam, exam.names, exam.numbers, settings), organs
 
@@ -78,11 +80,11 @@ def from_model(
     if source.video:  # its frames are not counted yet, but their names are known
         last = max((number_in(name) for name, _ in truth.files if number_in(name) < 10**6), default=0)
         names = list(map(source.video.name, range(max(0, last) + 1)))
-    is_by_name = settings.frame_numbers == "name" and not source.video
-    numbers = numbered_by_name(names) if is_by_name else np.arange(len(names))
+    exam.is_numbered_by_name = settings.frame_numbers == "name" and not source.video
+    numbers = numbered_by_name(names) if exam.is_numbered_by_name else np.arange(len(names))
     lesions = true_lesions(truth, exam, names, numbers, settings)
     organs = score_frames(exam, source, model, models.organs, models.batch_size, out)
-    exam.numbers = numbers[exam.numbers] if is_by_name else exam.numbers
+    exam.numbers = numbers[exam.numbers] if exam.is_numbered_by_name else exam.numbers
     return exam, lesions, organs
 
 
@@ -160,6 +162,7 @@ def describe(exam: Examination, findings: int, top: int) -> dict[str, Any]:
     metrics: dict[str, Any] = {"frames": len(exam.names), "findings": min(findings, top)}
     metrics |= {"findings_left_out": max(0, findings - top), "threshold": exam.threshold, "normal": exam.normal}
     metrics |= {"model": exam.model, "whole": exam.is_whole, "independent": exam.is_independent}
+    metrics |= {"numbered_by_name": exam.is_numbered_by_name}
     for section in exam.sections:
         first, last = exam.numbers[[section.first, section.last]].tolist()
         described = {"organ": section.organ, "first_frame": first, "last_frame": last, "seconds": section.seconds}

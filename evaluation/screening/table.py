@@ -157,6 +157,7 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
     take_frames(table, exam)
     if earlier:
         exam.model, exam.is_whole = earlier["model"], earlier["whole"]
+        exam.is_numbered_by_name = earlier.get("numbered_by_name", False)
         exam.threshold = earlier["threshold"] if earlier["normal"] == exam.normal else exam.threshold
         exam.notices += config_notices(earlier)
     for cell in dict.fromkeys(table.cells.get("warning", [])):
