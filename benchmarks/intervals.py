@@ -16,11 +16,13 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from evaluation.results import statistics  # noqa: E402
+from evaluation.results.operating import LESION, RATES, Rule  # noqa: E402
 from evaluation.results.scores import TestSet  # noqa: E402
 from evaluation.results.tables import Prediction  # noqa: E402
 
 DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
 NOWHERE = Path()
+RULE = Rule(["0"], 0.3)  # class 0 is the normal one
 KEYS = ["accuracy", "balanced_accuracy", "macro_f1", "mcc", "auroc", "average_precision"]
 
 
@@ -48,25 +50,39 @@ def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Pr
     return models
 
 
-def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, float, float]]:
-    """For each score: the share of trials that gave an interval, the share of those that held the truth, its width."""
-    rng = np.random.default_rng(groups)
+def paired_interval(pair: list[TestSet], metric: str, of_class: str | None = None) -> list[float] | None:
+    """Of the second model's score less the first's."""
+    draws = [statistics.mean_draws([test], test.units, metric, statistics.SIZE_IN_PAIRS, of_class) for test in pair]
+    first, second = ((test.metrics()["per_class"][of_class] if of_class else test.metrics())[metric] for test in pair)
+    return statistics.interval(statistics.difference_draws(draws[1], draws[0]), second - first)
+
+
+def true_scores(design: str, groups: int, rng: np.random.Generator) -> dict[str, float]:
     pool = [simulate(design, groups, rng) for _ in range(max(6000 // groups, 0 if DESIGNS[design] == 2 else 300))]
-    truth, better = (statistics.point_scores(TestSet(row for drawn in pool for row in drawn[m])) for m in (0, 1))
+    pair = [TestSet(row for drawn in pool for row in drawn[model]) for model in (0, 1)]
+    truth, better = map(statistics.point_scores, pair)
+    sides, better_sides = (RULE.decisions(test).metrics()["per_class"] for test in pair)
+    truth |= {rate: sides[side]["recall"] for rate, side in RATES.items()}
     truth["recall"] = truth["per_class"]["1"]["recall"]
     truth["difference"] = better["balanced_accuracy"] - truth["balanced_accuracy"]
-    found = defaultdict(list)
+    truth["sensitivity_difference"] = better_sides[LESION]["recall"] - truth["sensitivity"]
+    return truth
+
+
+def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, float, float]]:
+    """For each score: the share of trials that gave an interval, the share of those that held the truth, its width."""
+    rng, found = np.random.default_rng(groups), defaultdict(list)
+    truth = true_scores(design, groups, rng)
     for _ in range(trials):
         pair = [TestSet(rows) for rows in simulate(design, groups, rng)]
-        scores = statistics.figures(pair[0])
+        scores, point = statistics.figures(pair[0]), RULE.point(pair[0])
         for key in KEYS:
             found[key].append(scores["intervals"][key])
         found["recall"].append(scores["per_class"]["1"]["recall_interval"])
-        control, ours = (
-            statistics.mean_draws([t], t.units, "balanced_accuracy", statistics.SIZE_IN_PAIRS) for t in pair
-        )
-        difference = pair[1].metrics()["balanced_accuracy"] - scores["balanced_accuracy"]
-        found["difference"].append(statistics.interval(statistics.difference_draws(ours, control), difference))
+        found["difference"].append(paired_interval(pair, "balanced_accuracy"))
+        for rate in RATES:
+            found[rate].append(point[f"{rate}_interval"])
+        found["sensitivity_difference"].append(paired_interval(list(map(RULE.decisions, pair)), "recall", LESION))
     result = {}
     for key, intervals in found.items():
         low, high = np.array([bounds for bounds in intervals if bounds]).T
