@@ -37,6 +37,14 @@ def test_with_a_whole_imagined_image_it_is_clopper_and_pearsons_interval(monkeyp
     assert bounds == pytest.approx([beta.ppf(0.025, 17, 4), beta.ppf(0.975, 18, 3)], abs=0.006)
 
 
+@pytest.mark.parametrize("frames, patients, documented", [(40, 4, 0.51), (400, 4, 0.51), (400, 40, 0.94)])
+def test_the_docs_example_is_jeffreys_interval_over_patients(tmp_path, capsys, frames, patients, documented):
+    rows = [["polyp", "polyp", f"g{i % patients}"] for i in range(frames)]
+    low, high = report(tmp_path, capsys, rows, "--json")["per_class"]["polyp"]["recall_interval"]
+    assert (round(low, 2), high) == (documented, 1)
+    assert low == pytest.approx(pytest.importorskip("scipy.stats").beta.ppf(0.025, patients, 0.5), abs=0.01)
+
+
 @pytest.mark.parametrize("design", intervals.DESIGNS)
 def test_every_interval_holds_its_score_and_has_a_width(design):
     rng = np.random.default_rng(0)
