@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 EVERY = 10  # a model of organs sees every tenth frame, and then all frames at the borders
 LEAST = 1e-4  # no probability counts as less, so that one overconfident frame outweighs only a few others
 FEW_FRAMES, FEW_SHARE = 100, 0.02  # a last section under both may be one burst of errors
+Seen = dict[int, list[float]]  # some frames' probabilities of the organs
 Decoded = tuple[np.ndarray, list[str]]  # each row's place in the order, and the order
 
 
@@ -64,40 +65,47 @@ def left_out(classes: Sequence[str], order: Sequence[str], chosen: str | None) -
 # ---- From a model
 
 
-def organ_probabilities(
-    model: Classifier, pictures: Iterable[tuple[int, Image.Image]], batch_size: int
-) -> dict[int, list[float]]:
+def organ_probabilities(model: Classifier, pictures: Iterable[tuple[int, Image.Image]], batch_size: int) -> Seen:
     framed = ((key, model.framing.apply(image)) for key, image in pictures)
-    result: dict[int, list[float]] = {}
+    result: Seen = {}
     while batch := dict(itertools.islice(framed, batch_size)):
         result |= dict(zip(batch, model.probabilities(np.stack(list(batch.values()))).tolist(), strict=True))
     return result
 
 
-def decode_model(
-    exam: Examination, source: Source, model: Classifier, known: dict[int, list[float]], chosen: str | None, size: int
-) -> Decoded:
-    """`known` holds the rows that the model saw while the frames were scored, if they were."""
-    order, count = choose_order(model.classes, chosen), len(exam.names)
-    columns = [model.classes.index(name) for name in order]
-    exam.notices += left_out(model.classes, order, chosen)
-    exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
-    known = known or organ_probabilities(model, source.pictures(exam, range(0, count, EVERY)), size)
+def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen]) -> np.ndarray:
+    """The path through `count` rows from every tenth, unless some are `known`, and then from all at its borders."""
+    known = known or look(range(0, count, EVERY))
     if not known:
         raise UserError("No frame of the examination can be read.")
     rows = sorted(known)
-    coarse = likeliest_path(np.array([known[row] for row in rows])[:, columns])
+    coarse = likeliest_path(np.array([known[row] for row in rows]))
     path = spread(rows, coarse, count)
+    borders = [(range(rows[at] + 1, rows[at + 1]), *coarse[at : at + 2]) for at in np.flatnonzero(np.diff(coarse))]
+    known = look([row for between, _, _ in borders for row in between])
+    for between, leaves, enters in borders:
+        if read := [row for row in between if row in known]:
+            # Only the two organs, and those between them, are in question.
+            fine = leaves + likeliest_path(np.array([known[row][leaves : enters + 1] for row in read]))
+            path[between] = spread([row - between.start for row in read], fine, len(between))
+    return path
 
-    borders = [(rows[at], rows[at + 1], coarse[at], coarse[at + 1]) for at in np.flatnonzero(np.diff(coarse))]
-    between = [row for before, after, _, _ in borders for row in range(before + 1, after)]
-    known = organ_probabilities(model, source.pictures(exam, between), size)
-    for before, after, leaves, enters in borders:
-        # Only the two organs, and those between them, are in question. A frame that cannot be read has no say.
-        own = [known.get(row, [1.0] * len(model.classes)) for row in range(before + 1, after)]
-        if own:
-            path[before + 1 : after] = leaves + likeliest_path(np.array(own)[:, columns[leaves : enters + 1]])
-    return path, order
+
+def decode_model(
+    exam: Examination, source: Source, model: Classifier, known: Seen, chosen: str | None, batch_size: int
+) -> Decoded:
+    """`known` holds the rows that the model saw while the frames were scored, if they were."""
+    order = choose_order(model.classes, chosen)
+    exam.notices += left_out(model.classes, order, chosen)
+    exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
+
+    def in_order(seen: Seen) -> Seen:
+        return {row: [own[model.classes.index(name)] for name in order] for row, own in seen.items()}
+
+    def look(rows: Sequence[int]) -> Seen:
+        return in_order(organ_probabilities(model, source.pictures(exam, rows), batch_size))
+
+    return sampled_path(len(exam.names), in_order(known), look), order
 
 
 def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
