@@ -1,15 +1,16 @@
 """Check that every method gives the very weights that a release gives here, and resumes that release's checkpoints.
 
-    python benchmarks/released.py [--commit f535bf0]
+    python benchmarks/released.py [--commits f535bf0 59c44d7] [--cases 0 1] [--processes 1 2]
 
-It needs the clone's git history. Each case runs on one process and on two, on the generated demo set.
+It needs the clone's git history. By default each case runs for both releases, on one process and on two, on the
+generated demo set.
 """
 
 import argparse
 import subprocess
 import sys
 import tempfile
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 
 from kills import ROOT, differences, finish, kill, launcher, saves, start
@@ -22,41 +23,50 @@ CASES = [
     "baselines.py --preset paper-vit --arch wrn16_2 --balance loss",
     "baselines.py --preset paper-vit --arch wrn16_2 --method balanced-mixup",
     f"baselines.py --preset paper-cmixup --arch wrn16_2 --method moco {PRETRAINED}",
+    "baselines.py --preset strong --arch wrn16_2 --weights none",
+    "baselines.py --preset paper-vit --arch mobilenet_v3_small --fold all --label-fraction 0.15",
 ]
+RELEASES = {"f535bf0": 5, "59c44d7": 7}  # and how many of the cases each has the flags for
 
 
 def check(release: Path, folder: Path, case: str, processes: int) -> dict[str, list[str]]:
-    script, *flags = f"{case} {SMALL}".split()
+    script, *flags = case.split()
+    flags = [*SMALL.split(), *flags]
+    parts = [f"fold{fold}" for fold in range(5)] if "--fold all" in case else [""]
 
     def begin(code: Path, name: str) -> tuple[subprocess.Popen, str]:
         return start([*launcher(processes), str(code / script), *flags, "--run-dir", str(folder / name), "--resume"])
 
     process, _ = begin(release, "stopped")
-    list(islice(saves(process, folder / "stopped"), 1))
+    list(islice(saves(process, folder / "stopped" / parts[len(parts) // 2]), 1))
     kill(process)
     places = {}
     for code, name in [(release, "released"), (ROOT, "new"), (ROOT, "stopped")]:
         process, places[name] = begin(code, name)
         finish(process)
     titles = {"new": "from the start", "stopped": f"resumed from {places['stopped']}"}
-    return {title: differences(folder / "released", folder / name) for name, title in titles.items()}
+    return {
+        title: [wrong for part in parts for wrong in differences(folder / "released" / part, folder / name / part)]
+        for name, title in titles.items()
+    }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--commit", default="f535bf0", help="the release")
-    commit, failed = parser.parse_args().commit, False
-    with tempfile.TemporaryDirectory() as release:
-        for name in ("cmixup_simsiam.py", "vit_pool_capsule.py", "baselines.py", "datasets.py"):
-            Path(release, name).write_bytes(subprocess.check_output(["git", "show", f"{commit}:{name}"], cwd=ROOT))
-        for case, processes in [(case, processes) for case in CASES for processes in (0, 2)]:
-            with tempfile.TemporaryDirectory() as folder:
-                found = check(Path(release), Path(folder), case, processes)
-            said = "; ".join(
-                f"{title} {f'DIFFERENT {wrong}' if wrong else 'identical'}" for title, wrong in found.items()
-            )
-            print(f"{case}, {processes or 1} processes: {said}", flush=True)
-            failed |= any(found.values())
+    parser.add_argument("--commits", nargs="+", choices=RELEASES, default=list(RELEASES), help="the releases")
+    parser.add_argument("--cases", nargs="+", type=int, default=range(len(CASES)), help="their places in CASES")
+    parser.add_argument("--processes", nargs="+", type=int, default=[1, 2])
+    args, failed = parser.parse_args(), False
+    for commit, place, processes in product(args.commits, args.cases, args.processes):
+        if place >= RELEASES[commit]:
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            for name in ("cmixup_simsiam.py", "vit_pool_capsule.py", "baselines.py", "datasets.py"):
+                Path(scratch, name).write_bytes(subprocess.check_output(["git", "show", f"{commit}:{name}"], cwd=ROOT))
+            found = check(Path(scratch), Path(scratch, "runs"), CASES[place], 0 if processes == 1 else processes)
+        said = "; ".join(f"{title} {f'DIFFERENT {wrong}' if wrong else 'identical'}" for title, wrong in found.items())
+        print(f"{commit}, {CASES[place]}, {processes} processes: {said}", flush=True)
+        failed |= any(found.values())
     sys.exit(failed)
 
 
