@@ -16,7 +16,7 @@ import argparse
 import copy
 import difflib
 import gc
-import importlib
+import importlib.util
 import io
 import itertools
 import json
@@ -27,16 +27,15 @@ import shlex
 import signal
 import sys
 import time
-import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -103,10 +102,17 @@ PRESETS: dict[str, dict[str, Any]] = {
         "keep": "last",
     },
 }
-METHODS = ["supervised", "linear", "balanced-mixup", "moco"]
+METHODS: dict[str, dict[str, Any]] = {  # with the settings that each fixes
+    "supervised": {"pretrain_epochs": 0},
+    "linear": {"pretrain_epochs": 0, "epochs": 1},
+    "balanced-mixup": {"pretrain_epochs": 0, "balance": "none"},
+    "moco": {},
+}
+UNUSED_FLAGS = dict.fromkeys(METHODS, "pretrain|moco|mixup") | {"balanced-mixup": "pretrain|moco", "moco": "mixup"}
+UNUSED_FLAGS["linear"] += "|optimizer|lr|head_lr|layer_decay|weight_decay|warmup|clip_grad|augment|keep"
 
 
-def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
+def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argparse.Namespace:
     parser = common_flags()
     add = parser.add_argument_group("the baseline").add_argument
     add("--method", choices=METHODS, default="supervised", help="how to train")
@@ -119,26 +125,29 @@ def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
     add("--moco-momentum", type=datasets.number(float, 0, 1), default=0.999, help="inertia of the key encoder")
     add("--moco-temperature", type=datasets.number(float, 1e-3), default=0.2, help="of the contrastive loss")
     add_pretraining_flags(parser)
-    args = parse_with_preset(parser, argv)
-    args.pretrain_batch_size = args.pretrain_batch_size or args.batch_size
-    if args.method != "moco":
-        args.pretrain_epochs = 0
-        if args.unlabeled or args.epochs == 0:
-            parser.error("--unlabeled and --epochs 0 are for pretraining: add --method moco")
-    elif args.pretrain_epochs is None or args.pretrain_lr is None:
+    args = parse_over_preset(parser, argv, stored or {})
+    unset = argparse.Namespace(**dict.fromkeys(vars(args), ...))
+    typed = {key for key, value in vars(parser.parse_args(argv, unset)).items() if value is not ...}
+    if args.method != "moco" and (args.unlabeled or args.epochs == 0):
+        parser.error("--unlabeled and --epochs 0 are for pretraining: add --method moco")
+    if args.method == "moco" and (args.pretrain_epochs is None or args.pretrain_lr is None):
         parser.error(f"--preset {args.preset} has no pretraining: add --pretrain-epochs and --pretrain-lr")
-    elif args.epochs == args.pretrain_epochs == 0:
-        parser.error("with --epochs 0 and no pretraining, there is nothing to train")
-    if args.method == "linear":
-        args.epochs = 1
-    elif args.preset == "probe":
+    if args.preset == "probe" and args.method != "linear":
         parser.error("--preset probe is --method linear. To fine-tune, use --preset strong")
-    if args.method == "balanced-mixup":
-        if args.balance != "none" and "balance" in args._typed:
-            parser.error("Balanced-MixUp does its own balancing: leave out --balance")
-        args.balance = "none"
-    if args.weights == DINOV2["weights"] and args.arch != DINOV2["arch"] and "weights" not in args._typed:
+    for key, value in METHODS[args.method].items():
+        flag = f"--{key.replace('_', '-')}"  # the releases let it pass, and their runs resume by the same command
+        if key in typed and getattr(args, key) != value and flag not in (stored or {}).get("command", ""):
+            parser.error(f"--method {args.method} always has {flag} {value}: leave out {flag}")
+        setattr(args, key, value)
+    unused = [key for key in typed - METHODS[args.method].keys() if re.match(UNUSED_FLAGS[args.method], key)]
+    if unused and os.getenv("RANK", "0") == "0" and not stored:
+        print(f"Warning: --method {args.method} has no use for", *(f"--{key.replace('_', '-')}" for key in unused))
+    if args.weights == DINOV2["weights"] and args.arch != DINOV2["arch"] and "weights" not in typed:
         args.weights = "hf:facebook/dinov2-base" if args.arch == "dinov2_base" else "imagenet"
+    if args.arch in WRITTEN_OUT and args.weights == "imagenet":
+        hint = f"hf:facebook/{args.arch.replace('_', '-')}" if args.arch.startswith("dinov2") else "none"
+        raise datasets.UserError(f"{args.arch} has no ImageNet weights. Give --weights {hint}, or --weights PATH.")
+    settle_pretraining(parser, args, stored or {})
     args.name = args.name or f"{args.method}-{args.arch}"
     return args
 
@@ -161,11 +170,8 @@ def parameter_groups(model: nn.Module, args: argparse.Namespace) -> list[dict[st
     head = f"{head_name(model)}."
     for depth, (_, block) in enumerate(blocks):
         for name, parameter in block:
-            lr = (
-                args.head_lr
-                if name.startswith(head) and args.head_lr is not None
-                else args.lr * args.layer_decay**depth
-            )
+            has_own_rate = name.startswith(head) and args.head_lr is not None
+            lr = args.head_lr if has_own_rate else args.lr * args.layer_decay**depth
             exempt = args.optimizer == "adamw" and parameter.ndim not in (2, 4)
             groups.setdefault((lr, 0.0 if exempt else args.weight_decay), []).append(parameter)
     return [{"params": parameters, "lr": lr, "weight_decay": decay} for (lr, decay), parameters in groups.items()]
@@ -205,9 +211,7 @@ def fit_linear_head(features: Tensor, y: Tensor, weights: Tensor, parts: Tensor)
     mean, deviation = features.double().mean(0), features.double().std(0, correction=0)
     deviation[deviation < 1e-6] = 1
     x = (features - mean) / deviation
-    rotation = torch.linalg.eigh(
-        x.T @ x
-    ).eigenvectors  # the penalty is the same in any rotation, and this one is faster
+    rotation = torch.linalg.eigh(x.T @ x).eigenvectors  # the penalty is the same in any, and this one is faster
     x, classes = F.pad(x @ rotation, (0, 1), value=1), int(y.max()) + 1
     held_out = parts[:, None] == torch.arange(datasets.FOLDS)
     choices = [1e-4, 1e-3, 1e-2, 1e-1, 1.0]
@@ -256,10 +260,17 @@ def info_nce(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -
     return -logits.log_softmax(1)[:, 0].mean()
 
 
-def clip_gradients(stage: Stage, limit: float) -> None:
+def clip_gradients(model: nn.Module, optimizer: torch.optim.Optimizer, scaler: Any, limit: float) -> None:
     if limit:
-        stage.scaler.unscale_(stage.optimizer)
-        nn.utils.clip_grad_norm_(stage.model.parameters(), limit)
+        scaler.unscale_(optimizer)
+        nn.utils.clip_grad_norm_(model.parameters(), limit)
+
+
+def quicken_batchnorm(model: nn.Module, steps: int) -> None:
+    """MobileNetV3's, MNASNet's and MaxViT's running statistics would still lag at the end of a short run."""
+    for layer in model.modules():
+        if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.momentum and layer.momentum * steps < 20:
+            layer.momentum = max(layer.momentum, 0.1)
 
 
 def keys_of_all_ranks(run: Run, keys: Tensor, batch_size: int) -> Tensor:
@@ -276,94 +287,95 @@ def keys_of_all_ranks(run: Run, keys: Tensor, batch_size: int) -> Tensor:
 
 def train_supervised(run: Run, model: nn.Module) -> None:
     """Cross-entropy, from scratch or from --weights; also MoCo's fine-tuning."""
-    args, labels, prior = run.args, run.sides["train"].labels, log_prior(run)
-    net = distribute(run, model, sync_batchnorm=not args.no_sync_batchnorm)
+    args, shares = run.args, np.bincount(run.sides["train"].labels) / len(run.sides["train"])
+    prior = to_device(np.log(shares).astype(np.float32) * (args.balance == "loss"), run.device)  # Menon et al., 2021
+    net = distribute(run, sync_batchnorm(run, model))
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
-    stage = begin_stage(run, "train", model, optimizer, scaler)
+    scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
+    begin_stage(run, "train", args.epochs, args.batch_size, model=model, optimizer=optimizer, scaler=scaler)
+    quicken_batchnorm(model, run.epochs * run.steps_per_epoch)
 
-    for _ in range(stage.epoch, args.epochs):
+    for _ in range(run.epoch, args.epochs):
         model.train()
-        for batch in batches(stage, epoch_order(labels, args.balance == "sampler", stage.epoch_rng())):
-            x = augment(batch.images, args.augment, batch.rng, run.normalize)
-            with run.autocast():
+        for images, labels, rng in batches(run, balanced=[args.balance == "sampler"]):
+            x = augment(images, args.augment, rng, run.normalize)
+            with autocast(run):
                 logits = net(x)
-            loss = F.cross_entropy(logits.float() + prior, batch.labels)
+            loss = F.cross_entropy(logits.float() + prior, labels)
 
-            set_learning_rates(stage, args.warmup, args.lr_schedule)
-            scaler.scale(loss * batch.weight).backward()
-            clip_gradients(stage, args.clip_grad)
+            set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
+            scaler.scale(loss * run.loss_weight).backward()
+            clip_gradients(model, optimizer, scaler, args.clip_grad)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            end_step(stage, loss=loss)
-        end_epoch(stage, **validate(stage))
+            end_step(run, loss=loss)
+        end_epoch(run, **validate(run, model))
 
 
 def train_balanced_mixup(run: Run, model: nn.Module) -> None:
     """A batch drawn by instance and one drawn by class mix by one lambda ~ Beta(alpha, 1)."""
-    args, labels = run.args, run.sides["train"].labels
-    net = distribute(run, model, sync_batchnorm=not args.no_sync_batchnorm)
+    args, net = run.args, distribute(run, sync_batchnorm(run, model))
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
-    stage = begin_stage(run, "train", model, optimizer, scaler)
+    scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
+    begin_stage(run, "train", args.epochs, args.batch_size, model=model, optimizer=optimizer, scaler=scaler)
+    quicken_batchnorm(model, run.epochs * run.steps_per_epoch)
 
-    for _ in range(stage.epoch, args.epochs):
+    for _ in range(run.epoch, args.epochs):
         model.train()
-        rng = stage.epoch_rng()
-        by_instance = epoch_order(labels, balanced=False, rng=rng)
-        by_class = epoch_order(labels, balanced=True, rng=rng)
-        for batch in batches(stage, by_instance, by_class):
-            lam = float(np.random.default_rng([args.seed, stage.step]).beta(args.mixup_alpha, 1))  # alike on all ranks
-            x_instance, x_class = augment(batch.images, args.augment, batch.rng, run.normalize).chunk(2)
-            y_instance, y_class = batch.labels.chunk(2)
+        for images, labels, rng in batches(run, balanced=[False, True]):  # the two batches, one after the other
+            lam = float(np.random.default_rng([args.seed, run.step]).beta(args.mixup_alpha, 1))  # alike on all ranks
+            x_instance, x_class = augment(images, args.augment, rng, run.normalize).chunk(2)
+            y_instance, y_class = labels.chunk(2)
             x = torch.lerp(x_instance, x_class, lam)
-            with run.autocast():
+            with autocast(run):
                 logits = net(x)
             logits = logits.float()
             loss = (1 - lam) * F.cross_entropy(logits, y_instance) + lam * F.cross_entropy(logits, y_class)
 
-            set_learning_rates(stage, args.warmup, args.lr_schedule)
-            scaler.scale(loss * batch.weight).backward()
-            clip_gradients(stage, args.clip_grad)
+            set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
+            scaler.scale(loss * run.loss_weight).backward()
+            clip_gradients(model, optimizer, scaler, args.clip_grad)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            end_step(stage, loss=loss)
-        end_epoch(stage, **validate(stage))
+            end_step(run, loss=loss)
+        end_epoch(run, **validate(run, model))
 
 
 def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
-    args, length, images = run.args, run.args.moco_queue, len(run.sides["pretrain"])
-    if length >= images:
-        length = images // 2
+    args, length = run.args, run.args.moco_queue
+    if length >= len(run.sides["pretrain"]):
+        length = len(run.sides["pretrain"]) // 2
         run.say(f"The queue is shortened to {length:,} keys, half the images, so that it holds few of a query's own.")
     moco = MoCo(backbone, width, length, args.moco_momentum)
-    net = distribute(run, moco, sync_batchnorm=False)  # synchronising would undo the shuffling
+    net = distribute(run, moco)  # synchronising BatchNorm would undo the shuffling
     optimizer = make_optimizer([{"params": moco.parameters()}], "sgd", args.pretrain_lr, args.pretrain_weight_decay)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=run.precision == "fp16")
-    stage = begin_stage(run, "pretrain", moco, optimizer, scaler)
-    run.say(f"The queue is filling for {math.ceil(length / stage.batch_size):,} steps; until then the loss is lower.")
+    scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
+    epochs, batch_size = args.pretrain_epochs, args.pretrain_batch_size
+    begin_stage(run, "pretrain", epochs, batch_size, model=moco, optimizer=optimizer, scaler=scaler)
+    quicken_batchnorm(moco, run.epochs * run.steps_per_epoch)
+    run.say(f"The queue is filling for {math.ceil(length / run.batch_size):,} steps; until then the loss is lower.")
 
-    for _ in range(stage.epoch, args.pretrain_epochs):
+    for _ in range(run.epoch, epochs):
         moco.train()
-        for batch in batches(stage, stage.epoch_rng().permutation(images)):
-            x_query = augment(batch.images, args.augment, batch.rng, run.normalize)
-            x_key = augment(batch.images, args.augment, batch.rng, run.normalize)
-            with run.autocast():
-                queries, keys = net(x_query, x_key, to_device(batch.rng.permutation(len(x_key)), run.device))
+        for images, _, rng in batches(run):
+            x_query = augment(images, args.augment, rng, run.normalize)
+            x_key = augment(images, args.augment, rng, run.normalize)
+            with autocast(run):
+                queries, keys = net(x_query, x_key, to_device(rng.permutation(len(x_key)), run.device))
             # Only real keys count. Against random ones, the first steps would collapse a short run's embeddings.
-            queue = moco.queue[: stage.step * stage.batch_size].clone()
+            queue = moco.queue[: run.step * run.batch_size].clone()
             loss = info_nce(queries, keys, queue, args.moco_temperature)
-            moco.enqueue(keys_of_all_ranks(run, keys, stage.batch_size), stage.step)
+            moco.enqueue(keys_of_all_ranks(run, keys, run.batch_size), run.step)
 
-            set_learning_rates(stage, warmup=0, schedule="cosine")
-            scaler.scale(loss * batch.weight).backward()
+            set_learning_rates(run, optimizer, warmup=0, schedule="cosine")
+            scaler.scale(loss * run.loss_weight).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            end_step(stage, loss=loss, spread=embedding_spread(queries))
-        end_epoch(stage, knn_accuracy=knn_accuracy(run, backbone))
+            end_step(run, loss=loss, spread=embedding_spread(queries))
+        end_epoch(run, knn_accuracy=knn_accuracy(run, backbone))
 
 
 def frozen_features(run: Run, encoder: nn.Module, known: dict[int, Tensor]) -> dict[str, Tensor]:
@@ -401,44 +413,49 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     line = {"stage": "train", "epoch": 0, "loss": F.cross_entropy(logits["train"], y).item(), "lr": None}
     line |= {"images_per_second": len(y) / (time.monotonic() - began), "inverse_penalty": inverse_penalty}
     run.say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training side")
-    if run.rank == 0:
-        save_checkpoint(run)  # with nothing in it yet, so that a run killed while it writes its results starts anew
+    if run.rank == 0:  # an empty checkpoint, so that a run killed while it writes its results can start anew
+        save_file(run.folder / "checkpoint.pt", {"format_version": FORMAT_VERSION})
     append_log(run, line | validation_scores(run, logits["val"]))
     save_results(run, model, 0, logits["val"], logits["test"])
 
 
+def starting_model(run: Run) -> nn.Module:
+    """The network of --arch, with the encoder of --weights."""
+    args = run.args
+    torch.manual_seed(args.seed)
+    model, tensors = build_classifier(vars(args), max(1, len(run.data.classes))), read_weights(run)
+    if isinstance(model, DinoV2):
+        model.take_registers(run.checkpoint.get("model", {}))
+        tensors = tensors and model.adapt(tensors)
+    if tensors is not None:
+        load_encoder(run, model, tensors, [head_name(model)])
+    return model
+
+
 def main(argv: list[str] | None = None) -> None:
     features: dict[str, dict[int, Tensor]] = {}  # by the encoder's source, for folds that share one
-    for run in each_run(parse_args(argv)):
-        args = run.args
-        if args.arch in WRITTEN_OUT and args.weights == "imagenet":
-            hint = f"hf:facebook/{args.arch.replace('_', '-')}" if args.arch.startswith("dinov2") else "none"
-            raise datasets.UserError(f"{args.arch} has no ImageNet weights. Give --weights {hint}, or --weights PATH.")
-        args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
-        args.epochs = strong_epochs(len(run.data.side("train"))) if args.epochs is None else args.epochs
-        torch.manual_seed(args.seed)
-        model = build_classifier(vars(args), max(1, len(run.data.classes)))
-        tensors = read_weights(run)
-        load_encoder(run, model, model.adapt(tensors) if isinstance(model, DinoV2) else tensors)
-        del tensors
-        pretraining = Plan(args.pretrain_epochs, args.pretrain_batch_size, least=4)  # two in each of two sub-batches
-        training = Plan(args.epochs, args.batch_size, least=0 if args.method == "linear" else 2)
-        start_run(run, model, pretrain=pretraining, train=training)
-        if run.is_due("pretrain"):
-            name, head = remove_head(model)
-            pretrain_moco(run, model, head.weight.shape[1])
-            save_encoder(run, model)
-            model.set_submodule(name, head)
-        if not run.is_due("train"):
-            continue
-        if args.method == "linear":
-            train_linear(run, model, features.setdefault(weights_source(args), {}))
-            continue
-        if args.method == "balanced-mixup":
-            train_balanced_mixup(run, model)
-        else:
-            train_supervised(run, model)
-        test_and_save(run, model)
+    with open_command(sys.argv[1:] if argv is None else argv) as runs:
+        for run in runs:  # one or, with --fold all, one for each fold
+            args = run.args
+            args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
+            args.epochs = strong_epochs(len(runs[0].data.side("train"))) if args.epochs is None else args.epochs
+            model = starting_model(run)
+            open_images(run)
+            if args.pretrain_epochs:
+                check_stage(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, least=4)  # 2 a sub-batch
+            if args.epochs and args.method != "linear":
+                check_stage(run, "train", args.epochs, args.batch_size)
+            with own_folder(run, model):
+                if args.pretrain_epochs and run.stage != "train":
+                    name, head = remove_head(model)
+                    pretrain_moco(run, model, head.weight.shape[1])
+                    save_encoder(run, model)
+                    model.set_submodule(name, head)
+                if args.method == "linear":
+                    train_linear(run, model, features.setdefault(weights_source(args), {}))
+                elif args.epochs:
+                    (train_balanced_mixup if args.method == "balanced-mixup" else train_supervised)(run, model)
+                    test_and_save(run, model)
 
 
 # ---- The networks that torchvision lacks
@@ -535,9 +552,8 @@ class CaitBlock(nn.Module):
         self.scale1, self.scale2 = (nn.Parameter(torch.full((width,), 1e-5)) for _ in range(2))
         self.norm1, self.norm2 = (nn.LayerNorm(width, eps=1e-6) for _ in range(2))
         self.query, self.key, self.value, self.project = (nn.Linear(width, width) for _ in range(4))
-        self.talk_before, self.talk_after = (
-            nn.Identity() if class_attention else nn.Linear(heads, heads) for _ in "ba"
-        )
+        self.talk_before = nn.Identity() if class_attention else nn.Linear(heads, heads)
+        self.talk_after = nn.Identity() if class_attention else nn.Linear(heads, heads)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -606,7 +622,9 @@ DINO_NAMES = {  # from the authors', timm's and Hugging Face's names to ours
     r"(pos_embed|embeddings\.position_embeddings)$": "position",
     r"patch_embed\.proj|embeddings\.patch_embeddings\.projection": "embed",
     r"(encoder\.layer|blocks(\.\d+)?)(?=\.\d+\.)": "blocks",  # the authors' training code keeps blocks in chunks
-    r"(attn\.proj|attention\.output\.dense)": "project",
+    r"embeddings\.mask_token$": "mask_token",  # which only pretraining uses
+    r"(attn\.proj|attention\.output\.dense|attention\.o_proj)": "project",
+    **{rf"attention\.{part[0]}_proj": part for part in ("query", "key", "value")},
     r"(attn|attention\.attention)\.(?=qkv|query|key|value)": "",
     r"(ls|layer_scale)(\d)\.(gamma|lambda1)": r"scale\2",
     r"mlp\.fc1": "mlp.0",
@@ -643,12 +661,14 @@ class DinoV2(nn.Module):
         tokens = self.norm(self.blocks(torch.cat([leading.expand(count, -1, -1), patches], dim=1)))
         return self.head(torch.cat([tokens[:, 0], tokens[:, leading.shape[1] :].mean(1)], dim=1))
 
-    def take_registers(self, count: int) -> None:
+    def take_registers(self, weights: dict[str, Tensor]) -> None:
+        """Make room for as many register tokens as the weights have."""
+        count = next((value.shape[1] for name, value in weights.items() if name.endswith("registers")), 0)
         self.registers = nn.Parameter(torch.zeros(1, count, self.class_token.shape[2])) if count else None
 
     def _load_from_state_dict(self, weights: dict[str, Tensor], prefix: str, *others: Any) -> None:
-        if self.registers is None and f"{prefix}registers" in weights:
-            self.take_registers(weights[f"{prefix}registers"].shape[1])
+        if self.registers is None:
+            self.take_registers(weights)
         super()._load_from_state_dict(weights, prefix, *others)
 
     def adapt(self, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -662,7 +682,7 @@ class DinoV2(nn.Module):
             apart = [name.replace(".query.", f".{part}.") for part in ("query", "key", "value")]
             if all(part in renamed for part in apart):
                 renamed[name.replace(".query.", ".qkv.")] = torch.cat([renamed.pop(part) for part in apart])
-        self.take_registers(next((v.shape[1] for name, v in renamed.items() if name.endswith("registers")), 0))
+        self.take_registers(renamed)
         for name in [name for name, value in renamed.items() if name.endswith("position") and value.ndim == 3]:
             position = renamed[name].float()
             side = math.isqrt(position.shape[1])
@@ -716,76 +736,55 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     return model.train()
 
 
-# ======== Housekeeping, the same text in all three scripts. A reviewer of the method can stop here. ========
-
-# ---- Shared flags
-
-FORMAT_VERSION = 1
-# Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
-MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
-# Settings that may change on --resume. The images' fingerprints, not the flags that find them, must stay the same.
-FREE_SETTINGS = MACHINE_SETTINGS | {"preset", "save_every", "amp", "tensorboard", "skip_bad", "data", "unlabeled"}
-FREE_SETTINGS |= {"layout", "image_root", "filename_column", "label_column", "group_column", "mask"}
-
-
-class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    """Shows the defaults, and the docstring as written."""
-
-
-def common_flags() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter)
-    datasets.add_data_flags(parser, all_folds=True)
-    number = datasets.number
-    add = parser.add_argument_group("training").add_argument
-    add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
-    add("--epochs", type=number(int, 0), help="epochs with labels")
-    add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
-    add("--optimizer", choices=["sgd", "adam", "adamw"], help="SGD has momentum 0.9")
-    add("--lr", type=number(float, 0), help="the peak learning rate")
-    add("--lr-schedule", choices=["cosine", "constant"], default="cosine", help="the rate after warm-up")
-    add("--warmup", type=number(float, 0, 1), default=0.0, help="share of the steps over which the rate rises")
-    add("--weight-decay", type=number(float, 0), default=0.0, help="L2 penalty; decoupled in adamw")
-    add("--image-size", type=number(int, 8, 4096), help="images are resized to this square")
-    add("--augment", choices=["cmixup", "capsule", "varied", "none"], default="cmixup", help="a paper's, or ours")
-    add("--balance", choices=["none", "sampler", "loss"], default="none", help="class-balanced draws, or adjusted loss")
-    add("--keep", choices=["best", "last"], default="best", help="the best epoch by validation macro F1, or the last")
-    add("--seed", type=number(int, 0), default=0, help="decides weights, order and augmentation, never the split")
-    add = parser.add_argument_group("running").add_argument
-    add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="auto takes the best present")
-    add("--amp", choices=["auto", "bf16", "fp16", "off"], default="auto", help="mixed precision; auto is off on a CPU")
-    add("--compile", action="store_true", help="train through torch.compile")
-    add("--workers", type=number(int, 0, 256), default=min(8, os.cpu_count() or 1), help="loading threads a process")
-    add("--run-dir", help="where results go; by default a new folder in runs/")
-    add("--resume", action="store_true", help="go on from the run's checkpoint, or start if it has none")
-    add("--save-every", type=number(float, 0), default=60.0, metavar="SECONDS", help="time between checkpoints")
-    add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run folder")
-    add("--name", help="the run's row in evaluate.py compare; by default the method and network")
-    return parser
-
-
-def parse_with_preset(parser: argparse.ArgumentParser, argv: list[str] | None) -> argparse.Namespace:
-    """The flags over the preset over the defaults. `_typed` and `_defaults` are kept for --resume."""
-    argv = sys.argv[1:] if argv is None else argv
-    defaults = vars(parser.parse_args([]))
-    unset = argparse.Namespace(**dict.fromkeys(defaults, ...))
-    given = parser.parse_args([word for word in argv if word not in ("-h", "--help")], unset)
-    typed = {key: value for key, value in vars(given).items() if value is not ...}
-    preset = typed.get("preset") or (next(iter(PRESETS)) if typed.keys() & {"data", "unlabeled"} else "quick")
-    parser.set_defaults(preset=preset, command=shlex.join([f"{SCRIPT}.py", *argv]), **PRESETS[preset])
-    return parser.parse_args(argv, argparse.Namespace(_typed=set(typed), _defaults=defaults))
-
-
-def import_extra(module: str, extra: str, feature: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise datasets.UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
-
-
-# ---- Augmentation
+# ---- The state of a run, and its images: augmentation and loading
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
 GREY = (0.2989, 0.587, 0.114)
+
+
+@dataclass
+class Run:
+    """One fold's run, as one process sees it."""
+
+    args: argparse.Namespace
+    device: torch.device
+    rank: int = 0
+    world: int = 1  # the number of processes
+    slow_group: Any = None  # the same processes, for waits of any length
+    folder: Path = Path()
+    data: datasets.Data = field(default_factory=datasets.Data)
+    folds_to_come: int = 0
+    status: str = "new"  # as this command found the folder: new, stopped or finished
+    config: dict[str, Any] = field(default_factory=dict)
+    checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
+    sides: dict[str, datasets.Side] = field(default_factory=dict)  # the images of "train", "val" and "test"
+    normalize: Sequence[float] = IMAGENET
+    cleanup: ExitStack = field(default_factory=ExitStack)
+    tensorboard: Any = None
+    own_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
+    agreed_signal: int = 0  # the same, once all processes know of it
+    # The loop under way. Randomness and learning rates are functions of its step, so no state holds them.
+    stage: str = ""
+    step: int = 0
+    epochs: int = 0
+    steps_per_epoch: int = 0
+    batch_size: int = 0
+    loss_weight: float = 1.0  # makes the mean over the processes that over the images, if a batch divides unevenly
+    unread: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
+    sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
+    seconds: float = 0.0  # that the epoch's steps have taken
+    log: list[dict[str, Any]] = field(default_factory=list)
+    best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch
+    parts: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
+    last: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
+
+    @property
+    def epoch(self) -> int:
+        return self.step // self.steps_per_epoch
+
+    def say(self, text: str, end: str = "\n") -> None:
+        if self.rank == 0:
+            print(("\r\033[K" if sys.stdout.isatty() else "") + text, end=end, flush=True)
 
 
 def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -831,17 +830,12 @@ def warp(images: Tensor, theta: Tensor) -> Tensor:
 
 def jitter(images: Tensor, factors: Tensor) -> None:
     """torchvision's brightness, contrast and saturation, in place, on images [N, 3, H, W] from 0 to 255."""
-
-    def grey(x: Tensor) -> Tensor:
-        return (x[:, :1] * GREY[0]).add_(x[:, 1:2], alpha=GREY[1]).add_(x[:, 2:], alpha=GREY[2])
-
-    def blend(factor: Tensor, other: Tensor) -> None:  # lerp_ is several times slower when it broadcasts
-        images.mul_(factor).add_(other.mul_(1 - factor)).clamp_(0, 255)
-
     brightness, contrast, saturation = factors.T[..., None, None, None]
     images.mul_(brightness).clamp_(max=255)
-    blend(contrast, grey(images.mean((2, 3), keepdim=True)))
-    blend(saturation, grey(images))
+    for factor in (contrast, saturation):  # blends with the image's mean grey, then with each pixel's
+        x = images.mean((2, 3), keepdim=True) if factor is contrast else images
+        grey = (x[:, :1] * GREY[0]).add_(x[:, 1:2], alpha=GREY[1]).add_(x[:, 2:], alpha=GREY[2])
+        images.mul_(factor).add_(grey.mul_(1 - factor)).clamp_(0, 255)  # lerp_ is slower when it broadcasts
 
 
 def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: Sequence[float] = IMAGENET) -> Tensor:
@@ -878,271 +872,112 @@ def augment(images: Tensor, recipe: str, rng: np.random.Generator, normalize: Se
     return apply_augmentation(images, draws, normalize)
 
 
-# ---- Scores
+def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
+    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
+    if not balanced:
+        return rng.permutation(len(labels))
+    weights = 1 / np.bincount(labels)[labels]
+    return rng.choice(len(labels), len(labels), p=weights / weights.sum())
 
 
-def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Rows are true classes, columns predicted ones."""
-    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
+def batches(run: Run, balanced: Sequence[bool] = (False,)) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
+    """The rest of the epoch: this process's images (uint8 [N, 3, S, S]) and labels, and the step's random numbers."""
+    side, seed = run.sides[run.stage], [run.args.seed, int(run.stage == "train")]
+    rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
+    orders = [epoch_order(side.labels, kind, rng)[:used].reshape(-1, run.batch_size) for kind in balanced]
+    mine = np.hstack([order[run.step % run.steps_per_epoch :, run.rank :: run.world] for order in orders])
+    run.last["read"] = time.monotonic()
+    for images, labels in prefetch(run, (side[positions] for positions in mine)):
+        rng = np.random.default_rng([*seed, 1, run.step, run.rank])
+        torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
+        yield images, labels, rng
 
 
-def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """The scores of metrics.json. Macro averages run over the classes that have test images."""
+def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
+    """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
+    cuda, workers = run.device.type == "cuda", run.args.workers
 
-    def ratio(above: Any, below: Any) -> Any:
-        return above / np.where(below == 0, 1, below)
+    def read(part: datasets.Side) -> list[Tensor]:
+        with torch.cuda.device(run.device) if cuda else nullcontext():
+            return [x.pin_memory() if cuda else x for x in map(torch.from_numpy, (part.pixels(), part.labels))]
 
-    def number(value: Any) -> float | None:
-        return None if math.isnan(value) else float(value)  # with no test set; specificity, if it has one class
-
-    def macro(values: np.ndarray) -> float:
-        return values[tested].mean() if total else math.nan
-
-    counts = confusion.astype(float)
-    right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
-    tested = actual > 0
-    per_class = {
-        "precision": ratio(right, predicted),
-        "recall": ratio(right, actual),
-        "specificity": (total - actual - predicted + right) / np.where(actual < total, total - actual, np.nan),
-        "f1": ratio(2 * right, actual + predicted),
-    }
-    variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
-    scores = {
-        "accuracy": right.sum() / (total or math.nan),
-        "balanced_accuracy": macro(per_class["recall"]),
-        **{f"macro_{name}": macro(values) for name, values in per_class.items()},
-        "weighted_f1": per_class["f1"] @ actual / (total or math.nan),
-        "mcc": ratio(right.sum() * total - actual @ predicted, math.sqrt(max(0, variances))) if total else math.nan,
-        "majority_accuracy": actual.max() / (total or math.nan),
-    }
-    return {name: number(value) for name, value in scores.items()} | {
-        "images": int(total),
-        "classes": classes,
-        "untested": [label for label, has in zip(classes, tested, strict=True) if not has],
-        "per_class": {
-            label: {"images": int(actual[i])} | {k: number(v[i]) if tested[i] else None for k, v in per_class.items()}
-            for i, label in enumerate(classes)
-        },
-        "confusion": confusion.tolist(),
-    }
+    with ThreadPoolExecutor(max(1, workers)) as pool:
+        jobs = (pool.submit(read, part) for part in parts)
+        ahead = deque(itertools.islice(jobs, workers + 1))
+        while ahead:
+            yield [tensor.to(run.device, non_blocking=cuda) for tensor in ahead.popleft().result()]
+            ahead.extend(itertools.islice(jobs, 1))
 
 
-def format_metrics(metrics: dict[str, Any]) -> str:
-    width = max(map(len, [*metrics["classes"], "class"]))
-    columns = ("recall", "precision", "specificity", "f1")
-    lines = [f"  {'class':{width}}  images" + "".join(f"{name:>13}" for name in columns)]
-    for label, scores in metrics["per_class"].items():
-        cells = "".join(f"{'untested':>13}" if scores[name] is None else f"{scores[name]:13.3f}" for name in columns)
-        lines.append(f"  {label:{width}}{scores['images']:8,}{cells}")
-    overall = (
-        "Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), "
-        "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}"
-    )
-    lines.append(overall.format(**metrics))
-    if (
-        np.count_nonzero(np.sum(metrics["confusion"], 0)) == 1
-        and len(metrics["classes"]) > len(metrics["untested"]) + 1
-    ):
-        lines.append("Warning: the model gives one answer, the same class, for all test images.")
-    return "\n".join(lines)
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
-def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
-    confusion = confusion_matrix(run.sides[side].labels, logits.argmax(1).numpy(), len(run.data.classes))
-    return classification_metrics(confusion, run.data.classes)
+# ---- The optimiser, mixed precision and processes
 
 
-def validation_scores(run: Run, logits: Tensor) -> dict[str, float | None]:
-    scores = score(run, "val", logits)
-    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
+def make_optimizer(groups: list[dict[str, Any]], kind: str, lr: float, weight_decay: float) -> torch.optim.Optimizer:
+    """`groups` are torch's parameter groups: each has `params`, and may have its own `lr` and `weight_decay`."""
+    groups = [group | {"params": [p for p in group["params"] if p.requires_grad]} for group in groups]
+    parameters = [parameter for group in groups for parameter in group["params"]]
+    fused = parameters[0].device.type in ("cpu", "cuda")  # MPS's fused kernels go wrong under loss scaling
+    if kind != "sgd":
+        adam = torch.optim.AdamW if kind == "adamw" else torch.optim.Adam
+        return adam(groups, lr, weight_decay=weight_decay, fused=fused)
+    optimizer = torch.optim.SGD(groups, lr, momentum=0.9, weight_decay=weight_decay, fused=fused)
+    for parameter in parameters:  # fused SGD would leave these uninitialised if loss scaling skipped the first step
+        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
 
 
-def log_prior(run: Run) -> Tensor:
-    """For --balance loss, what to add to the logits in training alone (Menon et al., 2021); else zeros."""
-    shares = np.bincount(run.sides["train"].labels) / len(run.sides["train"])
-    return to_device(np.log(shares).astype(np.float32) * (run.args.balance == "loss"), run.device)
+def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: str) -> float:
+    """A linear rise over the share `warmup` of the steps, then constant or a cosine decay towards 0."""
+    rising = round(warmup * steps)
+    if step < rising:
+        return peak * (step + 1) / rising
+    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
-@torch.no_grad()
-def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
-    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
-    if not len(side):
-        return torch.zeros(0, len(run.data.classes))
-    model.eval()
+def set_learning_rates(run: Run, optimizer: torch.optim.Optimizer, warmup: float, schedule: str) -> None:
+    """Each parameter group follows the schedule up to its own peak: the rate that it was made with."""
+    for group in optimizer.param_groups:
+        peak = group.setdefault("initial_lr", group["lr"])
+        group["lr"] = learning_rate(run.step, run.epochs * run.steps_per_epoch, peak, warmup, schedule)
+
+
+def precision(run: Run) -> str:
+    """What --amp comes to: bf16, fp16 or off."""
+    has_bf16 = run.device.type == "cuda" and torch.cuda.get_device_capability(run.device)[0] >= 8
+    automatic = "bf16" if has_bf16 else "fp16" if run.device.type in ("cuda", "mps") else "off"
+    return automatic if run.args.amp == "auto" else run.args.amp
+
+
+def autocast(run: Run) -> AbstractContextManager:
+    dtype = {"bf16": torch.bfloat16, "fp16": torch.float16}.get(precision(run))
+    return torch.autocast(run.device.type, dtype) if dtype else nullcontext()
+
+
+def memory_format(device: torch.device) -> torch.memory_format:
+    """Channels-last is faster, but has wrong gradients on MPS (pytorch#175189) and on CUDA before 2.14 (#188344)."""
+    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
+    return torch.contiguous_format if faulty else torch.channels_last
+
+
+def distribute(run: Run, model: nn.Module) -> nn.Module:
+    """Put `model` on the device, and return the wrapper to train it through."""
+    net: Any = model.to(run.device, memory_format=memory_format(run.device))  # type: ignore[call-overload]
     if run.world > 1:
-        for buffer in model.buffers():  # BatchNorm statistics are rank 0's, as in the saved weights
-            dist.broadcast(buffer, 0)
-    size = max(1, run.args.batch_size // run.world)
-    parts = [side[start : start + size] for start in range(0, len(side), size)]
-    mine = prefetch(run, parts[run.rank :: run.world])
-    on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
-    ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
-    outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
-    if not outputs.isfinite().all():
-        raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
-    return outputs
+        # Unless it looks for unused gradients, DDP regroups them after a step, and a resumed run's last bits differ.
+        keep_order = run.device.type == "cpu" and run.world > 2
+        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
+    return cast(nn.Module, torch.compile(net)) if run.args.compile else net
 
 
-def selects_epoch(run: Run) -> bool:
-    covered = 2 * len(set(run.sides["val"].labels)) >= len(run.data.classes)
-    return run.args.keep == "best" and run.args.val_fraction > 0 and covered
-
-
-def validate(stage: Stage) -> dict[str, float | None]:
-    """The validation scores. It keeps the weights if theirs is the best macro F1 so far."""
-    run, best = stage.run, stage.run.progress.best
-    with run.autocast():
-        scores = validation_scores(run, infer(run, stage.model, run.sides["val"]))
-    macro_f1 = scores["val_macro_f1"] or 0.0
-    if selects_epoch(run) and (best is None or macro_f1 >= best.macro_f1):
-        run.progress.best = BestEpoch(macro_f1, stage.epoch - 1, plain_weights(stage.model))
-    return scores
-
-
-# ---- The state of a run
-
-
-@dataclass
-class BestEpoch:
-    macro_f1: float
-    epoch: int
-    weights: dict[str, Tensor]
-
-
-@dataclass
-class Progress:
-    """What checkpoint.pt holds. Randomness and learning rates are functions of the step, so they are not here."""
-
-    stage: str | None = None
-    step: int = 0
-    sums: dict[str, float] = field(default_factory=dict)  # of the recorded values, over the epoch's steps so far
-    seconds: float = 0.0  # that those steps took
-    log: list[dict[str, Any]] = field(default_factory=list)
-    best: BestEpoch | None = None
-    config: dict[str, Any] = field(default_factory=dict)
-    images: Tensor | None = None  # their fingerprints
-    model: dict[str, Tensor] = field(default_factory=dict)  # these three are filled only in the file
-    optimizer: dict[str, Any] = field(default_factory=dict)
-    scaler: dict[str, Any] = field(default_factory=dict)
-
-
-@dataclass
-class Plan:
-    """How long a stage trains, and in which batches."""
-
-    epochs: int
-    batch_size: int
-    least: int = 2  # images that each process needs in a batch: BatchNorm needs two
-
-
-@dataclass
-class Run:
-    """One fold's run, as one process sees it."""
-
-    args: argparse.Namespace
-    device: torch.device
-    rank: int = 0
-    world: int = 1
-    patient_group: Any = None  # the processes, for waits of any length
-    folder: Path = Path()
-    folds_to_come: int = 0
-    data: datasets.Data = field(default_factory=lambda: datasets.Data(Path(), ""))
-    sides: dict[str, datasets.Side] = field(default_factory=dict)
-    plans: dict[str, Plan] = field(default_factory=dict)
-    normalize: Sequence[float] = IMAGENET
-    seen: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # digests of the images learned from
-    progress: Progress = field(default_factory=Progress)
-    finished: bool = False  # before this command started
-    stop_signal: int = 0
-    tensorboard: Any = None
-    cleanup: ExitStack = field(default_factory=ExitStack)
-    launcher: int = field(default_factory=os.getppid)
-
-    @property
-    def precision(self) -> str:
-        if self.args.amp != "auto":
-            return self.args.amp
-        if self.device.type == "cuda" and torch.cuda.get_device_capability(self.device)[0] >= 8:
-            return "bf16"
-        return "fp16" if self.device.type in ("cuda", "mps") else "off"
-
-    def say(self, text: str) -> None:
-        if self.rank == 0:
-            print(("\r\033[K" if sys.stdout.isatty() else "") + text, flush=True)
-
-    def autocast(self) -> AbstractContextManager:
-        if self.precision == "off":
-            return nullcontext()
-        return torch.autocast(self.device.type, torch.bfloat16 if self.precision == "bf16" else torch.float16)
-
-    def is_due(self, stage: str) -> bool:
-        passed = self.finished or (stage == "pretrain" and self.progress.stage == "train")
-        return self.plans[stage].epochs > 0 and not passed
-
-
-@dataclass
-class Stage:
-    """Where one loop stands, and what a checkpoint takes from it."""
-
-    run: Run
-    name: str  # pretrain or train
-    model: nn.Module
-    optimizer: torch.optim.Optimizer
-    scaler: torch.amp.GradScaler
-    epochs: int
-    batch_size: int
-    steps_per_epoch: int
-    first_step: int  # of this command
-    images_per_step: int = 0
-    unread: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
-    stop_signal: int = 0  # as agreed among the ranks
-    read_at: float = 0.0
-    began_at: float = 0.0  # the end of the first step, which is slower than the rest
-    saved_at: float = field(default_factory=time.monotonic)
-    shown_at: float = 0.0
-
-    @property
-    def step(self) -> int:
-        return self.run.progress.step
-
-    @property
-    def steps(self) -> int:
-        return self.epochs * self.steps_per_epoch
-
-    @property
-    def epoch(self) -> int:
-        return self.step // self.steps_per_epoch
-
-    @property
-    def share(self) -> float:
-        """This rank's part of a batch, which may not divide evenly."""
-        return len(range(self.run.rank, self.batch_size, self.run.world)) / self.batch_size
-
-    def rng(self, *purpose: int) -> np.random.Generator:
-        return np.random.default_rng([self.run.args.seed, ["pretrain", "train"].index(self.name), *purpose])
-
-    def epoch_rng(self) -> np.random.Generator:
-        """For the order of the images: the same on every rank."""
-        return self.rng(0, self.epoch)
-
-
-@dataclass
-class Batch:
-    """One process's share of a step, on its device."""
-
-    images: Tensor  # uint8 [N, 3, S, S]
-    labels: Tensor
-    rng: np.random.Generator  # a function of the seed, stage, step and rank
-    weight: float  # on the loss, so that the mean over the ranks is the mean over the images
-
-
-# ---- Processes and devices
-
-
-def count_gpus() -> int:
-    """torch also counts cards whose driver is too old for it."""
-    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+def sync_batchnorm(run: Run, model: nn.Module) -> nn.Module:
+    """On several GPUs, BatchNorm's statistics are those of the whole batch."""
+    is_wanted = run.world > 1 and run.device.type == "cuda" and not run.args.no_sync_batchnorm
+    return nn.SyncBatchNorm.convert_sync_batchnorm(model) if is_wanted else model
 
 
 def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
@@ -1160,7 +995,8 @@ def join_processes(args: argparse.Namespace) -> Run:
     """Meet the other ranks before anything slow or fallible, so that each notices at once when another ends."""
     rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
     local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    device, backend = choose_device(args.device, count_gpus(), local_rank, local_world)
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts cards with too old a driver
+    device, backend = choose_device(args.device, gpus, local_rank, local_world)
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
@@ -1168,265 +1004,311 @@ def join_processes(args: argparse.Namespace) -> Run:
     if world == 1:
         return Run(args, device)
     limit = timedelta(minutes=10)
-    deadline = time.monotonic() + limit.total_seconds()
-    try:
-        store, _, _ = next(dist.rendezvous("env://", timeout=limit))
-        # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
-        store.set(f"token/{rank}", uuid.uuid4().hex)
-        while True:
-            prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
-            store.set(f"prefix/{rank}", prefix)
-            if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
-                break
-            if time.monotonic() > deadline:
-                raise TimeoutError("ten minutes have passed")
-            time.sleep(0.05)
-    except (dist.DistError, TimeoutError) as error:
-        raise datasets.UserError(f"Another node has not started ({error}). See its output.") from None
-    dist.init_process_group(backend, store=dist.PrefixStore(prefix, store), rank=rank, world_size=world, timeout=limit)
-    return Run(args, device, rank, world, dist.new_group(backend="gloo", timeout=timedelta(days=7)))
+    store, _, _ = next(dist.rendezvous("env://", timeout=limit))
+    # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
+    store.set(f"token/{rank}", os.urandom(16).hex())
+    for _ in range(limit.seconds * 20):
+        prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
+        store.set(f"prefix/{rank}", prefix)
+        if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
+            dist.init_process_group(backend, None, limit, world, rank, dist.PrefixStore(prefix, store))
+            return Run(args, device, rank, world, dist.new_group(backend="gloo", timeout=timedelta(days=7)))
+        time.sleep(1 / 20)
+    raise datasets.UserError("Another node has not started within ten minutes. See its output.")
 
 
 def gather(run: Run, value: Any) -> list[Any]:
     """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
-    values = [value] * run.world
-    if run.world > 1:
-        try:
-            dist.all_gather_object(values, value, run.patient_group)
-        except RuntimeError:
-            raise datasets.UserError("Another process has ended, so this one does too. See its output.") from None
-    return values
+    boxes = [[value] for _ in range(run.world)]
+    try:
+        for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
+            dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
+    except RuntimeError:
+        raise datasets.UserError("Another process has ended, so this one does too. See its output.") from None
+    return [box[0] for box in boxes]
 
 
-def to_device(array: np.ndarray, device: torch.device) -> Tensor:
-    tensor = torch.from_numpy(array)
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+# ---- Scores
 
 
-def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
-    """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
-
-    def read(part: datasets.Side) -> list[Tensor]:
-        tensors = [torch.from_numpy(part.pixels()), torch.from_numpy(part.labels)]
-        if run.device.type != "cuda":
-            return tensors
-        with torch.cuda.device(run.device):
-            return [tensor.pin_memory() for tensor in tensors]
-
-    def take_oldest() -> list[Tensor]:
-        return [tensor.to(run.device, non_blocking=run.device.type == "cuda") for tensor in ahead.popleft().result()]
-
-    ahead: deque[Future] = deque()
-    with ThreadPoolExecutor(max(1, run.args.workers)) as pool:
-        for part in parts:
-            ahead.append(pool.submit(read, part))
-            if len(ahead) > run.args.workers:
-                yield take_oldest()
-        while ahead:
-            yield take_oldest()
+def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
+    """Rows are true classes, columns predicted ones."""
+    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
 
 
-def memory_format(device: torch.device) -> torch.memory_format:
-    """Channels-last is faster, but has wrong gradients on MPS (pytorch#175189) and on CUDA before 2.14 (#188344)."""
-    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
-    return torch.contiguous_format if faulty else torch.channels_last
+def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
+    """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
+    counts = confusion.astype(float)
+    right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
+    tested, variances = actual > 0, (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+    with np.errstate(invalid="ignore"):
+        per_class = {
+            "precision": right / predicted.clip(1),
+            "recall": right / actual,
+            "specificity": (total - actual - predicted + right) / (total - actual),
+            "f1": 2 * right / (actual + predicted),
+        }
+        scores = {
+            "accuracy": right.sum() / total,
+            "balanced_accuracy": per_class["recall"][tested].sum() / tested.sum(),
+            **{f"macro_{name}": values[tested].sum() / tested.sum() for name, values in per_class.items()},
+            "weighted_f1": np.nan_to_num(per_class["f1"]) @ actual / total,
+            "mcc": (right.sum() * total - actual @ predicted) / math.sqrt(max(1, variances)) if total else math.nan,
+            "majority_accuracy": actual.max() / total,
+        }
+    rows: dict[str, Any] = {label: {"images": int(actual[i])} for i, label in enumerate(classes)}
+    for (i, label), (name, values) in itertools.product(enumerate(classes), per_class.items()):
+        rows[label][name] = float(values[i]) if tested[i] and not math.isnan(values[i]) else None
+    untested = [label for label in classes if not rows[label]["images"]]
+    about = {"images": int(total), "classes": classes, "untested": untested, "per_class": rows}
+    numbers = {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
+    return numbers | about | {"confusion": confusion.tolist()}
 
 
-def distribute(run: Run, model: nn.Module, sync_batchnorm: bool = False) -> nn.Module:
-    """Put `model` on the device, and return the wrapper to train it through."""
-    if sync_batchnorm and run.world > 1 and run.device.type == "cuda":
-        nn.SyncBatchNorm.convert_sync_batchnorm(model)
-    net: Any = model.to(run.device, memory_format=memory_format(run.device))  # type: ignore[call-overload]
-    if run.world > 1:
-        # DDP regroups gradients after its first step unless it looks for unused ones. From three CPU processes up
-        # that reorders the sums, and a resumed run would differ in the last bit.
-        keep_order = run.device.type == "cpu" and run.world > 2
-        net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
-    if run.args.compile:
-        net = torch.compile(net)
-    return net
+def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
+    confusion = confusion_matrix(run.sides[side].labels, logits.argmax(1).numpy(), len(run.data.classes))
+    return classification_metrics(confusion, run.data.classes)
 
 
-# ---- What the loops call
+def validation_scores(run: Run, logits: Tensor) -> dict[str, float | None]:
+    scores = score(run, "val", logits)
+    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
-def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
-    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
-    if not balanced:
-        return rng.permutation(len(labels))
-    weights = 1 / np.bincount(labels)[labels]
-    return rng.choice(len(labels), len(labels), p=weights / weights.sum())
+@torch.no_grad()
+def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
+    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
+    if not len(side):
+        return torch.zeros(0, len(run.data.classes))
+    model.eval()
+    for buffer in model.buffers() if run.world > 1 else []:  # all use rank 0's, which are the ones that are saved
+        dist.broadcast(buffer, 0)
+    size = max(1, run.args.batch_size // run.world)
+    parts = [side[start : start + size] for start in range(0, len(side), size)]
+    mine = prefetch(run, parts[run.rank :: run.world])
+    on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
+    ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
+    outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
+    if not outputs.isfinite().all():
+        raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
+    return outputs
 
 
-def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: str) -> float:
-    """A linear rise over the share `warmup` of the steps, then constant or a cosine decay towards 0."""
-    rising = round(warmup * steps)
-    if step < rising:
-        return peak * (step + 1) / rising
-    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+def validate(run: Run, model: nn.Module) -> dict[str, float | None]:
+    """The validation scores. With --keep best, it keeps the weights if theirs is the best macro F1 so far."""
+    with autocast(run):
+        scores = validation_scores(run, infer(run, model, run.sides["val"]))
+    macro_f1, classes = scores["val_macro_f1"] or 0.0, len(set(run.sides["val"].labels))
+    can_choose = run.args.val_fraction > 0 and 2 * classes >= len(run.data.classes)
+    if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
+        run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
+    if run.args.keep == "best" and not can_choose and run.epoch == 1:
+        run.say("Validation is off or holds under half the classes, so the last epoch stands.")
+    return scores
 
 
-def set_learning_rates(stage: Stage, warmup: float, schedule: str) -> None:
-    """Each parameter group follows the schedule up to its own peak: the rate that it was made with."""
-    for group in stage.optimizer.param_groups:
-        peak = group.setdefault("initial_lr", group["lr"])
-        group["lr"] = learning_rate(stage.step, stage.steps, peak, warmup, schedule)
+def test_and_save(run: Run, model: nn.Module) -> None:
+    """Score the kept epoch once on the test set, in fp32."""
+    if run.best:
+        set_weights(model, run.best["weights"])
+    logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
+    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits)
 
 
-def make_optimizer(groups: list[dict[str, Any]], kind: str, lr: float, weight_decay: float) -> torch.optim.Optimizer:
-    """`groups` are torch's parameter groups: each has `params`, and may have its own `lr` and `weight_decay`."""
-    groups = [group | {"params": [p for p in group["params"] if p.requires_grad]} for group in groups]
-    parameters = [parameter for group in groups for parameter in group["params"]]
-    fused = parameters[0].device.type in ("cpu", "cuda")  # MPS's fused kernels go wrong under loss scaling
-    if kind != "sgd":
-        adam = torch.optim.AdamW if kind == "adamw" else torch.optim.Adam
-        return adam(groups, lr, weight_decay=weight_decay, fused=fused)
-    optimizer = torch.optim.SGD(groups, lr, momentum=0.9, weight_decay=weight_decay, fused=fused)
-    for parameter in parameters:  # fused SGD would leave these uninitialised if loss scaling skipped the first step
-        optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return optimizer
+# ---- Pretraining's monitors
 
 
-def begin_stage(
-    run: Run, name: str, model: nn.Module, optimizer: torch.optim.Optimizer, scaler: torch.amp.GradScaler
-) -> Stage:
-    """Take up the checkpoint if it is this stage's. From here on, SIGTERM and Ctrl-C save before they stop."""
-    progress, plan = run.progress, run.plans[name]
-    if progress.stage == name:
-        set_weights(model, progress.model)
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": progress.optimizer["state"]})
-        scaler.load_state_dict(progress.scaler or scaler.state_dict())
+def embedding_spread(z: Tensor) -> Tensor:
+    """Deviation of unit embeddings [N, dim] over the batch, scaled so that 1 is evenly spread and 0 is collapsed."""
+    return F.normalize(z.detach().float()).std(0).mean() * math.sqrt(z.shape[1])
+
+
+def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
+    """How well the validation images' nearest training images vote for their class (Wu et al., 2018)."""
+    train, val = run.sides["train"], run.sides["val"]
+    if not len(val):
+        return None
+    bank = train[:: math.ceil(len(train) / max(256, len(run.sides["pretrain"]) // 10))]  # cheap beside an epoch
+    with autocast(run):
+        known, asked = infer(run, backbone, bank), infer(run, backbone, val)
+    similarity, nearest = (F.normalize(asked) @ F.normalize(known).T).topk(min(20, len(bank)))
+    votes = F.one_hot(torch.from_numpy(bank.labels))[nearest] * (similarity / 0.07).exp()[..., None]
+    return float((votes.sum(1).argmax(1).numpy() == val.labels).mean())
+
+
+# ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
+
+FORMAT_VERSION = 1
+LAUNCHER = os.getppid()
+CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
+# Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
+MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
+# Settings that may change on --resume. The images, not the flags that find them, must stay the same.
+FREE_SETTINGS = MACHINE_SETTINGS | datasets.FINDING_FLAGS | {"preset", "save_every", "amp", "tensorboard"}
+
+
+class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    """Shows the defaults, and the docstring as written."""
+
+
+def common_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter, add_help=False)
+    datasets.add_data_flags(parser, all_folds=True)
+    number = datasets.number
+    add = parser.add_argument_group("training").add_argument
+    add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
+    add("--epochs", type=number(int, 0), help="epochs with labels")
+    add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
+    add("--optimizer", choices=["sgd", "adam", "adamw"], help="SGD has momentum 0.9")
+    add("--lr", type=number(float, 0), help="the peak learning rate")
+    add("--lr-schedule", choices=["cosine", "constant"], default="cosine", help="the rate after warm-up")
+    add("--warmup", type=number(float, 0, 1), default=0.0, help="share of the steps over which the rate rises")
+    add("--weight-decay", type=number(float, 0), default=0.0, help="L2 penalty; decoupled in adamw")
+    add("--image-size", type=number(int, 8, 4096), help="images are resized to this square")
+    add("--augment", choices=["cmixup", "capsule", "varied", "none"], default="cmixup", help="a paper's, or ours")
+    add("--balance", choices=["none", "sampler", "loss"], default="none", help="class-balanced draws, or adjusted loss")
+    add("--keep", choices=["best", "last"], default="best", help="the best epoch by validation macro F1, or the last")
+    add("--seed", type=number(int, 0), default=0, help="decides weights, order and augmentation, never the split")
+    add = parser.add_argument_group("running").add_argument
+    add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="auto takes the best present")
+    add("--amp", choices=["auto", "bf16", "fp16", "off"], default="auto", help="mixed precision; auto is off on a CPU")
+    add("--compile", action="store_true", help="train through torch.compile")
+    add("--workers", type=number(int, 0, 256), default=min(8, os.cpu_count() or 1), help="loading threads a process")
+    add("--run-dir", help="where results go; by default a new folder in runs/")
+    add("--resume", action="store_true", help="go on from the run's checkpoint, or start if it has none")
+    add("--save-every", type=number(float, 0), default=60.0, metavar="SECONDS", help="time between checkpoints")
+    add("--tensorboard", action="store_true", help="also log to TensorBoard, in the run folder")
+    add("--name", help="the run's row in evaluate.py compare; by default the method and network")
+    return parser
+
+
+def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: dict[str, Any]) -> argparse.Namespace:
+    """The typed flags over the preset or, on --resume, over the run's `stored` settings."""
+    typed = vars(parser.parse_known_args(argv)[0])
+    parser.set_defaults(**{key: stored[key] for key in (typed.keys() & stored.keys()) - MACHINE_SETTINGS})
+    usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"
+    if (preset := typed["preset"] or stored.get("preset", usual)) != stored.get("preset"):
+        parser.set_defaults(preset=preset, **PRESETS[preset])
+    parser.add_argument("-h", "--help", action="help", help="show this, with the preset's values")
+    return parser.parse_args(argv, argparse.Namespace(command=shlex.join([f"{SCRIPT}.py", *argv])))
+
+
+def check_stage(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
+    """Say how long a loop will train. Each process needs `least` images of a batch."""
+    batch_size, needed = min(batch_size, len(run.sides[stage])), run.world * least
+    if batch_size < needed:
+        cause = f"The {stage} stage's batches have {batch_size} images, but {run.world} processes need {needed}"
+        raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
+    run.say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
+
+
+def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, **parts: Any) -> None:
+    """Take up the checkpoint of a loop's `model`, `optimizer` and `scaler`. From here on, a signal saves and stops."""
+    if run.stage == stage:
+        optimizer, saved = parts["optimizer"], run.checkpoint
+        set_weights(parts["model"], saved["model"])
+        parts["scaler"].load_state_dict(saved["scaler"] or parts["scaler"].state_dict())
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]["state"]})
+        for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
+            state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
-        progress.stage, progress.step = name, 0
-    progress.model, progress.optimizer = {}, {}
-    steps_per_epoch = len(run.sides[name]) // plan.batch_size  # the images left over differ from epoch to epoch
-    for layer in model.modules():
-        # MobileNetV3's, MNASNet's and MaxViT's running statistics would still lag at the end of a short run.
-        momentum = layer.momentum if isinstance(layer, nn.modules.batchnorm._BatchNorm) else None
-        if momentum and momentum < 0.1 and momentum * plan.epochs * steps_per_epoch < 20:
-            layer.momentum = 0.1  # type: ignore[assignment]
+        run.stage, run.step = stage, 0
+    run.epochs, run.batch_size = epochs, min(batch_size, len(run.sides[stage]))
+    run.steps_per_epoch = len(run.sides[stage]) // run.batch_size  # the images left over differ from epoch to epoch
+    run.loss_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
+    run.parts, run.checkpoint, run.last = parts, {}, {"saved": time.monotonic(), "shown": -math.inf}
     with suppress(ValueError):  # only the main thread can take signals
         for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, lambda received, frame: setattr(run, "stop_signal", received))
+            before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
             run.cleanup.callback(signal.signal, number, before)
-    if name == "train" and run.args.keep == "best" and not selects_epoch(run):
-        run.say("Validation is off or holds under half the classes, so the last epoch stands.")
-    return Stage(run, name, model, optimizer, scaler, plan.epochs, plan.batch_size, steps_per_epoch, progress.step)
 
 
-def batches(stage: Stage, *orders: np.ndarray) -> Iterator[Batch]:
-    """What is left of the epoch, for this rank. A batch holds images from each order, one after another."""
-    run, done = stage.run, stage.step % stage.steps_per_epoch
-    by_step = [order[: stage.steps_per_epoch * stage.batch_size].reshape(-1, stage.batch_size) for order in orders]
-    mine = np.hstack([positions[done:, run.rank :: run.world] for positions in by_step])
-    stage.images_per_step, stage.read_at = len(orders) * stage.batch_size, time.monotonic()
-    for images, labels in prefetch(run, (run.sides[stage.name][positions] for positions in mine)):
-        rng = stage.rng(1, stage.step, run.rank)
-        torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
-        yield Batch(images, labels, rng, stage.share * run.world)
-
-
-def end_step(stage: Stage, **values: Tensor | float) -> None:
+def end_step(run: Run, **values: Tensor | float) -> None:
     """Count the step, and record values whose means over the epoch are logged and printed. It may save, or stop."""
-    run, progress = stage.run, stage.run.progress
-    stage.unread.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
-    progress.step += 1
-    done = stage.step % stage.steps_per_epoch
-    if done % (1 if run.device.type == "cpu" else 20):
-        return  # reading the values makes a GPU wait
+    run.unread.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
+    run.step += 1
+    done = run.step % run.steps_per_epoch
+    if run.device.type == "cpu" or done % 20 == 0:  # reading makes a GPU wait; a clock would differ among the ranks
+        read_values(run)
+    if done and not run.unread:
+        save_or_stop(run)
+        if done >= 5 and time.monotonic() - run.last["shown"] > (0.5 if sys.stdout.isatty() else 30):
+            show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
-    # Step counts decide every collective, since clocks and signals differ among the ranks.
-    sums = torch.stack([torch.stack(list(step.values())) for step in stage.unread]).sum(0) * stage.share
-    sums = torch.cat([sums, sums.new_tensor([run.stop_signal == s for s in (signal.SIGINT, signal.SIGTERM)])])
-    stage.unread.clear()
+
+def end_epoch(run: Run, **values: Tensor | float | None) -> None:
+    """Log and print the means of the steps' values, and these."""
+    append_log(run, log_line(run) | {key: None if value is None else float(value) for key, value in values.items()})
+    run.sums, run.seconds = {}, 0.0
+    save_or_stop(run)
+    show_progress(run, run.log[-1])
+
+
+def read_values(run: Run) -> None:
+    """Add up the unread values over all ranks. The signals ride along, so that all ranks stop at one step."""
+    sums = torch.stack([torch.stack(list(step.values())) for step in run.unread]).sum(0) * (run.loss_weight / run.world)
+    sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
     if run.world > 1:
         dist.all_reduce(sums)
     *totals, interrupted, terminated = sums.tolist()
-    stage.stop_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
-    progress.sums = {key: progress.sums.get(key, 0) + total for key, total in zip(values, totals, strict=True)}
-    if not math.isfinite(progress.sums.get("loss", 0)):
-        raise datasets.UserError(
-            f"The loss is not finite at {stage.name} step {stage.step - 1}; the last checkpoint stays. "
-            "Start anew at a lower learning rate, or with --amp off."
-        )
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != run.launcher:
-        sys.exit("torchrun was killed, so this worker stops too.")
-    now = time.monotonic()
-    progress.seconds += now - stage.read_at
-    stage.read_at = now
-    if not stage.began_at:
-        stage.began_at, stage.first_step = now, stage.step
-    elif not stage.shown_at and stage.step >= min(stage.first_step + 4, stage.steps_per_epoch * (stage.epoch + 1) - 1):
-        say_expected_time(stage)
-    if done:
-        save_or_stop(stage)
-        if stage.shown_at and now - stage.shown_at > (0.5 if sys.stdout.isatty() else 30):
-            show_progress(stage, log_line(stage), live=True)
+    run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
+    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(run.unread[0], totals, strict=True)}
+    run.seconds += time.monotonic() - run.last["read"]
+    run.unread, run.last["read"] = [], time.monotonic()
+    if not math.isfinite(run.sums.get("loss", 0)):
+        cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
+        raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
 
 
-def end_epoch(stage: Stage, **values: Tensor | float | None) -> None:
-    """Log and print the means of the steps' values, and these."""
-    line = log_line(stage) | {key: None if value is None else float(value) for key, value in values.items()}
-    stage.run.progress.sums, stage.run.progress.seconds = {}, 0.0
-    append_log(stage.run, line)
-    save_or_stop(stage)
-    show_progress(stage, line)
+def log_line(run: Run) -> dict[str, Any]:
+    epoch, before = divmod(run.step - 1, run.steps_per_epoch)
+    means = {key: total / (before + 1) for key, total in run.sums.items()}
+    rate, speed = run.parts["optimizer"].param_groups[0]["lr"], (before + 1) * run.batch_size / max(run.seconds, 1e-9)
+    return {"stage": run.stage, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
 
 
-def log_line(stage: Stage) -> dict[str, Any]:
-    epoch, before = divmod(stage.step - 1, stage.steps_per_epoch)
-    means = {key: total / (before + 1) for key, total in stage.run.progress.sums.items()}
-    speed = (before + 1) * stage.images_per_step / max(stage.run.progress.seconds, 1e-9)
-    rate = stage.optimizer.param_groups[0]["lr"]
-    return {"stage": stage.name, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
+def append_log(run: Run, line: dict[str, Any]) -> None:
+    run.log.append(line)
+    if run.rank == 0:
+        with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+    for key, value in line.items() if run.tensorboard else []:
+        if key not in ("stage", "epoch") and value is not None:
+            run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
 
 
-def time_for(stage: Stage, steps: int) -> timedelta:
-    return timedelta(seconds=round(steps * (time.monotonic() - stage.began_at) / max(1, stage.step - stage.first_step)))
+def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
+    speed, steps = line["images_per_second"], run.epochs * run.steps_per_epoch
+    left, whole = (timedelta(seconds=round(count * run.batch_size / speed)) for count in (steps - run.step, steps))
+    folds = f", {left + run.folds_to_come * whole} with the folds to come" if run.folds_to_come else ""
+    values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
+    place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
+    run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
+    run.last["shown"] = time.monotonic()
 
 
-def say_expected_time(stage: Stage) -> None:
-    left, others = stage.steps - stage.step, stage.run.folds_to_come
-    all_folds = f", and {time_for(stage, left + others * stage.steps)} with the folds to come" if others else ""
-    stage.run.say(f"Expected time for the {stage.name} stage: about {time_for(stage, left)}{all_folds}")
-    stage.shown_at = time.monotonic()
+def save_or_stop(run: Run) -> None:
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
+        raise datasets.UserError("torchrun was killed, so this worker stops too.")
+    is_due = time.monotonic() - run.last["saved"] >= run.args.save_every or run.epoch == run.epochs
+    if run.rank == 0 and (is_due or run.agreed_signal):
+        saved = {name: part.state_dict() for name, part in run.parts.items()}
+        if not all(value.isfinite().all() for value in saved["model"].values()):
+            raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
+        saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
+        save_file(run.folder / "checkpoint.pt", saved | {"images": torch.tensor([*run.data.fingerprints.values()])})
+        run.last["saved"] = time.monotonic()
+    if run.agreed_signal:
+        stop(run)
 
 
-def show_progress(stage: Stage, line: dict[str, Any], live: bool = False) -> None:
-    """A line of the log, for people. A live one is drawn over in a terminal."""
-    values = {k: v for k, v in line.items() if k not in ("stage", "epoch", "images_per_second") and v is not None}
-    text = f"{stage.name} {line['epoch'] + 1}/{stage.epochs}" + "".join(f"  {k} {v:.4g}" for k, v in values.items())
-    text += f"  {line['images_per_second']:.0f} img/s  {time_for(stage, stage.steps - stage.step)} left"
-    stage.shown_at = stage.shown_at and time.monotonic()
-    if live and sys.stdout.isatty() and stage.run.rank == 0:
-        print(f"\r\033[K{text}", end="", flush=True)
-    else:
-        stage.run.say(text)
-
-
-def save_or_stop(stage: Stage) -> None:
-    run = stage.run
-    is_due = time.monotonic() - stage.saved_at >= run.args.save_every or stage.step == stage.steps
-    if run.rank == 0 and (is_due or stage.stop_signal):
-        weights = plain_weights(stage.model)
-        if not all(value.isfinite().all() for value in weights.values()):
-            raise datasets.UserError(
-                "The weights are not finite; the last checkpoint stays. Start anew at a lower rate."
-            )
-        save_checkpoint(run, model=weights, optimizer=stage.optimizer.state_dict(), scaler=stage.scaler.state_dict())
-        stage.saved_at = time.monotonic()
-    if stage.stop_signal:
-        stop(run, stage.stop_signal)
-
-
-def stop(run: Run, number: int) -> None:
+def stop(run: Run) -> None:
     gather(run, None)  # no rank leaves before the checkpoint is written
-    place = f"{run.progress.stage} step {run.progress.step:,}"
-    run.say(f"Stopped and saved at {place}. To go on, give the same command with --resume.")
-    sys.exit(128 + number)
+    run.say(f"Stopped and saved at {run.stage} step {run.step:,}. To go on, give the same command with --resume.")
+    sys.exit(128 + run.agreed_signal)
 
 
-# ---- The run folder
+# ---- Files
 
 
 def save_file(path: Path, content: dict[str, Any]) -> None:
@@ -1437,20 +1319,14 @@ def save_file(path: Path, content: dict[str, Any]) -> None:
 
 
 def load_file(path: Path) -> dict[str, Any]:
-    """Read a .pt file without running anything in it."""
-    with torch.serialization.safe_globals([argparse.Namespace]):  # many trainers store their flags
+    """Read a .pt file without running anything in it. Many trainers store their flags, so a Namespace is let in."""
+    with path.open("rb") as file, torch.serialization.safe_globals([argparse.Namespace]):
         try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        except (FileNotFoundError, PermissionError):
-            raise
-        except Exception:  # the unpickler and the zip reader raise many types
-            content = None
-        if not isinstance(content, dict):
-            cause = "is damaged, or holds Python objects besides tensors"
-            with suppress(Exception):
-                if objects := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-                    cause = f"holds Python objects that could run code ({datasets.some(objects, 3)})"
-            raise datasets.UserError(f"{path} {cause}, so it is not loaded.")
+            content = {**torch.load(file, map_location="cpu", weights_only=True)}
+        except Exception as error:  # the unpickler and the zip reader raise many types
+            found = re.search(r"GLOBAL ([\w.]+)", str(error))
+            cause = f"holds Python objects that could run code ({found[1]})" if found else "is damaged or holds no dict"
+            raise datasets.UserError(f"{path} {cause}, so it is not loaded.") from None
     if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
     return content
@@ -1482,43 +1358,80 @@ def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     model.load_state_dict(carrier)
 
 
-def save_checkpoint(run: Run, **training: Any) -> None:
-    best = run.progress.best and vars(run.progress.best)
-    content = vars(run.progress) | training | {"best": best, "format_version": FORMAT_VERSION}
-    save_file(run.folder / "checkpoint.pt", content)
+def probe_image(size: int) -> Tensor:
+    """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
+    place = torch.arange(3 * size * size).view(1, 3, size, size)
+    return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
 
 
-def read_checkpoint(path: Path) -> Progress:
-    saved = {key: value for key, value in load_file(path).items() if key in vars(Progress())}
-    saved["best"] = saved.get("best") and BestEpoch(**saved["best"])
-    return Progress(**saved)
+def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor) -> None:
+    if run.rank > 0:
+        return
+    framing, mean, deviation = run.sides["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
+    mask = None if framing.keep is None else torch.from_numpy(framing.keep)
+    resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
+    model = model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    saved = {
+        "weights": plain_weights(model),
+        "settings": run.config,
+        "classes": run.data.classes,
+        "preprocessing": resizing | {"mean": mean, "std": deviation},
+        "probe": torch.no_grad()(model)(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
+        **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
+        "format_version": FORMAT_VERSION,
+    }
+    save_file(run.folder / "model.pt", saved)
+    for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
+        datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
+    write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # last: it ends the run
 
 
-def append_log(run: Run, line: dict[str, Any]) -> None:
-    run.progress.log.append(line)
-    if run.rank == 0:
-        with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line) + "\n")
-    for key, value in line.items() if run.tensorboard else []:
-        if key not in ("stage", "epoch") and value is not None:
-            run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
+def format_metrics(metrics: dict[str, Any]) -> str:
+    width = max(map(len, [*metrics["classes"], "class"]))
+    columns = ("recall", "precision", "specificity", "f1")
+    lines = [f"  {'class':{width}}  images" + "".join(f"{name:>13}" for name in columns)]
+    for label, scores in metrics["per_class"].items():
+        cells = "".join(f"{'untested':>13}" if scores[name] is None else f"{scores[name]:13.3f}" for name in columns)
+        lines.append(f"  {label:{width}}{scores['images']:8,}{cells}")
+    lines.append("Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), ".format(**metrics))
+    lines[-1] += "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}".format(**metrics)
+    answers, truths = (np.count_nonzero(np.sum(metrics["confusion"], axis)) for axis in (0, 1))
+    if answers == 1 < truths:
+        lines.append("Warning: the model gives one answer, the same class, for all test images.")
+    return "\n".join(lines)
+
+
+def say_scores(run: Run, metrics: dict[str, Any]) -> None:
+    title = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
+    source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+    if metrics.get("images"):
+        run.say(f"\nTest scores of {title}, on {metrics['images']:,} {source}:\n{format_metrics(metrics)}\n")
+    elif metrics:
+        run.say("\nThere is no test set, so there are no test scores.\n")
+
+
+# ---- The run folder, and the command
 
 
 def choose_folder(args: argparse.Namespace) -> Path:
-    """--run-dir; else the first unused folder named after the run or, with --resume, the last used one."""
-    if args.run_dir:
-        return Path(args.run_dir).expanduser()
-    stem = re.sub(r"[^\w.-]+", "-", f"{datasets.short_name(args)}-{args.name}-fold{args.fold}-seed{args.seed}")
-    number = 1
-    while True:
-        folder, following = Path("runs", stem if number == 1 else f"{stem}-{number}"), f"{stem}-{number + 1}"
-        try:
+    """The first unused folder in runs/ that is named after the run or, with --resume, the last used one."""
+    data = Path(args.data or ("unlabelled images" if vars(args).get("unlabeled") else "demo")).stem
+    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{args.name}-fold{args.fold}-seed{args.seed}")
+    for number in itertools.count(1):
+        folder = Path(stem if number == 1 else f"{stem}-{number}")
+        with suppress(FileExistsError):
             folder.mkdir(parents=True)  # so jobs that start together get a folder each
-            return folder
-        except FileExistsError:
-            if args.resume and not folder.with_name(following).exists():
-                return folder
-        number += 1
+            break
+        if args.resume and not Path(f"{stem}-{number + 1}").exists():
+            break
+    return folder
+
+
+def folder_status(folder: Path) -> str:
+    config = read_json(folder / "config.json")
+    if config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists():
+        return "finished"
+    return "stopped" if any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt")) else "new"
 
 
 def refuse_used_folder(args: argparse.Namespace, folder: Path) -> None:
@@ -1550,265 +1463,146 @@ def lock_folder(run: Run) -> None:
         run.say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
 
 
-def stored_settings(args: argparse.Namespace, config: dict[str, Any]) -> dict[str, Any]:
-    """A run's flags. One that is newer than the run has its default, which is what runs did before it."""
-    return args._defaults | {"normalize": list(IMAGENET)} | config
-
-
-def restore_settings(args: argparse.Namespace, config: dict[str, Any]) -> None:
+def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
+    """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
+    first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
+    config = read_json(first / "config.json") if args.resume else {}
+    if not config or (args.data and folder_status(first) == "new"):
+        return {}
     if config.get("script") != SCRIPT:
-        return  # refuse_changes will say so
-    stored = stored_settings(args, config) | {"classes": None, "split": None} | config.get("as_typed", {})
-    other_preset = PRESETS[args.preset] if "preset" in args._typed and args.preset != config["preset"] else {}
-    for key in args._defaults.keys() - args._typed - other_preset.keys() - MACHINE_SETTINGS:
-        setattr(args, key, stored[key])
+        raise datasets.UserError(f"Cannot resume {folder}: it was made by {config.get('script', 'another program')}.")
+    typed = config.get("as_typed") or vars(common_flags().parse_known_args(shlex.split(config["command"]))[0])
+    fold = config["fold"] if first == folder else "all"
+    return config | {"classes": typed["classes"], "split": typed["split"], "fold": fold}
 
 
-def refuse_changes(run: Run, before: dict[str, Any], now: dict[str, Any], fingerprints: dict[str, int]) -> None:
-    before = stored_settings(run.args, before)
-    settings = (run.args._defaults.keys() - FREE_SETTINGS) | {"mask_digest"}
-    if {before["split"], now["split"]}.isdisjoint(["group", "random", "none", "given"]):
-        settings -= {"split"}  # a table, which may have moved
-    changed = sorted(key for key in settings if before.get(key) != now[key])
-    changes = [f"--{key.replace('_', '-')} was {before.get(key)}, is now {now[key]}" for key in changed]
-    changes = ["--mask is another" if change.startswith("--mask") else change for change in changes]
-    if before.get("script") != SCRIPT:
-        changes = [f"it was made by {before.get('script', 'another program')}"]
-    if not changes and before["data_digest"] != now["data_digest"]:
-        known = set(fingerprints.values() if run.progress.images is None else run.progress.images.tolist())
-        new = [name for name, value in fingerprints.items() if value not in known]
-        changes = [f"the data has changed, from {before['sizes']} images to {now['sizes']}"]
-        changes += [f"new, or changed in content, label or group: {datasets.some(new, 5)}"] if new else []
-    if changes:
-        raise datasets.UserError(
-            f"Cannot resume {run.folder}: {'; '.join(changes)}. Undo that, or use a new --run-dir."
-        )
-
-
-def has_begun(folder: Path) -> bool:
-    return any((folder / name).exists() for name in ("checkpoint.pt", "metrics.json", "encoder.pt"))
-
-
-def load_data(run: Run) -> datasets.Data:
-    """A run whose config has no `grouped_by` read its data by earlier rules, so it keeps the images that it had."""
-    stored = None
-    config = read_json(run.folder / "config.json") if run.rank == 0 and run.args.resume else {}
-    if config.get("script") == SCRIPT and "grouped_by" not in config and has_begun(run.folder):
-        checkpoint = run.folder / "checkpoint.pt"
-        used = set(load_file(checkpoint)["images"].tolist()) if checkpoint.exists() else None
-        stored = config, datasets.read_own_split(run.folder / "split.csv"), used
+def read_folder(run: Run) -> None:
+    """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
+    folder, stored = run.folder, None
+    if run.rank == 0 and (status := folder_status(folder)) != "new":
+        checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
+        stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
     if stored := gather(run, stored)[0]:
-        return datasets.load_as_stored(run.args, *stored)
-    return datasets.load(run.args, needs_labels=run.args.epochs != 0)
+        run.status, run.checkpoint, settings, own_data = stored
+        before, now = vars(parse_args([], settings)), vars(run.args)
+        changed = [key for key in sorted(now.keys() - FREE_SETTINGS) if before[key] != now[key]]
+        if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
+            raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
+        vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
+        run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
 
 
-def open_folder(run: Run, config: dict[str, Any]) -> None:
-    """On rank 0 alone: take up the folder's checkpoint if it has one, else start a run there."""
-    fingerprints, folder = datasets.fingerprints(run.data, run.sides), run.folder
-    config["data_digest"] = f"{datasets.digest(np.array(list(fingerprints.values())).tobytes()):016x}"
-    lock_folder(run)
-    refuse_used_folder(run.args, folder)
-    run.finished = (folder / ("metrics.json" if run.args.epochs else "encoder.pt")).exists()
-    if (folder / "checkpoint.pt").exists():
-        run.progress = read_checkpoint(folder / "checkpoint.pt")
-        refuse_changes(run, run.progress.config, config, fingerprints)
-    elif any((folder / name).exists() for name in ("metrics.json", "model.pt", "encoder.pt")):
-        refuse_changes(run, read_json(folder / "config.json"), config, fingerprints)
-        if not run.finished:
-            raise datasets.UserError(f"{folder} holds weights but no checkpoint.pt. Give another --run-dir.")
-    if run.finished:
-        run.progress = Progress()
-        return
-    run.progress.config, run.progress.images = run.progress.config or config, torch.tensor(list(fingerprints.values()))
-    write_json(folder / "config.json", run.progress.config)
-    datasets.write_split(folder / "split.csv", run.data)
-    with datasets.replacing(folder / "seen.npy") as file:
-        np.save(file, run.seen)
-    # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
-    (folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.progress.log), "utf-8")
-    if run.args.tensorboard:
-        from torch.utils.tensorboard import SummaryWriter
-
-        run.tensorboard = run.cleanup.enter_context(SummaryWriter(folder / "tensorboard"))
-
-
-def start_run(run: Run, model: nn.Module, **plans: Plan) -> None:
-    """Say what will happen, check and cache the images, and open the run folder."""
-    args, data = run.args, run.data
-    parameters = sum(parameter.numel() for parameter in model.parameters())
-    run.plans = plans
-    run.say(datasets.describe(data, args.fold))
-    run.say(f"Model: {args.name}, {parameters / 1e6:.1f} M parameters, {args.image_size} px; preset {args.preset}")
-    run.say("Epochs: " + ", ".join(f"{plan.epochs} {name}" for name, plan in plans.items() if plan.epochs))
-    processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
-    run.say(f"Device: {run.device.type}, {processes}, {'fp32' if run.precision == 'off' else run.precision}")
-    run.sides, skipped = datasets.open_sides(data, args, "pretrain" in plans and plans["pretrain"].epochs > 0, run.say)
-    run.seen = datasets.images_seen(run.sides, run.seen)
-    for name, plan in plans.items():
-        images, least = len(run.sides[name]), run.world * plan.least
-        if plan.epochs and min(plan.batch_size, images) < least:
-            raise datasets.UserError(
-                f"The {name} stage has {images} images and a batch of {plan.batch_size}, but {run.world} processes "
-                f"need at least {least} of each. Use fewer processes, a larger batch or more images."
-            )
-        plan.batch_size = min(plan.batch_size, images)
-    keep = run.sides["train"].images.framing.keep
-    config = {key: value for key, value in vars(args).items() if not key.startswith("_")} | {
-        "format_version": FORMAT_VERSION,
-        "script": SCRIPT,
-        "as_typed": {"classes": args.classes, "split": args.split},
-        "classes": data.classes,
-        "split": data.split,
-        "folds": data.folds,
-        "grouped_by": data.grouped_by,
-        "mask_digest": None if keep is None else datasets.digest(keep.tobytes()),
-        "data_kind": data.kind,
-        "data_root": str(data.root.resolve()),
-        "sizes": {name: len(side) for name, side in run.sides.items()},
-        "skipped": skipped,
-        "warnings": data.notes,
-        "parameters": parameters,
-        "device": run.device.type,
-        "precision": run.precision,
-        "processes": run.world,
-        "versions": {"python": sys.version.split()[0]}
-        | {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")},
-    }
+def open_images(run: Run) -> None:
+    """Check and cache the images. Those of a run that has begun must be the very ones that it began with."""
+    run.say(datasets.describe(run.data, run.args.fold))
+    run.sides = datasets.open_sides(run.data, run.args, run.say)
     if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
         raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
-    if run.rank == 0:
-        open_folder(run, config)
-    # So only rank 0 needs to see the folder.
-    run.progress, run.finished = gather(run, (run.progress, run.finished) if run.rank == 0 else None)[0]
-    resumed = f", resuming {run.progress.stage} at step {run.progress.step:,}" if run.progress.step else ""
-    run.say(f"Run folder: {run.folder}{resumed}")
 
 
-def probe_image(size: int) -> Tensor:
-    """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
-    place = torch.arange(3 * size * size).view(1, 3, size, size)
-    return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
-
-
-def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor) -> None:
-    if run.rank > 0:
-        return
-    framing = run.sides["train"].images.framing
-    model = model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
-    with torch.no_grad():
-        probe = model(apply_augmentation(probe_image(framing.size), {}, run.normalize))
-    preprocessing = {
-        "image_size": framing.size,
-        "resize": "pillow-bilinear",
-        "mean": tuple(run.normalize[:3]),
-        "std": tuple(run.normalize[3:]),
-        "crop": framing.crop,
-        "mask": None if framing.keep is None else torch.from_numpy(framing.keep),
-    }
-    groups = sorted({record.group for record in run.data.records if record.split != "test"} - {""})
-    saved = {
-        "weights": plain_weights(model),
-        "settings": run.progress.config,
-        "classes": run.data.classes,
-        "preprocessing": preprocessing,
-        "probe": probe,
-        "seen": torch.from_numpy(run.seen),
-        "seen_groups": torch.from_numpy(datasets.group_digests(groups)),
+def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
+    packages = {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")}
+    return {
+        **vars(run.args),
+        **datasets.summary(run.data, run.sides),
+        "as_typed": {"classes": run.args.classes, "split": run.args.split},
         "format_version": FORMAT_VERSION,
+        "script": SCRIPT,
+        "parameters": sum(parameter.numel() for parameter in model.parameters()),
+        "device": run.device.type,
+        "precision": precision(run),
+        "processes": run.world,
+        "versions": {"python": sys.version.split()[0], **packages},
     }
-    save_file(run.folder / "model.pt", saved)
-    for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
-        datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    metrics = score(run, "test", test_logits) | {"epoch": epoch}
-    write_json(run.folder / "metrics.json", metrics)  # last: it marks the end
 
 
-def test_and_save(run: Run, model: nn.Module) -> None:
-    """Score the kept epoch once on the test set, in fp32."""
-    if best := run.progress.best:
-        set_weights(model, best.weights)
-    logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
-    save_results(run, model, best.epoch if best else run.args.epochs - 1, *logits)
+def prepare_folder(run: Run) -> None:
+    lock_folder(run)
+    refuse_used_folder(run.args, run.folder)
+    if folder_status(run.folder) != run.status:
+        raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
+    if run.status == "new":
+        write_json(run.folder / "config.json", run.config)
+        datasets.write_own_data(run.folder, run.data)
+    # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
+    (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
+    if run.args.tensorboard:
+        writer = importlib.import_module("torch.utils.tensorboard").SummaryWriter(run.folder / "tensorboard")
+        run.tensorboard = run.cleanup.enter_context(writer)
 
 
-def scores_text(run: Run, metrics: dict[str, Any], title: str) -> str:
-    if not metrics["images"]:
-        return "\nThere is no test set, so there are no test scores."
-    source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
-    return f"\nTest scores of {title}, on {metrics['images']:,} {source}:\n{format_metrics(metrics)}"
+@contextmanager
+def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
+    """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
+    args, run.config = run.args, run.config or make_config(run, model)
+    millions = run.config["parameters"] / 1e6
+    processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
+    run.say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
+    run.say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
+    with run.cleanup:
+        if run.rank == 0:
+            prepare_folder(run)
+        gather(run, None)  # if that has failed, all end here
+        run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
+        yield
+        run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
+    run.parts, run.best = {}, None  # the next fold needs their memory
+    say_scores(run, read_json(run.folder / "metrics.json"))
+    if run.agreed_signal and run.folds_to_come:
+        stop(run)
 
 
-def say_scores(run: Run) -> None:
-    if run.finished:
-        run.say("This run had already finished; nothing was changed.")
-    if run.rank == 0 and run.args.epochs:
-        metrics = read_json(run.folder / "metrics.json")
-        run.say(scores_text(run, metrics, f"epoch {metrics['epoch'] + 1}") + "\n" * bool(run.folds_to_come))
+def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
+    """The command's run or, with --fold all, one for each fold: each with its data, and with what it has stored."""
+    if args.tensorboard and not importlib.util.find_spec("tensorboard"):
+        raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
+    if first.rank == 0:
+        refuse_used_folder(args, first.folder)
+    folds, runs = datasets.load_folds(args, has_begun=gather(first, folder_status(first.folder))[0] != "new"), []
+    for place, (fold, data) in enumerate(folds.items(), 1):
+        folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
+        own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
+        runs.append(Run(own_args, first.device, *processes, first.slow_group, folder, data, len(folds) - place))
+        read_folder(runs[-1])
+    for run in [run for run in runs if run.status == "finished"]:
+        if any(other.status != "finished" for other in runs):
+            open_images(run)  # so that the other folds cannot train on other images
+        run.say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
+        say_scores(run, read_json(run.folder / "metrics.json"))
+    return runs
 
 
-def say_outcome(run: Run, folder: Path, folds: list[Path]) -> None:
-    quoted = shlex.quote(str(folder))
-    if not run.args.epochs:
-        run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {quoted}")
-        return
-    if folds:
-        confusion = np.sum([read_json(fold / "metrics.json")["confusion"] for fold in folds], axis=0)
-        joined = classification_metrics(confusion, run.data.classes)
-        if joined != read_json(folder / "metrics.json"):
-            write_json(folder / "metrics.json", joined)
-        run.say(scores_text(run, joined, f"all {len(folds)} folds, each from its own model"))
-    run.say(f"Next: python {f'-m {__package__}.evaluate' if __package__ else 'evaluate.py'} report {quoted}")
+def join_folds(runs: list[Run], folder: Path) -> None:
+    confusion = np.sum([read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
+    joined = classification_metrics(confusion, runs[0].data.classes)
+    if joined != read_json(folder / "metrics.json"):
+        write_json(folder / "metrics.json", joined)
+    say_scores(runs[0], joined)
 
 
-def open_command(run: Run) -> Path:
-    """The command's folder. With --resume, the settings that were not typed become those stored in it."""
-    args, folder, config = run.args, Path(), {}
-    if run.rank == 0:
-        folder = choose_folder(args)
-        config = read_json(folder / "config.json") if args.resume else {}
-        if args.resume and not config and (first := read_json(folder / "fold0" / "config.json")):
-            config = first | {"fold": "all"}
-        if "data" in args._typed and not has_begun(folder) and not has_begun(folder / "fold0"):
-            config = {}  # a whole command after a false start, such as one that ran out of memory
-    restore_settings(args, gather(run, config)[0])
-    if run.rank == 0:
-        refuse_used_folder(args, folder)
-    if args.tensorboard:
-        import_extra("tensorboard", "tensorboard", "--tensorboard")
-    return folder
-
-
-def each_run(args: argparse.Namespace) -> Iterator[Run]:
-    """The command's run with its data or, with --fold all, each fold's in turn. It prints the scores after each."""
-    run = join_processes(args)
-    folder, folds = open_command(run), []
-    every_fold = args.fold == "all"
+@contextmanager
+def open_command(argv: list[str]) -> Iterator[list[Run]]:
+    """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
+    first = join_processes(typed := common_flags().parse_known_args(argv)[0])
+    if first.rank == 0:
+        first.folder = Path(typed.run_dir).expanduser() if typed.run_dir else choose_folder(parse_args(argv, {}))
     try:
-        for fold in itertools.count() if every_fold else [args.fold]:
-            args = argparse.Namespace(**vars(args) | {"fold": fold})
-            run = Run(args, run.device, run.rank, run.world, run.patient_group, launcher=run.launcher)
-            run.folder = folder / f"fold{fold}" if every_fold else folder
-            run.data = load_data(run)
-            if every_fold:
-                run.folds_to_come = datasets.count_folds(run.data) - 1 - fold
-                folds.append(run.folder)
-            with run.cleanup:
-                yield run
-                stop_signal = max(gather(run, run.stop_signal))  # and no rank goes on before the results are written
-            say_scores(run)
-            if not run.folds_to_come:
-                break
-            if stop_signal:
-                stop(run, stop_signal)
+        args = parse_args(argv, gather(first, stored_settings(first.folder, typed) if first.rank == 0 else {})[0])
+        runs = plan_runs(first, args)
+        yield [run for run in runs if run.status != "finished"]
     finally:
-        if run.rank == 0 and not args.run_dir and not any(folder.iterdir()):
-            folder.rmdir()  # no run came to start in it
-    if run.world > 1:
-        run.patient_group = None
+        if first.rank == 0 and not typed.run_dir and not any(first.folder.iterdir()):
+            first.folder.rmdir()  # no run came to start in it
+    if first.world > 1:
+        for run in (first, *runs):
+            run.slow_group = None
         gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
-    if run.rank == 0:
-        say_outcome(run, folder, folds)
+    if first.rank == 0 and args.epochs != 0:
+        if args.fold == "all":
+            join_folds(runs, first.folder)
+        evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
+        first.say(f"Next: python {evaluate} report {shlex.quote(str(first.folder))}")
 
 
 def run_as_command(main: Callable[[], None]) -> None:
@@ -1819,16 +1613,13 @@ def run_as_command(main: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         message, status = "Stopped.", 128 + signal.SIGINT
     except SystemExit as stopped:
-        if not (dist.is_initialized() and isinstance(stopped.code, int)):
-            raise
-        message, status = "", stopped.code
-    except (datasets.UserError, OSError) as error:
+        message, status = "", int(stopped.code or 0)
+    except (datasets.UserError, OSError, dist.DistError) as error:
         message, status = f"error: {error}", 1
     except (RuntimeError, MemoryError) as error:
         if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
             raise
-        ways_out = "Lower --batch-size or, in training, --pretrain-batch-size or --image-size; or use more GPUs"
-        message, status = f"error: Out of memory. {ways_out}: the batch is shared among them.", 1
+        message, status = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs.", 1
     if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()
@@ -1836,8 +1627,9 @@ def run_as_command(main: Callable[[], None]) -> None:
     os._exit(status)  # a clean exit could wait for ever on a collective that other ranks have left
 
 
-# ---- Starting weights and pretraining (not in vit_pool_capsule.py)
+# ---- Starting weights and pretraining
 
+FREE_SETTINGS |= {"weights"}  # as they may move; settle_pretraining refuses others
 # Of two encoders in one file, authors evaluate the one that is trained by gradients or, in DINO, the teacher.
 SECOND_ENCODER = re.compile(r"(?<![a-z])(encoder_k|key|momentum|student|target|ema|best|optimizer)(?![a-z])")
 
@@ -1852,17 +1644,29 @@ def normalization(text: str) -> list[float]:
 def add_pretraining_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("starting weights and pretraining").add_argument
     add("--weights", help="the start: imagenet, none, a checkpoint, a run folder, or hf:OWNER/NAME")
-    add(
-        "--normalize",
-        type=normalization,
-        help="imagenet, or R,G,B,R,G,B: means and deviations; by default the weights'",
-    )
+    add("--normalize", type=normalization, help="imagenet, or 3 means and 3 deviations; by default the weights'")
     add("--unlabeled", help="a folder of images; by default the dataset's unlabelled ones, else the training side")
     add("--pretrain-epochs", type=datasets.number(int, 0), help="epochs without labels")
     add("--pretrain-lr", type=datasets.number(float, 0), help="SGD's peak rate, with cosine decay")
     add("--pretrain-weight-decay", type=datasets.number(float, 0), default=1e-4, help="L2 penalty on all weights")
     add("--pretrain-batch-size", type=datasets.number(int, 2), help="by default --batch-size")
     add("--no-sync-batchnorm", action="store_true", help="each GPU keeps its own BatchNorm statistics: fewer waits")
+
+
+def settle_pretraining(parser: argparse.ArgumentParser, args: argparse.Namespace, stored: dict[str, Any]) -> None:
+    if args.epochs == args.pretrain_epochs == 0:
+        parser.error("with --epochs 0 and no pretraining, there is nothing to train")
+    args.pretrain_batch_size = args.pretrain_batch_size or args.batch_size
+    before = stored.get("weights", args.weights)
+    if before != args.weights and (re.fullmatch("none|imagenet|hf:.*", before) or Path(before).expanduser().exists()):
+        raise datasets.UserError(f"Cannot resume: --weights was {before}, is now {args.weights}. Undo that.")
+
+
+def import_extra(module: str, extra: str, feature: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise datasets.UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
 
 
 def head_name(model: nn.Module) -> str:
@@ -1913,120 +1717,108 @@ def weights_source(args: argparse.Namespace) -> str:
     return str(folder / f"fold{args.fold}")
 
 
-def read_weights(run: Run) -> dict[str, Tensor]:
-    """The tensors of --weights. The run takes over their normalisation, and their record of the images seen."""
-    args, source = run.args, weights_source(run.args)
-    own: Sequence[float] = IMAGENET
-    if source == "none":
-        content = {}
-    elif source == "imagenet":
-        choices = torchvision.models.get_model_weights(args.arch)
-        chosen = choices.__members__.get("IMAGENET1K_V1", choices.DEFAULT)  # V1 are what the papers' era knew
-        own = [*chosen.transforms().mean, *chosen.transforms().std]
-        run.say(f"Weights: torchvision's {chosen}")
+def read_imagenet_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
+    """torchvision's weights, and their normalisation."""
+    choices = torchvision.models.get_model_weights(run.args.arch)
+    chosen = choices.__members__.get("IMAGENET1K_V1", choices.DEFAULT)  # V1 are what the papers' era knew
+    run.say(f"Weights: torchvision's {chosen}")
+    try:
+        weights = torchvision.models.get_model(run.args.arch, weights=chosen).state_dict()
+    except (OSError, RuntimeError) as error:
+        cause = f"ImageNet weights for {run.args.arch} could not be downloaded ({error})"
+        raise datasets.UserError(f"{cause}. Give --weights PATH, or train from scratch with --weights none.") from None
+    return weights, [*chosen.transforms().mean, *chosen.transforms().std]
+
+
+def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
+    """What the file of --weights holds, and its normalisation. The run inherits the images and groups that it saw."""
+    source = weights_source(run.args)
+    path = download_weights(source) if source.startswith("hf:") else Path(source).expanduser()
+    if path.is_dir():
+        names = ("encoder.pt", "model.pt", "model.safetensors")
+        path = next((path / name for name in names if (path / name).exists()), path / "model.pt")
+    if path.suffix == ".safetensors":
+        reader = import_extra("safetensors.torch", "hub", f"--weights {source}")
         try:
-            content = torchvision.models.get_model(args.arch, weights=chosen).state_dict()
-        except (OSError, RuntimeError) as error:
-            raise datasets.UserError(
-                f"ImageNet weights for {args.arch} could not be downloaded ({error}). "
-                "Give a state dict with --weights PATH, or train from scratch with --weights none."
-            ) from None
-    else:
-        path = download_weights(source) if source.startswith("hf:") else Path(source).expanduser()
-        if path.is_dir():
-            names = ("encoder.pt", "model.pt", "model.safetensors")
-            path = next((path / name for name in names if (path / name).exists()), path / "model.pt")
-        if path.suffix == ".safetensors":
-            reader = import_extra("safetensors.torch", "hub", f"--weights {source}")
-            try:
-                content = reader.load_file(path)
-            except Exception as error:  # its own type, from Rust
-                raise datasets.UserError(f"{path} cannot be read ({error}).") from None
-        else:
-            content = load_file(path)
-        if isinstance(content.get("folds"), list):
-            raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
-        made = content["settings"] if "preprocessing" in content else {}
-        if "seen" in content:
-            run.seen = content["seen"].numpy()
-        elif (record := path.resolve().with_name("seen.npy")).exists():
-            run.seen, made = np.load(record), read_json(record.with_name("config.json"))
-        if made and not made["classes"] and run.data.side("test"):
-            text = "--weights were pretrained without --data, so maybe on test patients' frames"
-            run.data.notices.append(datasets.Notice("weights_unchecked", text))
-        own = made.get("normalize") or IMAGENET
+            return reader.load_file(path), IMAGENET
+        except Exception as error:  # its own type, from Rust
+            raise datasets.UserError(f"{path} cannot be read ({error}).") from None
+    content, folder = load_file(path), path.resolve().parent
+    if isinstance(content.get("folds"), list):
+        raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
+    made = content["settings"] if "preprocessing" in content else {}
+    if "seen_groups" not in content and (folder / "seen.npy").exists():
+        run.data.seen, made = datasets.read_seen(folder), made or read_json(folder / "config.json")
+    run.data.seen |= {key: content[key].numpy() for key in run.data.seen if key in content}
+    if made and not made["classes"] and run.data.side("test"):
+        run.data.warn(
+            "weights_unchecked", "--weights were pretrained without --data, so maybe on test patients' frames"
+        )
+    return content, made.get("normalize") or IMAGENET
+
+
+def read_weights(run: Run) -> dict[str, Tensor] | None:
+    """The tensors of --weights, unless a checkpoint has replaced them. The run takes over their normalisation."""
+    args, content = run.args, None
+    own: Sequence[float] = IMAGENET
+    if args.weights != "none" and not run.checkpoint.get("model"):
+        content, own = read_imagenet_weights(run) if args.weights == "imagenet" else read_weights_file(run)
     run.normalize = args.normalize = args.normalize or list(own)
-    return flatten(content)
+    return None if content is None else flatten(content)
 
 
-def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor]) -> None:
-    """Fill all but the head from the tensors that have the model's names, under whatever prefix."""
-    source, arch = run.args.weights, run.args.arch
-    if source == "none":
-        return
-    ignored = re.compile(rf"{re.escape(head_name(model))}\.|aux\d\.|AuxLogits\.|.*num_batches_tracked$")
-    wanted = {name: value.shape for name, value in model.state_dict().items() if not ignored.match(name)}
+def find_encoder(model: nn.Module, keys: Iterable[str], wanted: set[str]) -> tuple[str, dict[str, str]]:
+    """The prefix under which a file has most of the `wanted` names, and there each name's key in the file."""
     # A network's children keep their names, or get numbers where they were wrapped in a Sequential.
     children = {str(place): name for place, (name, _) in enumerate(model.named_children())}
     children |= {name: name for name in {*children.values(), *(name.partition(".")[0] for name in wanted)}}
-    encoders: dict[str, dict[str, str]] = {}  # [prefix][the model's name] is the file's name
-    for key in tensors:
+    encoders: dict[str, dict[str, str]] = {"": {}}
+    for key in keys:
         parts = key.split(".")
         for start, part in enumerate(parts):
-            if part in children and not ignored.match(name := ".".join([children[part], *parts[start + 1 :]])):
-                encoders.setdefault(".".join(parts[:start]), {})[name] = key
-    matches = Counter({prefix: len(names.keys() & wanted.keys()) for prefix, names in encoders.items()})
-    if 10 * max(matches.values(), default=0) < len(wanted):
-        raise datasets.UserError(
-            f"--weights {source} does not fit --arch {arch}: under no prefix has it names like "
-            f"{datasets.some(wanted, 2)}. Its own are like {datasets.some(tensors, 2) or 'nothing'}."
-        )
-    whole = [prefix for prefix, count in matches.items() if 2 * count > max(matches.values())]
+            if part in children:
+                encoders.setdefault(".".join(parts[:start]), {})[".".join([children[part], *parts[start + 1 :]])] = key
+    matches = {prefix: len(names.keys() & wanted) for prefix, names in encoders.items()}
+    whole = [prefix for prefix, count in matches.items() if 2 * count > max(matches.values())] or [""]
     prefix = min(whole, key=lambda p: ("teacher" not in p, bool(SECOND_ENCODER.search(p)), -matches[p]))
-    names, shapes = encoders[prefix], {name: tensors[key].shape for name, key in encoders[prefix].items()}
+    return prefix, encoders[prefix]
+
+
+def misfits(wanted: dict[str, Tensor], found: dict[str, Tensor]) -> str:
+    shapes = {name: (list(found[name].shape), list(wanted[name].shape)) for name in wanted.keys() & found.keys()}
     faults = {
-        "missing": wanted.keys() - names.keys(),
-        "extra": names.keys() - wanted.keys(),
-        "of another shape": [
-            f"{name} is {list(shapes[name])}, not {list(shape)}"
-            for name, shape in wanted.items()
-            if shapes.get(name, shape) != shape
-        ],
+        "missing": wanted.keys() - found.keys(),
+        "extra": found.keys() - wanted.keys(),
+        "of another shape": {f"{name} is {a}, not {b}" for name, (a, b) in shapes.items() if a != b},
     }
-    if said := [
-        f"{len(found)} tensors are {fault}: {datasets.some(found, 2)}" for fault, found in faults.items() if found
-    ]:
-        raise datasets.UserError(f"--weights {source} does not fit --arch {arch}. {'; '.join(said)}.")
-    set_weights(model, model.state_dict() | {name: tensors[key] for name, key in names.items()})
-    left = [key for key in tensors.keys() - names.values() if not key.endswith("num_batches_tracked")]
+    return "; ".join(f"{len(x)} tensors are {fault}: {datasets.some(x, 2)}" for fault, x in faults.items() if x)
+
+
+def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor], heads: Sequence[str]) -> None:
+    """Fill all but the layers `heads` from the tensors that have the model's names, under whatever prefix."""
+    ignored = re.compile(rf"({'|'.join(map(re.escape, heads))}|aux\d|AuxLogits)\.|.*num_batches_tracked$")
+    wanted = {name: value for name, value in model.state_dict().items() if not ignored.match(name)}
+    prefix, keys = find_encoder(model, tensors, set(wanted))
+    found = {name: tensors[key] for name, key in keys.items() if not ignored.match(name)}
+    if cause := misfits(wanted, found):
+        if 10 * len(found.keys() & wanted.keys()) < len(wanted):
+            cause = f"Its own names are like {datasets.some(tensors, 2)}, and not like {datasets.some(wanted, 2)}"
+        raise datasets.UserError(f"--weights {run.args.weights} does not fit --arch {run.args.arch}. {cause}.")
+    set_weights(model, model.state_dict() | found)
+    left = [key for key in tensors.keys() - map(keys.get, found) if not key.endswith("num_batches_tracked")]
     parts_left = {".".join(key.split(".")[: len(prefix.split(".")) + key.startswith(f"{prefix}.")]) for key in left}
-    taken = f"Weights: took {len(names)} tensors from {weights_source(run.args)}" + f", under {prefix}" * bool(prefix)
+    taken = f"Weights: took {len(found)} tensors from {weights_source(run.args)}" + f", under {prefix}" * bool(prefix)
     run.say(taken + f"; left {datasets.some(parts_left, 5)}" * bool(left))
 
 
-def embedding_spread(z: Tensor) -> Tensor:
-    """Deviation of unit embeddings [N, dim] over the batch, scaled so that 1 is evenly spread and 0 is collapsed."""
-    return F.normalize(z.detach().float()).std(0).mean() * math.sqrt(z.shape[1])
-
-
-def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
-    """How well the validation images' nearest training images vote for their class (Wu et al., 2018)."""
-    train, val = run.sides["train"], run.sides["val"]
-    if not len(val):
-        return None
-    bank = train[:: math.ceil(len(train) / max(256, len(run.sides["pretrain"]) // 10))]  # cheap beside an epoch
-    with run.autocast():
-        known, asked = infer(run, backbone, bank), infer(run, backbone, val)
-    similarity, nearest = (F.normalize(asked) @ F.normalize(known).T).topk(min(20, len(bank)))
-    votes = F.one_hot(torch.from_numpy(bank.labels))[nearest] * (similarity / 0.07).exp()[..., None]
-    return float((votes.sum(1).argmax(1).numpy() == val.labels).mean())
-
-
 def save_encoder(run: Run, backbone: nn.Module) -> None:
-    if run.progress.log[-1].get("spread", 1) < 0.1:
+    if run.log[-1].get("spread", 1) < 0.1:
         run.say("Warning: the embeddings have collapsed (spread near 0). Try another --pretrain-lr.")
     if run.rank == 0:
         save_file(run.folder / "encoder.pt", plain_weights(backbone))
+    if not run.args.epochs and not run.folds_to_come:
+        folder = shlex.quote(str(run.folder.parent if run.folder.name == f"fold{run.args.fold}" else run.folder))
+        run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {folder}")
 
 
 if __name__ == "__main__":

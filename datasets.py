@@ -6,6 +6,7 @@ Reads class folders, label tables, HyperKvasir, Kvasir-Capsule and RLE; with no 
 """
 
 import argparse
+import copy
 import csv
 import hashlib
 import io
@@ -25,7 +26,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -33,7 +34,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 FOLDS = 5
+READING_RULES = 2  # raise it when the same files are listed or grouped otherwise, so that stopped runs still resume
+FINDING_FLAGS = {"data", "unlabeled", "layout", "image_root", "split", "mask", "skip_bad"}  # a resume may change these
+FINDING_FLAGS |= {"filename_column", "label_column", "group_column"}
 SIDES = ("train", "val", "test")
+SEEN = ("seen", "seen_groups")  # digests of the files, and of the groups, that weights have learned from
 MAX_CLASSES = 500
 MAX_PIXELS = 64_000_000
 MAX_TABLE_BYTES = 256 * 2**20
@@ -110,8 +115,8 @@ class Record:
 
 @dataclass
 class Data:
-    root: Path
-    kind: str  # "class folders", "label table", "unlabelled images", "demo" or a published dataset's name
+    root: Path = Path()
+    kind: str = ""  # "class folders", "label table", "unlabelled images", "demo" or a published dataset's name
     records: list[Record] = field(default_factory=list)
     classes: list[str] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
@@ -121,11 +126,20 @@ class Data:
     unused_columns: list[str] = field(default_factory=list)
     grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
     identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
-    pretrained_on: set[int] | None = None  # fingerprints, where a stored run has settled its pretraining images
+    skipped: list[str] = field(default_factory=list)  # unreadable files, each with its fault
+    fingerprints: dict[str, int] = field(default_factory=dict)  # of the images in use
+    seen: dict[str, np.ndarray] = field(default_factory=lambda: dict.fromkeys(SEEN, np.zeros(0, np.int64)))
+    begun: dict[str, Any] = field(default_factory=dict)  # the config of a run that is resumed
+    known: set[int] = field(default_factory=set)  # and its fingerprints, where they settle its pretraining images
 
     @property
     def notes(self) -> list[str]:
         return [str(notice) for notice in self.notices]
+
+    def warn(self, kind: str, text: str, names: Collection[str] | None = None, most: int = 8) -> None:
+        """Add a notice, unless it is about names and there are none."""
+        if names is None or names:
+            self.notices.append(Notice.about(kind, text, names or (), most))
 
     def side(self, name: str) -> list[Record]:
         return [record for record in self.records if record.split == name and record.labeled]
@@ -1169,16 +1183,9 @@ def _find_with_unlabeled(args: argparse.Namespace) -> Data:
     return data
 
 
-def short_name(args: argparse.Namespace) -> str:
-    """What a run folder's name says of the data."""
-    return Path(args.data or ("unlabelled images" if getattr(args, "unlabeled", None) else "demo")).stem
-
-
-def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
-    """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
-    data = _find_with_unlabeled(args)
+def _split(data: Data, args: argparse.Namespace) -> Data:
     if data.kind == "unlabelled images":
-        if needs_labels:
+        if getattr(args, "epochs", None) != 0:
             raise UserError(f"{data.root} has no labels. Give a folder for each class, a --layout, or a label table.")
         return data
     _split_off_test(data, args)
@@ -1186,51 +1193,95 @@ def load(args: argparse.Namespace, needs_labels: bool = True) -> Data:
     if args.label_fraction < 1:
         _withhold_labels(data, args.label_fraction, args.split_seed)
     check_split(data, args.fold)
-    if data.split != "none" and (untested := set(data.classes) - {record.label for record in data.side("test")}):
-        data.notices.append(Notice.about("untested", "Untested, as the test set has none", untested, 30))
+    if data.split != "none":
+        untested = set(data.classes) - {record.label for record in data.side("test")}
+        data.warn("untested", "Untested, as the test set has none", untested, 30)
     note_shared_ids(data)
     return data
 
 
-def count_folds(data: Data) -> int:
-    """For --fold all."""
-    if not data.folds:
+def load(args: argparse.Namespace) -> Data:
+    """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
+    return _split(_find_with_unlabeled(args), args)
+
+
+def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, Data]:
+    """The data of --fold or, with `all`, of every fold from one listing. A run that has begun needs only its images."""
+    if args.fold != "all":
+        try:
+            return {args.fold: load(args)}
+        except UserError as error:
+            if not (has_begun and args.data):
+                raise
+            source, unlabeled = Path(args.data).expanduser().absolute(), getattr(args, "unlabeled", None)
+            root = Path(args.image_root or (source if source.is_dir() else source.parent)).expanduser()
+            data = Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
+            data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
+            return {args.fold: data}
+    listing = _find_with_unlabeled(args)
+
+    def split(fold: int) -> Data:
+        return _split(copy.deepcopy(listing), argparse.Namespace(**vars(args) | {"fold": fold}))
+
+    if not (first := split(0)).folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
-    if too_few := [notice for notice in data.notices if notice.kind == "empty_folds"]:
+    if too_few := [notice for notice in first.notices if notice.kind == "empty_folds"]:
         raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
-    return data.folds
+    return {fold: split(fold) if fold else first for fold in range(first.folds)}
 
 
-def load_as_stored(
-    args: argparse.Namespace, config: dict[str, Any], split: list[Record], used: set[int] | None
-) -> Data:
-    """The data of a run that was started under other rules of reading, from its split.csv and its fingerprints."""
-    source = Path(args.data).expanduser().absolute() if args.data else None
-    if source is None or source.is_dir():
-        data = _find_with_unlabeled(args)
-        names = walk(source, _is_unlabeled)[0] if source else [record.filename for record in data.records]
-    else:
-        unlabeled = getattr(args, "unlabeled", None)
-        data = Data(source.parent, "", unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
-        labels = {
-            clean_filename(row["filename"]): row["label"] for _, row in read_table(source, "filename", "label")[1]
-        }
-        if changed := [record.filename for record in split if labels.get(record.filename) != record.label]:
-            raise UserError(f"Cannot resume: the data has changed, in the rows of {some(changed, 5)}. Undo that.")
-        names = list(labels)
-    # split.csv leaves out the images whose labels were withheld. The fingerprints will pick them from all others.
-    others = set(names) - {record.filename for record in split} if args.label_fraction < 1 else set()
-    withheld = [Record(name, "", "", "train", False) for name in others if name.lower().endswith(IMAGE_SUFFIXES)]
-    data.records = sorted(split + withheld, key=lambda record: record.filename)
-    data.kind, data.classes = config["data_kind"], config["classes"]
-    data.notices = [Notice("stored", text.removesuffix(".")) for text in config["warnings"]]
-    data.split, data.folds, data.grouped_by = args.split or config["split"], config["folds"], "the run's split.csv"
-    if args.classes not in (None, "paper", "all") and {*map(loose, args.classes.split(","))} != {
-        *map(loose, data.classes)
-    }:
-        raise UserError(f"Cannot resume: --classes was {some(data.classes, 30)}, is now {args.classes}. Undo that.")
-    data.pretrained_on = used
-    return data
+def read_seen(folder: Path) -> dict[str, np.ndarray]:
+    """What the run in a folder has learned from. The releases kept the groups only in split.csv."""
+    groups, table = folder / "seen_groups.npy", folder / "split.csv"
+    listed = {r.group for r in read_own_split(table) if r.split != "test"} - {""} if table.exists() else ()
+    return {
+        "seen": np.load(folder / "seen.npy"),
+        "seen_groups": np.load(groups) if groups.exists() else group_digests(listed),
+    }
+
+
+def write_own_data(folder: Path, data: Data) -> None:
+    write_split(folder / "split.csv", data)
+    for name, digests in data.seen.items():
+        with replacing(folder / f"{name}.npy") as file:
+            np.save(file, digests)
+
+
+def read_own_data(folder: Path) -> Data:
+    config = json.loads((folder / "config.json").read_text("utf-8"))
+    return Data(records=read_own_split(folder / "split.csv"), seen=read_seen(folder), begun=config)
+
+
+def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dict[str, Any]:
+    """Give `data` the split of a run that has begun, and return its config. What the user has changed is refused.
+
+    That is an image's label, its group, a side that is given, or its row. Else the run's own split stands.
+    """
+    config, now = own.begun, {record.filename: record for record in data.records}
+    same_rules = config.get("reading_rules", 2 if "grouped_by" in config else 1) == READING_RULES
+    sides_given = data.split not in ("group", "random") or data.split != config["split"]
+
+    def stated(record: Record) -> object:
+        return (record.label, record.group, sides_given and record.split == "test") if same_rules else record.label
+
+    gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
+    changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
+    rows = [{astuple(record) for record in records if record.labeled} for records in (data.records, own.records)]
+    other = {row[0] for row in rows[0] ^ rows[1]} - {fault.partition(": ")[0] for fault in config["skipped"]}
+    if changed or (other and folds_to_come):  # later folds would be dealt from other rows
+        raise UserError(
+            f"Cannot resume: the data or its split has changed, for {some(changed or other, 5)}. Undo that."
+        )
+    if other and now:
+        text = "The run keeps its own split.csv, although {count} images are now new, or split or grouped otherwise"
+        data.notices = [Notice.about("own_split", text, other, 3)]
+    # split.csv leaves out the images whose labels were withheld, which pretraining uses.
+    withheld = now.keys() - {record.filename for record in own.records} if config["label_fraction"] < 1 else ()
+    records = own.records + [replace(now[name], labeled=False) for name in withheld]
+    data.records, data.seen, data.begun = sorted(records, key=lambda record: record.filename), own.seen, config
+    data.kind, data.classes, data.split, data.folds = (config[k] for k in ("data_kind", "classes", "split", "folds"))
+    data.known = set() if fingerprints is None or folds_to_come else set(fingerprints.tolist())
+    return config
 
 
 def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:
@@ -1577,34 +1628,61 @@ def _fingerprint(record: Record, side: str, content: int) -> int:
     return digest(os.fsencode(f"{record.filename} ({side}) {record.label} {record.group} {content}"))
 
 
-def fingerprints(data: Data, sides: dict[str, Side]) -> dict[str, int]:
-    """A hash for each image in use, over its name, label, group, side and bytes."""
-    result = {}
+def summary(data: Data, sides: dict[str, Side]) -> dict[str, Any]:
+    """What config.json says of the data."""
+    keep = sides["train"].images.framing.keep
+    return {key: getattr(data, key) for key in ("classes", "split", "folds", "grouped_by", "skipped")} | {
+        "data_kind": data.kind,
+        "data_root": str(data.root.resolve()),
+        "data_digest": f"{digest(np.array(list(data.fingerprints.values())).tobytes()):016x}",
+        "mask_digest": None if keep is None else digest(keep.tobytes()),
+        "reading_rules": READING_RULES,
+        "sizes": {name: len(side) for name, side in sides.items()},
+        "warnings": data.notes,
+        "notices": [asdict(notice) for notice in data.notices],
+    }
+
+
+def _take_fingerprints(data: Data, sides: dict[str, Side]) -> None:
+    """A hash for each image in use, over its name, label, group, side and bytes. A resumed run's must be its own."""
     for name, side in sides.items():
         records = data.side(name) or [Record(side.images.names[row], "") for row in side.rows]
         for record, content in zip(records, side.digests().tolist(), strict=True):
-            result[f"{record.filename} ({name})"] = _fingerprint(record, name, content)
-    return result
+            data.fingerprints[f"{record.filename} ({name})"] = _fingerprint(record, name, content)
+    before, now = data.begun, summary(data, sides)
+    if before and before.get("mask_digest") != now["mask_digest"]:
+        raise UserError("Cannot resume: --mask is another. Undo that, or use a new --run-dir.")
+    if before and before["data_digest"] != now["data_digest"]:
+        new = [name for name, value in data.fingerprints.items() if data.known and value not in data.known]
+        cause = (
+            f"in the content of {some(new, 5)}" if new else f"in content, or from {before['sizes']} to {now['sizes']}"
+        )
+        raise UserError(f"Cannot resume: the data has changed, {cause}. Undo that, or use a new --run-dir.")
 
 
-def images_seen(sides: dict[str, Side], inherited: np.ndarray) -> np.ndarray:
-    """Digests of all that a run learns from, through its weights too. It refuses weights that saw its test set."""
-    test = sides["test"]
-    # A copy that the data itself has on both sides is no fault of the weights; evaluate.py audit names those.
+def _add_to_seen(data: Data, sides: dict[str, Side]) -> None:
+    """Add what this run learns from to what its weights have seen, which must not be its test set."""
+    test, images, groups = sides["test"], data.seen["seen"], data.seen["seen_groups"]
+    # What the data itself has on both sides is no fault of the weights, and has a warning of its own.
     own = np.delete(test.images.digests, test.rows)
-    if leaked := len(np.intersect1d(np.setdiff1d(inherited, own), test.digests())):
+    if leaked := len(np.intersect1d(np.setdiff1d(images, own), test.digests())):
         raise UserError(
             f"--weights was trained on {leaked:,} of this run's test images. "
             "Train the weights with this run's --data and split, or give --split that run's split.csv."
         )
-    return np.unique(np.concatenate([inherited, *(sides[side].digests() for side in ("train", "val", "pretrain"))]))
+    learned = {record.group for record in data.records if record.split != "test"} - {""}
+    tested = sorted({record.group for record in data.side("test")} - learned)
+    text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
+    data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
+    images = np.concatenate([images, *(sides[side].digests() for side in ("train", "val", "pretrain"))])
+    data.seen = {"seen": np.unique(images), "seen_groups": np.union1d(groups, group_digests(learned))}
 
 
 def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[str], None]) -> list[int]:
     """The rows of `pool` that hold nothing of the validation or the test side."""
     files = [(row, pool.names[row], content) for row, content in enumerate(pool.digests.tolist()) if content]
-    if data.pretrained_on is not None:
-        return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.pretrained_on]
+    if data.known:
+        return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.known]
     if pool is labeled:
         rows = [row for row, _, _ in files if data.records[row].split == "train"]
         say(f"Pretraining on the {len(rows):,} images of the training side")
@@ -1617,21 +1695,21 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
     return rows
 
 
-def open_sides(
-    data: Data, args: argparse.Namespace, pretraining: bool, say: Callable[[str], None]
-) -> tuple[dict[str, Side], list[str]]:
-    """Check and cache all images. Returns the sides `train`, `val`, `test` and `pretrain`, and the skipped files."""
-    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
+def open_sides(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Side]:
+    """Check and cache all images, and return the sides `train`, `val`, `test` and `pretrain`."""
+    cache_dir, said = None if args.no_cache else Path(args.cache_dir).expanduser(), len(data.notices)
     reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
-    skipped, notices = images.faults(), images.notices()
+    data.skipped, pretraining = images.faults(), getattr(args, "pretrain_epochs", 0)
+    data.notices += images.notices()
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
-        pool = Images(data.unlabeled, without_masks(names, notices) if data.pretrained_on is None else names, *reading)
-        skipped, notices = skipped + pool.faults(), notices + pool.notices()
-    if skipped:
-        listing = "\n  ".join([f"{len(skipped):,} files cannot be read:", *skipped[:50], *["…"] * (len(skipped) > 50)])
-        if not args.skip_bad and data.pretrained_on is None:
+        pool = Images(data.unlabeled, names if data.known else without_masks(names, data.notices), *reading)
+        data.skipped += pool.faults()
+        data.notices += pool.notices()
+    if count := len(data.skipped):
+        listing = "\n  ".join([f"{count:,} files cannot be read:", *data.skipped[:50], *["…"] * (count > 50)])
+        if not args.skip_bad:
             raise UserError(f"{listing}\nMend or remove them, or go on without them with --skip-bad.")
         say(f"Warning: skipped. {listing}")
     unlabeled = np.array(_pretraining_rows(data, images, pool, say) if pretraining else [], np.int64)
@@ -1640,19 +1718,19 @@ def open_sides(
     data.records = [record for _, record in readable]
     if data.classes:
         check_split(data, args.fold)
-    index = {label: position for position, label in enumerate(data.classes)}
-    sides = {}
+    sides, index = {}, {label: position for position, label in enumerate(data.classes)}
     for side in SIDES:
         chosen = [(row, index[r.label]) for row, r in readable if r.split == side and r.labeled]
         sides[side] = Side(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
     sides["pretrain"] = Side(pool, unlabeled, np.full(len(unlabeled), -1))
-    if copies := np.isin(sides["test"].digests(), sides["train"].digests()).sum():
+    if copies := int(np.isin(sides["test"].digests(), sides["train"].digests()).sum()):
         text = "{count} test images have an exact copy on the training side; see evaluate.py audit"
-        notices.append(Notice("copies", text, count=int(copies)))
-    for notice in notices:
+        data.notices.append(Notice("copies", text, count=copies))
+    _take_fingerprints(data, sides)
+    _add_to_seen(data, sides)
+    for notice in data.notices[said:]:
         say(f"Warning: {notice}")
-    data.notices += notices
-    return sides, skipped
+    return sides
 
 
 def main(argv: list[str] | None = None) -> None:

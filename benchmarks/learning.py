@@ -35,11 +35,11 @@ def quick(folder: Path) -> None:
 def networks(folder: Path) -> None:
     """From scratch, on a part of the labels. Only the training loss is looked at."""
     cases = [f"--arch {name} --image-size {SIZES.get(name, 32)}" for name in NETWORKS]
-    cases += ["--method balanced-mixup", "--method moco --pretrain-epochs 5"]
+    cases += ["--method balanced-mixup", "--method moco --pretrain-epochs 5 --pretrain-batch-size 64"]
     for case in cases:
         fraction = 0.04 if "maxvit_t" in case else 0.15
         flags = ["--preset", "quick", "--epochs", 5, "--lr", 2e-4, "--batch-size", 16, "--label-fraction", fraction]
-        flags += ["--pretrain-batch-size", 64, "--val-fraction", 0, "--data", BLEEDING, *case.split()]
+        flags += ["--val-fraction", 0, "--data", BLEEDING, *case.split()]
         with tempfile.TemporaryDirectory(dir=folder) as run:
             watch(sys.executable, ROOT / "baselines.py", *flags, "--run-dir", run, "--cache-dir", folder / "cache")
             log = [json.loads(line) for line in Path(run, "log.jsonl").read_text().splitlines()]

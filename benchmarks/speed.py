@@ -1,6 +1,6 @@
 """Time the scripts' own code against the stock way, taking turns in one run. The results are in docs/speed.md.
 
-    python benchmarks/speed.py [views pretraining overhead vit dinov2 probe screen networks]
+    python benchmarks/speed.py [views pretraining overhead vit dinov2 probe networks]
     python benchmarks/speed.py gpu
 
 It needs the `dev` and `all` extras. Without the real polyp images, it generates JPEGs of their size.
@@ -28,7 +28,6 @@ import timm
 import torch
 from PIL import Image
 from real_data import REAL_DATA
-from scale import write_video
 from watch import ROOT, watch
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
@@ -36,7 +35,6 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import baselines  # noqa: E402
 import cmixup_simsiam  # noqa: E402
 import datasets  # noqa: E402
-import evaluate  # noqa: E402
 import vit_pool_capsule  # noqa: E402
 from evaluation.model.classifier import Classifier  # noqa: E402
 
@@ -86,20 +84,20 @@ def race_script(
     """
     rates, batches, began, last = defaultdict(list), script.batches, 0.0, None
 
-    def timed_batches(stage: Any, *orders: np.ndarray) -> Iterator[Any]:
+    def timed_batches(run: Any, **options: Any) -> Iterator[Any]:
         nonlocal began, last
-        images = stage.steps_per_epoch * stage.batch_size
+        images = run.steps_per_epoch * run.batch_size
         if last:
             rates["ours"].append(images / (clock() - began))
             for name, work in others.items():
                 rates[name].append(rate(work))
         if last and bare:
-            with mock.patch.object(script, "end_step", lambda stage, **values: None):
+            with mock.patch.object(script, "end_step", lambda run, **values: None):
                 began = clock()
-                yield from [last] * stage.steps_per_epoch
+                yield from [last] * run.steps_per_epoch
                 rates["its bare step"].append(images / (clock() - began))
         began = clock()
-        for last in batches(stage, *orders):  # noqa: UP028
+        for last in batches(run, **options):  # noqa: UP028
             yield last
 
     flags = [*flags, "--preset", "quick", "--device", args.device.type, "--cache-dir", args.scratch / "cache"]
@@ -171,7 +169,7 @@ def model_work(args: argparse.Namespace, model: torch.nn.Module, size: int, trai
 
     def work() -> int:
         for _ in range(steps):
-            with torch.set_grad_enabled(training), run.autocast():
+            with torch.set_grad_enabled(training), baselines.autocast(run):
                 logits = net(images)
             if training:
                 logits.float().square().mean().backward()
@@ -224,22 +222,6 @@ def probe(args: argparse.Namespace) -> None:
     )
 
 
-def screen(args: argparse.Namespace, count: int = 1600, size: int = 112) -> float:
-    """A whole `screen` of a 336 px video by five probe folds. Random weights are as fast as the published ones."""
-    with contextlib.redirect_stdout(io.StringIO()):
-        baselines.main(run_probe(args, frames(args, 40)[0].parents[1], "--weights", "none", "--image-size", size))
-    video, model = write_video(args.scratch / "exam.mp4", count), Classifier(args.scratch / "probe").to(args.device)
-    words = ["screen", args.scratch / "probe", video, "--normal", "a", "--device", args.device.type]
-
-    def ours() -> int:
-        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            evaluate.main(list(map(str, [*words, "--out", tempfile.mkdtemp(dir=args.scratch)])))
-        return count
-
-    before = rate(bare := bare_network(model, count // 4))
-    return show(f"screen, {count:,} frames", {"ours": [rate(ours)], "the bare network": [(before + rate(bare)) / 2]})
-
-
 def networks(args: argparse.Namespace, size: int = 336) -> None:
     for name in NETWORKS:
         if name == "pooling ViT":
@@ -258,7 +240,6 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], object]] = {
     "vit": lambda args: [vit(args, True), vit(args, False)],
     "dinov2": lambda args: [dinov2(args, True), dinov2(args, False)],
     "probe": probe,
-    "screen": screen,
     "networks": networks,
     "gpu": lambda args: [
         pretraining(args, "resnet50", 224, 6400),
@@ -266,7 +247,6 @@ SECTIONS: dict[str, Callable[[argparse.Namespace], object]] = {
         networks(args),
         dinov2(args, True),
         dinov2(args, False),
-        screen(args, 10_000),
     ],
 }
 

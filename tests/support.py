@@ -23,7 +23,7 @@ CMIXUP, VIT, BASELINES = "cmixup_simsiam", "vit_pool_capsule", "baselines"
 TINY = {
     CMIXUP: "--pretrain-epochs 2 --epochs 1 --batch-size 16 --pretrain-lr 0.05",
     VIT: "--epochs 3 --batch-size 8 --depths 1,1 --heads 1,2 --head-dim 8 --patch-size 4",
-    BASELINES: "--arch wrn16_2 --pretrain-epochs 2 --epochs 2 --batch-size 16",
+    BASELINES: "--arch wrn16_2 --batch-size 16",
 }
 needs_real_data = pytest.mark.skipif(not REAL_DATA.exists(), reason="no real data; set CLEANENDO_DATA")
 
@@ -70,6 +70,8 @@ def load(path, *flags):
 
 def tiny_flags(script, data, folder, *flags):
     common = ["--preset", "quick", "--image-size", 16, "--device", "cpu", "--data", data, "--run-dir", folder]
+    if script == BASELINES and "linear" not in flags:  # a method refuses the length of a stage that it does not have
+        common += ["--epochs", 2, *["--pretrain-epochs", 2] * ("moco" in flags)]
     return [*TINY[script].split(), *map(str, [*common, *flags])]
 
 
@@ -132,20 +134,19 @@ def stop_after(steps, script, *given):
 def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes=(0, 1)):
     """Take steps of one of a script's own loops on a given batch. Returns what it records in each."""
     module, recorded = sys.modules[loop.__module__], []
-    args = module.parse_args([*map(str, flags), "--epochs", "1"])
-    args.pretrain_epochs = 1
+    args = module.parse_args(list(map(str, flags)))
+    vars(args).update(epochs=1, pretrain_epochs=1, batch_size=len(images), pretrain_batch_size=len(images))
     side = datasets.Side(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
     run = module.Run(args, torch.device(device), sides={"train": side, "val": side, "pretrain": side})
-    run.plans = dict.fromkeys(run.sides, module.Plan(1, len(images)))
 
-    def batches(stage, *orders):
+    def batches(run, balanced=None):
         for step in range(steps):
-            yield module.Batch(images, labels, np.random.default_rng(step), 1.0)
-            run.progress.step += 1
+            yield images, labels, np.random.default_rng(step)
+            run.step += 1
 
     with pytest.MonkeyPatch.context() as patch, run.cleanup:
         patch.setattr(module, "batches", batches)
-        patch.setattr(module, "end_step", lambda stage, **values: recorded.append(values))
+        patch.setattr(module, "end_step", lambda run, **values: recorded.append(values))
         for name in ("end_epoch", "validate", "knn_accuracy"):
             patch.setattr(module, name, lambda *given, **values: {}, raising=False)
         loop(run, *networks)

@@ -9,6 +9,7 @@ from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import baselines as script
+import cmixup_simsiam
 from baselines import MoCo
 from datasets import UserError
 from evaluation.model.classifier import Classifier
@@ -101,10 +102,10 @@ def test_balanced_mixup_mixes_images_and_labels_by_one_lambda_from_beta_alpha_1(
 def test_balanced_mixups_second_half_is_drawn_by_class(tmp_path, monkeypatch):
     halves, batches = [], script.batches
 
-    def spy(*given):
-        for batch in batches(*given):
-            halves.append(batch.labels.view(2, -1))
-            yield batch
+    def spy(*given, **options):
+        for images, labels, rng in batches(*given, **options):
+            halves.append(labels.view(2, -1))
+            yield images, labels, rng
 
     monkeypatch.setattr(script, "batches", spy)
     table = make_table(tmp_path, 200, "aaaaaaaaab")
@@ -144,19 +145,23 @@ def test_info_nce_matches_a_hand_calculation():
 
 
 def test_moco_shortens_its_queue_keeps_plain_batchnorm_and_fine_tunes(tmp_path, table, monkeypatch, capsys):
-    placed, distribute = [], script.distribute
-
-    def spy(run, model, sync_batchnorm):
-        placed.append((type(model), sync_batchnorm))
-        return distribute(run, model, sync_batchnorm)
-
-    monkeypatch.setattr(script, "distribute", spy)
+    synchronised = []
+    monkeypatch.setattr(script, "sync_batchnorm", lambda run, model: synchronised.append(type(model)) or model)
     log = read_log(train(BASELINES, table, tmp_path / "moco", "--method", "moco"))
     said = capsys.readouterr().out
     assert "queue is shortened to 21 keys" in said and "queue is filling for 2 steps" in said
-    train(BASELINES, table, tmp_path / "apart", "--no-sync-batchnorm")
-    assert placed == [(MoCo, False), (nn.Sequential, True), (nn.Sequential, False)]
+    assert synchronised == [nn.Sequential]
     assert [line["stage"] for line in log] == ["pretrain", "pretrain", "train", "train"]
+
+
+@pytest.mark.parametrize(
+    "device, world, flags, wanted",
+    [("cuda", 2, [], True), ("cuda", 2, ["--no-sync-batchnorm"], False), ("cuda", 1, [], False), ("cpu", 2, [], False)],
+)
+@pytest.mark.parametrize("module", [script, cmixup_simsiam])
+def test_batchnorm_is_synchronised_on_several_gpus_unless_exempt(module, device, world, flags, wanted):
+    run = module.Run(module.parse_args(flags), torch.device(device), world=world)
+    assert isinstance(module.sync_batchnorm(run, script.conv_norm(3, 4, 3))[1], nn.SyncBatchNorm) == wanted
 
 
 def test_a_network_that_checks_its_weights_version_trains_starts_another_run_and_loads(tmp_path, table):

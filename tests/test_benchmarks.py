@@ -5,17 +5,14 @@ import importlib
 import os
 import shutil
 
-import best
 import claim
 import methods
-import numpy as np
 import pytest
 import speed
 import torch
 from support import ROOT, TINY, execute, make_table, read_json
 
 import evaluate
-from evaluation.results.tables import Prediction
 
 SMALL = "--device cpu --epochs 1 --batch-size 4 --image-size 32"
 PRETRAINED = f"{SMALL} --arch resnet18 --weights none --pretrain-epochs 1"
@@ -87,13 +84,6 @@ def test_a_race_is_scored_against_the_fastest_peer_repeat_by_repeat():
     assert speed.show("", {"ours": [10, 30, 40], "slow": [1, 1, 1], "fast": [10, 10, 20]}) == 2
 
 
-def test_the_speed_benchmark_screens_a_video(tmp_path, monkeypatch):
-    pytest.importorskip("av")
-    monkeypatch.setattr(speed, "POLYPS", [])
-    assert 0 < speed.screen(argparse.Namespace(scratch=tmp_path, device=torch.device("cpu")), count=40, size=14) < 10
-    shutil.rmtree(tmp_path)
-
-
 def test_the_trial_of_the_papers_claim_uses_each_encoder_in_both_ways(tmp_path):
     args = argparse.Namespace(imagenet="imagenet", image_size=32, runs=tmp_path)
     encoder, tuned, probed = (
@@ -102,11 +92,3 @@ def test_the_trial_of_the_papers_claim_uses_each_encoder_in_both_ways(tmp_path):
     )
     assert (encoder.weights, encoder.scheduler, encoder.seed) == ("imagenet", "constant", 2)
     assert tuned.weights == probed.weights == encoder.run_dir and probed.method == "linear"
-
-
-def test_an_assembled_examination_holds_each_normal_frame_once_and_is_scored_by_screen():
-    labels = ["normal"] * 150 + ["bleeding"] * 70
-    rows = [Prediction(str(i), x, "", x, {"bleeding": float(x == "bleeding")}, None) for i, x in enumerate(labels)]
-    exam = best.assemble(rows, np.random.default_rng(0))
-    assert [row for row in exam if row.label == "normal"] == rows[:150]
-    assert [best.screened(exam, 0.5)[key] for key in ("lesions", "lesions_found", "false_findings")] == [3, 3, 0]

@@ -2,37 +2,88 @@
 
 import ast
 import importlib
+import itertools
 import re
 import shutil
 import sys
 
 import pytest
-from support import ROOT, TINY, python, read_json, tiny_flags
+from support import BASELINES, CMIXUP, ROOT, TINY, VIT, python, read_json, tiny_flags
 from torch.distributed.run import get_args_parser
 
-
-def parts(script):
-    """The text before the housekeeping, the housekeeping, and its part on starting weights."""
-    text = (ROOT / f"{script}.py").read_text("utf-8").rpartition("if __name__")[0]
-    method, housekeeping = text.split("# ======== Housekeeping")
-    return method, *housekeeping.partition("# ---- Starting weights")[::2]
-
-
-def test_the_copies_of_the_housekeeping_are_identical():
-    cmixup, vit, baselines = (parts(script)[1:] for script in TINY)
-    assert all(cmixup) and baselines == cmixup and vit == (cmixup[0], "")
+OWN = {
+    "main",
+    "parse_args",
+    "build_classifier",
+    "sync_batchnorm",
+    "SCRIPT",
+    "PRESETS",
+}  # each script has its own
 
 
-@pytest.mark.parametrize("script, loops", list(zip(TINY, [2, 1, 3], strict=True)))
-def test_each_script_writes_out_its_loops_and_the_housekeeping_calls_none_of_its_code(script, loops):
-    method, *housekeeping = parts(script)
-    assert method.count("batch.weight).backward()") == method.count("scaler.step(optimizer)") == loops
-    assert script == "baselines" or method.count("\n") <= 300
-    own = set(re.findall(r"(?m)^(?:def|class) (\w+)", method)) - {"main"}
-    assert not own & set(re.findall(r"(?<![\w.])(\w+)\(", "".join(housekeeping)))
+def definitions(script):
+    """Each top-level function, class and constant, by its name."""
+    tree = ast.parse((ROOT / f"{script}.py").read_text("utf-8"))
+    named = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    return named | {
+        ast.unparse(node.targets[0] if isinstance(node, ast.Assign) else node.target): node
+        for node in tree.body
+        if isinstance(node, ast.Assign | ast.AnnAssign)
+    }
 
 
-@pytest.mark.parametrize("path", [*ROOT.glob("*.py"), *ROOT.glob("evaluation/*.py")], ids=lambda path: path.name)
+def text(script, node):
+    return (ROOT / f"{script}.py").read_text("utf-8").splitlines()[node.lineno - 1 : node.end_lineno]
+
+
+def calls(node):
+    return {ast.unparse(call.func) for call in ast.walk(node) if isinstance(call, ast.Call)}
+
+
+@pytest.mark.parametrize("one, other", list(itertools.combinations(TINY, 2)))
+def test_what_stands_in_two_scripts_has_the_same_text(one, other):
+    ours, theirs = definitions(one), definitions(other)
+    shared = (ours.keys() & theirs.keys()) - OWN
+    assert {"end_step", "Run", "FREE_SETTINGS"} <= shared
+    assert [name for name in shared if text(one, ours[name]) != text(other, theirs[name])] == []
+
+
+@pytest.mark.parametrize("script", TINY)
+def test_a_script_holds_only_what_it_uses(script):
+    nodes, reached, waiting = definitions(script), set(), ["main", "run_as_command"]
+    while waiting:
+        reached.add(name := waiting.pop())
+        waiting += ({node.id for node in ast.walk(nodes[name]) if isinstance(node, ast.Name)} & nodes.keys()) - reached
+    assert reached == nodes.keys()
+
+
+@pytest.mark.parametrize(
+    "script, loops",
+    [
+        (CMIXUP, {"pretrain", "fine_tune"}),
+        (VIT, {"train"}),
+        (BASELINES, {"train_supervised", "train_balanced_mixup", "pretrain_moco"}),
+    ],
+)
+def test_each_loop_is_written_out_before_main_with_its_forward_backward_and_step(script, loops):
+    nodes = definitions(script)
+    assert {name for name, node in nodes.items() if "scaler.step" in calls(node)} == loops
+    for name in loops:
+        (epochs,) = [node for node in nodes[name].body if isinstance(node, ast.For)]
+        (steps,) = [node for node in epochs.body if isinstance(node, ast.For)]
+        assert {"augment", "net", "scaler.step"} <= calls(steps) and any(".backward" in call for call in calls(steps))
+        assert nodes[name].end_lineno < nodes["main"].lineno
+
+
+@pytest.mark.parametrize("script", TINY)
+def test_all_that_decides_a_result_stands_above_the_reviewers_banner(script):
+    nodes, lines = definitions(script), (ROOT / f"{script}.py").read_text("utf-8").splitlines()
+    (banner,) = [number for number, line in enumerate(lines) if line.startswith("# ======== Housekeeping")]
+    method = ["build_classifier", "augment", "batches", "make_optimizer", "learning_rate", "autocast", "distribute"]
+    assert all(nodes[name].lineno < banner for name in [*method, "join_processes", "classification_metrics", "infer"])
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("*.py")), ids=lambda path: path.name)
 def test_a_file_imports_only_the_allowed_packages(path):
     imported = set()
     for node in ast.walk(ast.parse(path.read_text("utf-8"))):
@@ -44,23 +95,16 @@ def test_a_file_imports_only_the_allowed_packages(path):
     assert imported - sys.stdlib_module_names <= allowed
 
 
-@pytest.mark.parametrize("script", TINY)
-def test_a_script_runs_in_an_empty_folder_beside_datasets_py(tmp_path, table, script):
+@pytest.mark.parametrize("script", [VIT, *(pytest.param(name, marks=pytest.mark.slow) for name in (CMIXUP, BASELINES))])
+def test_a_script_runs_beside_datasets_py_in_a_project_that_has_hugging_faces_datasets(tmp_path, table, script):
+    (tmp_path / "endo").mkdir()
+    (tmp_path / "datasets.py").write_text("raise RuntimeError('this stands for the other datasets')")
     for name in (script, "datasets"):
-        shutil.copy(ROOT / f"{name}.py", tmp_path)
-    said = python(f"{script}.py", *tiny_flags(script, table, "run"), cwd=tmp_path).stdout
+        shutil.copy(ROOT / f"{name}.py", tmp_path / "endo")
+    said = python("-m", f"endo.{script}", *tiny_flags(script, table, "run"), cwd=tmp_path).stdout
     assert read_json(tmp_path / "run/metrics.json")["images"] == 12
     for wanted in ("Split: by group", "Device: cpu, one process, fp32", "img/s", " left", "majority class", "Next: "):
         assert wanted in said
-
-
-def test_a_script_runs_in_a_package_of_a_project_that_has_hugging_faces_datasets(tmp_path, table):
-    (tmp_path / "endo").mkdir()
-    (tmp_path / "datasets.py").write_text("raise RuntimeError('this stands for the other datasets')")
-    for name in ("vit_pool_capsule", "datasets"):
-        shutil.copy(ROOT / f"{name}.py", tmp_path / "endo")
-    python("-m", "endo.vit_pool_capsule", *tiny_flags("vit_pool_capsule", table, "run"), cwd=tmp_path)
-    assert (tmp_path / "run/model.pt").exists()
 
 
 @pytest.mark.parametrize("script", TINY)

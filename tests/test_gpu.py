@@ -3,7 +3,19 @@
 import numpy as np
 import pytest
 import torch
-from support import BASELINES, CMIXUP, VIT, command, execute, probabilities, read_json, read_log, stop_after, train
+from support import (
+    BASELINES,
+    CMIXUP,
+    VIT,
+    command,
+    execute,
+    probabilities,
+    read_json,
+    read_log,
+    stop_after,
+    train,
+    weights,
+)
 
 import baselines
 import cmixup_simsiam
@@ -35,7 +47,7 @@ def test_a_gpu_run_resumes_and_its_scores_are_the_cpus(tmp_path, table, script, 
     for name, p in probabilities(tmp_path / "predictions.csv").items():
         assert p == pytest.approx(on_cpu[name], abs=1e-4)
     evaluate.main(["report", str(tmp_path), "--device", "cuda"])
-    assert 'alt="saliency"' in (tmp_path / "report.html").read_text("utf-8")
+    assert "<img" in (tmp_path / "report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("script, flags", METHODS)
@@ -51,11 +63,20 @@ def test_compiling_changes_little(tmp_path, table):
     assert read_log(compiled)[0]["loss"] == pytest.approx(read_log(plain)[0]["loss"], abs=0.02)
 
 
-@pytest.mark.parametrize("sync_norm, wanted", [(True, torch.nn.SyncBatchNorm), (False, torch.nn.BatchNorm2d)])
-def test_batchnorm_is_synchronised_unless_exempt(monkeypatch, sync_norm, wanted):
-    monkeypatch.setattr(torch.nn.parallel, "DistributedDataParallel", lambda model, **options: model)
-    run = baselines.Run(baselines.parse_args([]), torch.device("cuda"), world=2)
-    assert type(baselines.distribute(run, baselines.conv_norm(3, 4, 3), sync_norm)[1]) is wanted
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+@pytest.mark.parametrize("first, then", [("cpu", "cuda"), ("cuda", "cpu"), ("cuda", "cuda")])
+def test_a_run_goes_on_alike_on_another_device_and_in_another_memory_format(
+    tmp_path, table, monkeypatch, first, then, optimizer
+):
+    flags = ["--augment", "none", "--amp", "off", "--optimizer", optimizer, "--keep", "last"]
+    alone = weights(train(BASELINES, table, tmp_path / "alone", *flags, "--device", first))
+    monkeypatch.setattr(baselines, "memory_format", lambda device: torch.contiguous_format)
+    stop_after(3, BASELINES, table, tmp_path / "run", *flags, "--device", first)
+    before = torch.load(tmp_path / "run/checkpoint.pt", map_location="cpu")["model"]
+    monkeypatch.setattr(baselines, "memory_format", lambda device: torch.channels_last)
+    resumed = weights(train(BASELINES, table, tmp_path / "run", *flags, "--device", then, "--resume"))
+    steps = [(after["1.branch.2.weight"] - before["1.branch.2.weight"]).flatten() for after in (alone, resumed)]
+    assert torch.cosine_similarity(*(step / step.norm() for step in steps), dim=0) > 0.9
 
 
 def test_a_linear_probe_and_its_screening_on_the_gpu_are_the_cpus(tmp_path, table):

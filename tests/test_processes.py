@@ -172,13 +172,13 @@ if os.environ["RANK"] == "1":
     script.F.cross_entropy = lambda *given: entropy(*given) * (torch.nan if next(calls) == 3 else 1)""",
     "File too large": """
 import resource, signal
-save = script.save_checkpoint
-def save_then_fill_the_disk(run, **given):
-    save(run, **given)
-    if run.progress.step == 3:
+save = script.save_file
+def save_then_fill_the_disk(path, content):
+    save(path, content)
+    if content["step"] == 3:
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
-script.save_checkpoint = save_then_fill_the_disk""",
+script.save_file = save_then_fill_the_disk""",
 }
 
 

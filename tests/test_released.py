@@ -34,7 +34,6 @@ import vit_pool_capsule
 
 STORED = ROOT / "tests/format-1"
 DOCS = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
-COMMANDS = ("audit", "report", "compare", "calibrate", "predict", "screen", "embed", "export")
 # A hash of each written-out network's weight names and shapes. A change needs a migration for stored models.
 LAYOUTS = {
     "resnet32": 22411418,
@@ -55,7 +54,7 @@ def test_a_format_1_run_still_predicts_reports_and_compares(tmp_path, table, cap
     evaluate.main(["report", str(run), "--out", str(tmp_path / "page.html"), "--image-root", str(table.parent)])
     evaluate.main(["compare", str(run)])
     assert f"| {read_json(run / 'metrics.json')['accuracy']:.3f} |" in capsys.readouterr().out
-    assert 'alt="saliency"' in (tmp_path / "page.html").read_text("utf-8")
+    assert "<img" in (tmp_path / "page.html").read_text("utf-8")
 
 
 def test_a_format_1_checkpoint_resumes_to_the_stored_result(tmp_path, table, capsys):
@@ -107,7 +106,7 @@ def test_the_public_names_have_their_documented_arguments():
 
 def test_the_docs_name_every_flag_and_no_flag_that_is_gone(capsys):
     commands = [(importlib.import_module(script), []) for script in TINY] + [(datasets, ["show"])]
-    commands += [(evaluate, [name]) for name in COMMANDS]
+    commands += [(evaluate, [name]) for name in evaluate.COMMANDS]
     for module, words in commands:
         with pytest.raises(SystemExit):
             module.main([*words, "--help"])

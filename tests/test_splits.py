@@ -49,11 +49,11 @@ def test_only_the_split_seed_changes_a_split_and_the_order_of_rows_does_not(tmp_
 def test_a_label_fraction_thins_each_class_but_not_the_test_set_or_pretraining(tmp_path):
     table = make_table(tmp_path, 300)
     args = data_args("--data", table, "--label-fraction", 0.25)
-    args.image_size, args.workers = 8, 0
+    args.image_size, args.workers, args.pretrain_epochs = 8, 0, 1
     whole, thin = load(table), datasets.load(args)
     assert thin.side("test") == whole.side("test")
     assert Counter(record.label for record in thin.side("train")) == {"a": 18, "b": 18, "c": 18}
-    assert len(datasets.open_sides(thin, args, True, print)[0]["pretrain"]) == len(whole.side("train")) == 216
+    assert len(datasets.open_sides(thin, args, print)["pretrain"]) == len(whole.side("train")) == 216
 
 
 def test_an_earlier_split_is_taken_as_it_is(tmp_path, table):
@@ -82,7 +82,7 @@ def test_a_wrong_data_flag_says_what_would_be_right(table, flags, message):
 
 def test_unlabelled_images_that_are_test_material_never_reach_pretraining(tmp_path, table, capsys):
     args = data_args("--data", table)
-    args.image_size, args.workers, args.unlabeled = 8, 0, str(tmp_path)
+    args.image_size, args.workers, args.pretrain_epochs, args.unlabeled = 8, 0, 1, str(tmp_path)
     data = datasets.load(args)
     test, val, train = (data.side(side)[0] for side in ("test", "val", "train"))
     (tmp_path / "renamed.bmp").write_bytes((data.root / test.filename).read_bytes())
@@ -90,7 +90,7 @@ def test_unlabelled_images_that_are_test_material_never_reach_pretraining(tmp_pa
     kept = [f"{test.group}70_9.png", f"{train.group}_9.png"]
     for seed, name in enumerate(dropped + kept):
         save_image(tmp_path / name, 1000 + seed)
-    pool = datasets.open_sides(data, args, True, print)[0]["pretrain"]
+    pool = datasets.open_sides(data, args, print)["pretrain"]
     assert {pool.images.names[row] for row in pool.rows} == set(kept)
     assert "dropped 4" in capsys.readouterr().out
 
@@ -119,11 +119,11 @@ def test_a_split_does_not_depend_on_how_accents_are_coded(tmp_path):
 def test_frames_of_a_test_patients_videos_never_reach_pretraining(tmp_path, table):
     rows = [[table.parent / f"frames/f{i}.bmp", "ab"[i % 2], f"p{i // 6}", f"clip{i // 3}"] for i in range(60)]
     args = data_args("--data", write_csv(tmp_path / "t.csv", [["filename", "label", "patient_id", "video_id"], *rows]))
-    args.image_size, args.workers, args.unlabeled = 8, 0, str(tmp_path)
+    args.image_size, args.workers, args.pretrain_epochs, args.unlabeled = 8, 0, 1, str(tmp_path)
     for clip in range(20):
         save_image(tmp_path / f"clip{clip}_900.png", 1000 + clip)
     data = datasets.load(args)
-    pool, patients = datasets.open_sides(data, args, True, print)[0]["pretrain"], {r.group for r in data.side("train")}
+    pool, patients = datasets.open_sides(data, args, print)["pretrain"], {r.group for r in data.side("train")}
     wanted = {f"clip{clip}_900.png" for clip in range(20) if f"p{clip // 2}" in patients}
     assert {pool.images.names[row] for row in pool.rows} == wanted and len(wanted) < 20
 

@@ -119,7 +119,7 @@ def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
 
 
 @pytest.mark.parametrize("amp", ["bf16", "fp16"])
-@pytest.mark.parametrize("name", [VIT, CMIXUP])
+@pytest.mark.parametrize("name", [VIT, pytest.param(CMIXUP, marks=pytest.mark.slow)])  # half precision, in software
 def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
     table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
     flags = ["--val-fraction", 0, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
@@ -180,6 +180,7 @@ def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
     assert all(value.is_meta and value.shape == () for value in values.values())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, preset, size, flags",
     [

@@ -11,17 +11,13 @@ from support import BASELINES, CMIXUP, train
 from torch import nn
 
 import baselines
-import cmixup_simsiam
-from datasets import UserError
+from datasets import Data, UserError
 from evaluation.model.classifier import Classifier
 
 
-def loaded(source, arch="resnet18", size=32, script=baselines):
-    run = script.Run(script.parse_args(["--weights", str(source), "--arch", arch]), torch.device("cpu"))
-    model = script.build_classifier({"arch": arch, "image_size": size}, 3)
-    tensors = script.read_weights(run)
-    script.load_encoder(run, model, model.adapt(tensors) if arch.startswith("dinov2") else tensors)
-    return model.eval()
+def loaded(source, arch="resnet18", size=32):
+    args = baselines.parse_args(["--weights", str(source), "--arch", arch, "--image-size", str(size)])
+    return baselines.starting_model(baselines.Run(args, torch.device("cpu"), data=Data(classes=["a", "b", "c"]))).eval()
 
 
 def under(prefix, model):
@@ -53,7 +49,7 @@ CHECKPOINTS = {  # from the encoder that should be taken, and the one that shoul
 @pytest.mark.parametrize("trainer", CHECKPOINTS)
 def test_the_encoder_that_its_authors_evaluate_is_found(tmp_path, resnets, trainer):
     torch.save(CHECKPOINTS[trainer](*resnets), tmp_path / "w.pth")
-    model = loaded(tmp_path / "w.pth", script=cmixup_simsiam)
+    model = loaded(tmp_path / "w.pth")
     torch.testing.assert_close(under("", model), under("", resnets[0]), atol=0, rtol=0)
 
 
@@ -69,7 +65,7 @@ def test_what_was_taken_and_left_is_said(tmp_path, resnets, capsys):
         ("resnet18", "resnet34", "are missing: layer1.2"),
         ("resnet34", "resnet18", "are extra: layer1.2"),
         ("resnet50", "wide_resnet50_2", r"another shape: layer1.0.bn1.bias is \[64\], not \[128\]"),
-        ("squeezenet1_1", "resnet18", "Its own are like model.classifier"),
+        ("squeezenet1_1", "resnet18", "Its own names are like model.classifier"),
     ],
 )
 def test_a_partial_match_is_an_error_with_its_cause(tmp_path, stored, wanted, cause):

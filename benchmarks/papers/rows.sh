@@ -9,9 +9,13 @@ folders=()
 
 # row NAME SCRIPT [flags]. With --resume, a finished run is left as it is and a stopped one goes on.
 row() {
+    local own=("${@:3}")
+    if [[ $2 == baselines.py && $* != *moco* ]]; then
+        own+=(--pretrain-epochs 0)  # such a row refuses the length that the others' pretraining is given
+    fi
     for seed in ${SEEDS:-$default_seeds}; do
         folder=${RUNS:-runs/paper-$(basename "$data")}/$1-seed$seed
-        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" --data "$data" $protocol "${overrides[@]}" "${@:3}" \
+        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" --data "$data" $protocol "${overrides[@]}" "${own[@]}" \
             --name "$1" --seed "$seed" --run-dir "$folder" --resume
         folders+=("$folder")
     done
