@@ -99,3 +99,13 @@ def test_a_model_sees_under_a_fifth_of_the_frames_and_still_places_the_borders(
     sections = [tuple(section.values()) for section in read_json(tmp_path / "out/metrics.json")["sections"]]
     assert sections == [("bleeding", 0, 42, None), ("normal", 43, 156, None), ("ulcer", 157, 249, None)]
     assert sum(seen) == 25 + 2 * 9
+
+
+def test_a_wrong_table_of_organs_costs_no_score(tmp_path, folds, capsys):
+    save_image(tmp_path / "exam/a.bmp")
+    words = ["screen", folds / "fold0", tmp_path / "exam", "--out", tmp_path / "out", "--resume", "--organs"]
+    with pytest.raises(UserError, match="names none of the examination's frames"):
+        cli(capsys, *words, write_csv(tmp_path / "o.csv", [["filename", "p_stomach", "p_colon"], ["b.bmp", 0, 1]]))
+    assert (tmp_path / "out/scores.partial.jsonl").exists()
+    table = write_csv(tmp_path / "o.csv", [["filename", "p_stomach", "p_colon"], ["a.bmp", 0, 1]])
+    assert "colon: frames 0 to 0" in cli(capsys, *words, table)

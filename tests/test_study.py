@@ -148,7 +148,7 @@ def test_events_hold_each_examinations_ranked_findings_and_sections(study, tmp_p
     for name in PEAKS:
         write_csv(tmp_path / f"organs-{name}.csv", [header, *organ_rows(name)])
     [warning] = study("--organs", tmp_path / path, "--top", 2)["warnings"]
-    assert warning.startswith("007: The capsule is not seen to reach the colon") and warning.endswith(f": {ODD}, d.")
+    assert warning.startswith("In 007: The capsule is not seen to reach the colon") and warning.endswith(f": {ODD}, d.")
     videos = read_json(tmp_path / "out/events.json")["videos"]
     events = [
         (10, 10, "lesion"),
@@ -171,7 +171,7 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
         cli(capsys, *words)
     metrics = read_json(tmp_path / "out/metrics.json")
     learned = [text.split(":")[0] for text in metrics["warnings"] if "has learned from" in text]
-    assert (len(loads), learned, list(metrics["failed"])) == (1, ["Video_03", "frames"], ["gone"])
+    assert (len(loads), learned, list(metrics["failed"])) == (1, ["In Video_03", "In frames"], ["gone"])
 
     monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
     truth = write_csv(tmp_path / "truth.csv", [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"]])

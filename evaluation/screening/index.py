@@ -86,7 +86,7 @@ def index_page(title: str, screens: dict[str, dict[str, Any]], metrics: dict[str
     about = f"{metrics['examinations']:,} examinations, {metrics['frames']:,} frames. "
     about += f"Threshold: {' to '.join(dict.fromkeys(thresholds[:1] + thresholds[-1:]))}. " * bool(screens)
     about += f"Scores: {models[0]}." if len(models) == 1 else ""
-    body = [tag("h1", title), tag("p", tag("b", CAUTION), " ", about)]
+    body = [tag("h1", f"Study: {title}"), tag("p", tag("b", CAUTION), " ", about)]
     if "lesions" in metrics:
         body += [tag("p", text, class_="verdict") for text in verdict(metrics)]
         body.append(tag("p", "Intervals are 95%, over examinations.", class_="quiet"))
@@ -101,4 +101,4 @@ def index_page(title: str, screens: dict[str, dict[str, Any]], metrics: dict[str
         body.append(examinations_table(screens, set(metrics["warnings"])))
     if metrics.get("lesions"):
         body += froc_section(metrics, charts)
-    return page(f"Study {title}", "study.css", *body)
+    return page(f"Study: {title}", "study.css", *body)

@@ -10,6 +10,7 @@ from .. import UserError, datasets
 from ..console import LOCK, read_json
 
 RECORD = "screen.json"
+ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
 
 
 @dataclass
@@ -45,6 +46,8 @@ def digest_of(content: Any) -> str:
 
 def file_digest(path: Path) -> str:
     """Of a file, or of the models in a run's folder or a folder of folds."""
+    if not path.exists():
+        raise UserError(f"{path} does not exist.")
     digests = []
     for file in sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path]:
         with file.open("rb") as opened:
@@ -52,12 +55,13 @@ def file_digest(path: Path) -> str:
     return digest_of(digests)
 
 
-def refuse_changes(folder: Path, stored: Record, wanted: Record, settings_too: bool) -> None:
-    """Work that is there is added to only by the command that began it."""
+def refuse_changes(folder: Path, stored: Record, wanted: Record, is_finished: bool) -> None:
+    """Work that is there is added to only by the command that began it. Until it is finished, only its scores bind."""
     if not stored.inputs:
         raise UserError(f"--out {folder} is not empty, and nothing in it is replaced. Give a new folder.")
-    changes = [f"another {key}" for key in wanted.inputs if stored.inputs.get(key) != wanted.inputs[key]]
-    for key, value in stored.settings.items() if settings_too else []:
+    fixed = [key for key in wanted.inputs if is_finished or key != ORGAN_TABLE]
+    changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
+    for key, value in stored.settings.items() if is_finished else []:
         if wanted.settings.get(key) != value:
             flag = f"--{key.replace('_', '-')}"
             changes.append(f"no {flag}" if value is None else f"{flag} {value}")

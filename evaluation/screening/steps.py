@@ -14,7 +14,17 @@ from .examination import Examination, write_frames_table
 from .findings import Finding, find
 from .names import number_in, numbered_by_name
 from .organs import choose_order, decode_model, decode_table, reach_notices, read_organ_table, sections_of
-from .record import RECORD, Record, digest_of, file_digest, holds_work, read_record, refuse_changes, write_record
+from .record import (
+    ORGAN_TABLE,
+    RECORD,
+    Record,
+    digest_of,
+    file_digest,
+    holds_work,
+    read_record,
+    refuse_changes,
+    write_record,
+)
 from .render import render
 from .scoring import JOURNAL, plan_scoring, score_frames
 from .settings import Settings
@@ -205,18 +215,20 @@ def screen_examination(
     assert origin
     name = name_of(origin)
     inputs = models.digests | {"examination": source.digest() if source else ""}
-    for key, path in {"table": table, "table of organs": organ_table_of(name, models)}.items():
+    for key, path in {"table": table, ORGAN_TABLE: organ_table_of(name, models)}.items():
         inputs[key] = file_digest(path) if path else ""
     record, stored = Record(inputs, asdict(settings), digest_of(truth)), Record()
     if holds_work(out):
         stored = read_record(out)
-        refuse_changes(out, stored, record, settings_too=stored.is_finished)
+        refuse_changes(out, stored, record, stored.is_finished)
     if not (stored.is_finished and all((out / file).exists() for file in FILES)):
         write_record(out, record)
     elif stored.truth == record.truth:
         return read_outcome(out, stored)
-    elif not table:  # only the truth is new, so no model need run
-        table, models = out / "frames.csv", replace(models, organs=None, organ_table=None)
+    else:  # only the truth is new, so no model need run
+        write_record(out, replace(stored, truth=""))
+        if not table:
+            table, models = out / "frames.csv", replace(models, organs=None, organ_table=None)
 
     try:
         exam, lesions = score(table, source, name, models, truth or Truth(), settings, out)

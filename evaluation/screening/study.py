@@ -55,9 +55,9 @@ def share_out(truths: dict[str, Truth], names: list[str]) -> tuple[dict[str, Tru
         raise UserError(f"--truth has the examinations {some(truths, 3)}, but the study has {some(names, 3)}.")
     notices = []
     if absent := set(names) - cells.keys():
-        notices.append(Notice.about("truth", "{count} examinations are not in --truth, so have no lesion", absent))
+        notices.append(Notice.about("truth", "Not in --truth, and so taken to have no lesion", absent))
     if others := truths.keys() - set(cells.values()):
-        notices.append(Notice.about("truth", "{count} examinations of --truth are not in the study", others))
+        notices.append(Notice.about("truth", "In --truth, but not in the study", others))
     return {name: truths[cells[name]] if name in cells else Truth() for name in names}, notices
 
 
@@ -76,7 +76,7 @@ def begin(out: Path, models: Models, settings: Settings) -> None:
     if holds_work(out, RECORD):
         stored = read_record(out, RECORD)
         if not stored.inputs or any(path.is_dir() for path in out.iterdir()):
-            refuse_changes(out, stored, record, settings_too=True)
+            refuse_changes(out, stored, record, is_finished=True)
     write_record(out, record, RECORD)
 
 

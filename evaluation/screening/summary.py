@@ -53,7 +53,7 @@ def gather_notices(screened: dict[str, Screened]) -> list[Notice]:
         if len(notices) == len(screened) and len(set(notices.values())) == 1:
             gathered.append(first)
         else:
-            text = f"{name}: {str(first)[:-1]}" + ". Likewise" * bool(others)
+            text = f"In {name}: {str(first)[:-1]}" + ". Likewise in" * bool(others)
             gathered.append(Notice.about(first.kind, text, dict(others)))
     return gathered
 
@@ -105,7 +105,7 @@ def write_summary(
         datasets.write_text(out / "froc.svg", charts[0])
     if failed:
         notices = [
-            Notice.about("failed", "{count} examinations were not screened, and are in no count", failed),
+            Notice.about("failed", "Not screened, and so in no count", failed),
             *notices,
         ]
     notices = notices + gather_notices(screened)
