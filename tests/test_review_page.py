@@ -1,100 +1,138 @@
-"""review.html in headless Chromium."""
+"""Reading an examination on review.html, in headless Chromium."""
 
-import shlex
 import shutil
 
+import numpy as np
 import pytest
-from support import cli, make_examination, read_csv, read_json, write_csv
+import review_page as benchmark
+from reviewing import BLEEDING, THREE, download, frame, press, rendered
 
-import baselines
+from datasets import Notice
+from evaluation.screening.examination import Section
 
 pytest_plugins = ["browser"]
-BLEEDING = '=<img src=x onerror="document.title=1"></script>'
+NOTICES = [
+    Notice("threshold", "The threshold rests on few lesions"),
+    Notice("flooded", "Over half the frames reach the threshold, so lesions can hide within long findings"),
+    Notice("unfamiliar", "{count} frames look unlike what the model trained on, so its scores mean little", count=80),
+]
+SECTIONS = [Section("stomach", 0, 19, 10.0), Section("small intestine", 20, 89, 35.0), Section("colon", 90, 99, 4.5)]
 
 
-def screened(folder, capsys, *flags):
-    """Three findings: frames 60 to 69 with their peak at 64, an ulcer from 70 to 72, and frame 9."""
-    exam = make_examination(folder / "exam")
-    p = {
-        9: (0.7, 0),
-        **dict.fromkeys(range(60, 70), (0.85, 0)),
-        64: (0.95, 0),
-        **dict.fromkeys(range(70, 73), (0, 0.8)),
-    }
-    rows = [[f"f{i}.png", *p.get(i, (0, 0)), 1 - sum(p.get(i, (0, 0)))] for i in range(100)]
-    table = write_csv(folder / "frames.csv", [["filename", f"p_{BLEEDING}", "p_ulcer", "p_normal"], *rows])
-    cli(capsys, "screen", table, exam, "--out", folder / "out", "--fps", 2, *flags)
-    return (folder / "out/review.html").as_uri()
+def click_timeline(page, number, count=100):
+    width = page.locator("#lanes").bounding_box()["width"]
+    page.click("#lanes", position={"x": width * (number + 0.5) / count, "y": 5})
 
 
-def press(page, *keys):
-    for key in keys:
-        page.evaluate("document.getElementById('picture').decode().then(() => new Promise(requestAnimationFrame))")
-        page.keyboard.press(key)
-
-
-def test_a_reader_steps_decides_reloads_downloads_and_trains(tmp_path, capsys, page, monkeypatch):
-    page.goto(screened(tmp_path, capsys))
-    assert page.inner_text(
-        "#heading"
-    ).strip() == f"1. {BLEEDING}" and "0.950 at 0:00:32.0; 10 frames" in page.inner_text("#facts")
-    press(page, "ArrowRight", "ArrowRight")
-    assert page.inner_text("#place").startswith("Frame 66")
-    press(page, "a", "ArrowLeft", "a", "u")  # frame 69 is shown beside the ulcer, but is none of it
-    assert page.inner_text("#left").startswith("2 of 3") and "ulcer" in page.inner_text("#heading")
-    press(page, "r", "2")
-    page.reload()
-    assert page.inner_text("#left").startswith("0 of 3")
-    with page.expect_download() as download:
-        press(page, "d")
-    monkeypatch.chdir(tmp_path)
-    download.value.save_as(download.value.suggested_filename)
-    rows = read_csv(tmp_path / download.value.suggested_filename)
-    wanted = {**dict.fromkeys((64, 65, 66), f"'{BLEEDING}"), 70: "normal", 9: "ulcer"}
-    assert {int(row["filename"][-10:-4]): row["label"] for row in rows} == wanted and len(
-        {r["group"] for r in rows}
-    ) == 1
-
-    words = shlex.split(page.inner_text("#command"))
-    assert words[:2] == ["python", "baselines.py"] and {"--split", "none", "--image-root"} <= set(words)
-    baselines.main([*words[2:], "--weights", "none", "--image-size", "14", "--run-dir", "run"])
-    assert read_json(tmp_path / "run/metrics.json")["classes"] == [BLEEDING, "normal", "ulcer"]
-
-    page.goto(screened(tmp_path / "another", capsys))
-    assert page.inner_text("#left").startswith("3 of 3") and page.title() != "1"
-
-
-def test_the_timeline_order_and_playing_work_in_a_narrow_window_and_in_a_copy(tmp_path, capsys, page):
-    screened(tmp_path, capsys)
-    page.set_viewport_size({"width": 360, "height": 700})
+def test_a_reader_steps_orders_and_plays_in_a_copy_of_the_folder(tmp_path, page):
+    rendered(tmp_path)
     page.goto((shutil.move(tmp_path / "out", tmp_path / "moved") / "review.html").as_uri())
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    page.locator(".lane").first.click(position={"x": 30, "y": 20})
-    assert page.inner_text("#place").startswith("Frame 9,")
-    press(page, "o", "Space")
-    assert page.locator("#list li").first.inner_text().startswith("3. ")
+    assert page.inner_text("#heading").strip() == f"1. {BLEEDING}"
+    assert page.inner_text("#facts") == "Score 0.950 at 0:00:32.0; 10 frames"
+    press(page, "> > o")
+    assert frame(page) == 66 and page.locator("#list li").first.inner_text().startswith("3. ")
+    press(page, "^ Space")
     page.wait_for_function("document.getElementById('place').textContent.startsWith('Frame 11,')")
-    assert page.evaluate("document.getElementById('picture').naturalWidth") == 64
+    page.wait_for_function("document.getElementById('picture').naturalWidth == 64")
 
 
-def test_one_frame_in_50000_shows_on_the_timeline_and_what_is_left_out_is_said(tmp_path, capsys, page):
-    rows = [[f"{i}.jpg", {123: 0.9, 31_007: 0.8}.get(i, 0.01)] for i in range(50_000)]
-    cli(
-        capsys,
-        "screen",
-        write_csv(tmp_path / "t.csv", [["filename", "score"], *rows]),
-        "--out",
-        tmp_path / "out",
-        "--top",
-        1,
-    )
-    page.goto((tmp_path / "out/review.html").as_uri())
+def test_a_click_on_the_timeline_opens_the_nearest_frame_that_the_page_has(tmp_path, page):
+    page.goto(rendered(tmp_path, [(0, 10, 69, 12, 0.9)]))
+    kept = np.array(sorted(int(path.stem[-6:]) for path in (tmp_path / "out/frames").iterdir()))
+    for number in (0, 13, 31, 46, 69, 99):
+        click_timeline(page, number)
+        assert frame(page) == kept[np.abs(kept - number).argmin()]
+    assert "no frame there" in page.inner_text("#said")
+    assert page.inner_text("#extent").startswith(f"Only {(kept >= 10).sum()} of its 60 frames are shown")
+
+
+def test_one_frame_in_50000_shows_on_the_timeline_and_one_that_is_left_out_looks_different(tmp_path, page):
+    spans = [(0, 12_300, 12_300, 12_300, 0.9), (0, 31_007, 31_007, 31_007, 0.8)]
+    page.goto(rendered(tmp_path, spans, 50_000, top=1, pictures=False))
     painted = """() => {
         const canvas = document.querySelector("canvas");
         const row = canvas.getContext("2d").getImageData(0, canvas.height * 0.75, canvas.width, 1).data;
-        return [...Array(canvas.width).keys()].filter((x) => row[4 * x + 3]).map((x) => x / canvas.width);
+        const solid = [...Array(canvas.width).keys()].filter((x) => row[4 * x + 3] == 255);
+        return solid.map((x) => [x / canvas.width, row[4 * x] - row[4 * x + 2]]);
     }"""
-    assert max(page.evaluate(painted)) == pytest.approx(31_007 / 50_000, abs=0.003)
-    assert "--top left out 1 more" in page.inner_text("header") and "not a clean examination" in page.inner_text(
-        "header"
-    )
+    (listed, its_redness), *_, (left_out, redness) = page.evaluate(painted)
+    assert (listed, left_out) == pytest.approx((12_300 / 50_000, 31_007 / 50_000), abs=0.003)
+    assert its_redness > 100 and redness < 0 and page.is_visible("#legend")
+    assert "--top left out 1 more" in page.inner_text("header")
+    press(page, "<")
+    click_timeline(page, 12_320, 50_000)  # half a pixel off
+    assert frame(page) == 12_300 and page.is_hidden("#done")
+    press(page, "r")
+    assert "not read" in page.inner_text("#done") and "1 finding" in page.inner_text("#done")
+
+
+@pytest.mark.parametrize("width, height", [(360, 700), (800, 600), (1280, 720)])
+def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width, height):
+    page.set_viewport_size({"width": width, "height": height})
+    page.goto(rendered(tmp_path, classes=["bleeding", "ulcer", "normal"], notices=list(NOTICES), sections=SECTIONS))
+
+    def in_view(*selectors):
+        boxes = [page.locator(selector).bounding_box() for selector in selectors]
+        return all(box["y"] > -1 and box["y"] + box["height"] < height + 1 for box in boxes)
+
+    assert in_view(".alarm", "#picture", "#place", "#play", "#accept")
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    page.locator("#list li").last.click()
+    assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept")
+    assert page.locator("#picture").bounding_box()["height"] >= 170
+
+
+def test_the_readers_warnings_are_in_sight_and_the_trainers_are_folded_away(tmp_path, page):
+    page.goto(rendered(tmp_path, notices=list(NOTICES)))
+    assert page.inner_text(".alarm") == str(NOTICES[2]) and "not a clean examination" in page.inner_text("header")
+    assert "Over half" in page.inner_text("body") and "few lesions" not in page.inner_text("body")
+    assert page.is_hidden("#command")
+    page.focus("summary")
+    press(page, "Space")
+    assert "few lesions" in page.inner_text("body") and page.is_visible("#command")
+
+
+def test_a_missing_folder_of_frames_is_explained_and_labels_nothing(tmp_path, page):
+    address = rendered(tmp_path)
+    shutil.rmtree(tmp_path / "out/frames")
+    page.goto(address)
+    assert "folder frames/" in page.wait_for_selector("#no-picture").inner_text()
+    press(page, "m a")
+    assert page.is_disabled("#download") and download(page, "f")[0]["decision"] == "accepted"
+
+
+def test_rendering_again_mends_a_half_written_folder(tmp_path):
+    rendered(tmp_path)
+    whole = {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")}
+    first, second, *_ = sorted((tmp_path / "out/frames").iterdir())
+    first.write_bytes(whole[first][:20])
+    second.unlink()
+    rendered(tmp_path)
+    assert {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")} == whole
+
+
+def test_organs_lie_on_the_timeline_and_narrow_the_list(tmp_path, page):
+    page.goto(rendered(tmp_path, sections=SECTIONS))
+    lanes, band = page.locator("#lanes").bounding_box(), page.locator("#sections span").nth(1).bounding_box()
+    assert (band["x"] - lanes["x"], band["width"]) == pytest.approx((0.2 * lanes["width"], 0.7 * lanes["width"]), abs=1)
+    assert "small intestine 20 89 0:00:10.0 0:00:35.0" in " ".join(page.inner_text("#transit").split())
+    assert [row["organ"] for row in download(page, "f")] == ["small intestine", "small intestine", "stomach"]
+
+    press(page, "g")
+    assert frame(page) == 9 and page.locator("#list li").count() == 1 and "stomach" in page.inner_text("#facts")
+    press(page, "a")
+    assert frame(page) == 9 and page.inner_text("#left") == "2 of 3 left to decide; 0 of 1 in stomach"
+    page.click("#organs >> text=small intestine")
+    assert frame(page) == 64 and page.locator("#list li").count() == 2 and page.is_disabled("#organs >> text=colon")
+    click_timeline(page, 9)
+    assert frame(page) == 9 and page.locator("#list li").count() == len(THREE)
+
+
+def test_a_page_without_findings_does_not_call_the_examination_clean(tmp_path, page):
+    page.goto(rendered(tmp_path, [], sections=SECTIONS))
+    press(page, "a > d")
+    assert page.is_visible("#nothing") and page.is_hidden("#accept") and page.is_visible("#sections")
+
+
+def test_the_benchmark_opens_its_page(tmp_path, chromium):
+    assert benchmark.seconds_to_open(chromium, benchmark.make_page(tmp_path, 300)) > 0

@@ -1,170 +1,12 @@
-// The review page. Users' text reaches the page only through textContent, so it stays text.
+// What the reader can do on the review page, and the keys and buttons that do it.
 "use strict";
 
-const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("data").textContent);
-const classes = data.lanes.map((lane) => lane.name);
-const COLOURS = ["#ff7a6b", "#62b0ff", "#f2c94c", "#6fd6a0", "#c792ff", "#ff9fd0", "#5fd8e0", "#c9b08a"];
-const colour = (name) => COLOURS[classes.indexOf(name) % COLOURS.length];
-const idOf = (finding) => JSON.stringify([finding.name, finding.first, finding.last]);
-const peakOf = (finding) => finding.frames[finding.peak];
-
-// ---- What survives a reload. A label of null is a rejection.
-
-const STORE = `cleanendo-review-${data.key}`;
-let state = { labels: {}, shown: {}, history: [], byTime: false, current: null };
-
-function load() {
-  try {
-    state = { ...state, ...JSON.parse(localStorage.getItem(STORE)) };
-  } catch {
-    $("unsaved").hidden = false;
-  }
-}
-
-function save() {
-  try {
-    localStorage.setItem(STORE, JSON.stringify(state));
-  } catch {
-    $("unsaved").hidden = false;
-  }
-}
-
-load();
-let finding = data.findings.find((other) => idOf(other) === state.current) ?? data.findings[0];
-let position = finding?.peak;
+const PLAY_EVERY = 200; // milliseconds
+const RELABEL_KEYS = "1234567890qwetyipsvbnjkl"; // letters that mean nothing else follow the digits
+const organs = [...new Set(timeline.sections.map((section) => section.organ))];
 let player = null;
 
-const isDecided = (one) => idOf(one) in state.labels;
-const inOrder = () => data.findings.toSorted((a, b) => (state.byTime ? a.first - b.first : a.rank - b.rank));
-
-// ---- Drawing
-
-function element(name, text = "", className = "") {
-  return Object.assign(document.createElement(name), { textContent: text, className });
-}
-
-function when(number, seconds) {
-  if (seconds === null) return `frame ${number}`;
-  const tenths = Math.round(seconds * 10);
-  const minutes = String(Math.floor(tenths / 600) % 60).padStart(2, "0");
-  return `${Math.floor(tenths / 36000)}:${minutes}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
-}
-
-function lengthOf(one) {
-  return one.first === one.last ? "1 frame" : `${one.last - one.first + 1} frames`;
-}
-
-function decisionOf(one) {
-  const label = state.labels[idOf(one)];
-  if (label === undefined) return element("em");
-  if (label === null) return element("em", "rejected", "rejected");
-  return element("em", label === one.name ? "accepted" : `as ${label}`, "accepted");
-}
-
-function drawLane(canvas, lane) {
-  const scale = window.devicePixelRatio;
-  const width = (canvas.width = Math.round(canvas.clientWidth * scale));
-  const height = (canvas.height = Math.round(canvas.clientHeight * scale));
-  const pen = canvas.getContext("2d");
-  const top = 6 * scale; // room for the findings' marks
-  const across = (share, thickness) => Math.min(Math.floor(share * width), width - thickness);
-  for (const above of [false, true]) {
-    // Every bin is at least two pixels wide and the high ones come last, so a peak of one frame shows.
-    pen.fillStyle = above ? colour(lane.name) : "#4a566a";
-    const thickness = Math.ceil(Math.max(2 * scale, width / lane.scores.length));
-    lane.scores.forEach((score, bin) => {
-      if (score >= data.threshold - 0.0005 !== above || score === 0) return;
-      const rise = Math.max(above ? 3 : 0, score * (height - top));
-      pen.fillRect(across(bin / lane.scores.length, thickness), height - rise, thickness, rise);
-    });
-  }
-  pen.fillStyle = "#ffffff30";
-  pen.fillRect(0, height - data.threshold * (height - top), width, 1);
-  for (const one of data.findings.filter((other) => other.name === lane.name)) {
-    const thickness = Math.max(5 * scale, ((one.last - one.first + 1) / data.length) * width);
-    const left = across((one.first + one.last + 1) / 2 / data.length - thickness / 2 / width, thickness);
-    pen.fillStyle = isDecided(one) ? "#6b778a" : "#ffffff";
-    pen.fillRect(left, 0, thickness, 4 * scale);
-    if (one === finding) {
-      pen.fillStyle = "#ffffff50";
-      pen.fillRect(left - 3 * scale, 0, thickness + 6 * scale, height);
-    }
-  }
-}
-
-function drawTimeline() {
-  $("lanes").querySelectorAll("canvas").forEach((canvas, index) => drawLane(canvas, data.lanes[index]));
-}
-
-function drawFrame() {
-  const frame = finding.frames[position];
-  $("picture").hidden = !frame.picture;
-  $("no-picture").hidden = Boolean(frame.picture);
-  if (frame.picture) $("picture").src = frame.picture;
-  const time = frame.seconds === null ? "" : `, ${when(frame.number, frame.seconds)}`;
-  $("place").textContent = `Frame ${frame.number}${time}, score ${frame.score.toFixed(3)}. ${frame.name}`;
-  [...$("strip").children].forEach((bar, index) => bar.classList.toggle("current", index === position));
-}
-
-function drawStrip() {
-  const bars = finding.frames.map((frame, index) => {
-    const follows = index === 0 || finding.frames[index - 1].number === frame.number - 1;
-    const bar = element("button", "", follows ? "" : "jump");
-    const height = `${Math.max(6, 100 * frame.score)}%`;
-    const fill = frame.own ? colour(finding.name) : "#5b687d";
-    bar.style.background = `linear-gradient(to top, ${fill} ${height}, #1d232d ${height})`;
-    bar.title = `Frame ${frame.number}`;
-    bar.tabIndex = -1;
-    bar.onclick = () => step(index - position);
-    return bar;
-  });
-  $("strip").replaceChildren(...bars);
-}
-
-function drawList() {
-  const rows = inOrder().map((one) => {
-    const peak = peakOf(one);
-    const row = element("li", "", one === finding ? "current" : "");
-    const text = element("div", `${one.rank}. ${one.name}`);
-    text.append(element("small", `${peak.score.toFixed(3)} · ${when(peak.number, peak.seconds)} · ${lengthOf(one)}`));
-    if (peak.picture) row.append(Object.assign(element("img"), { loading: "lazy", src: peak.picture, alt: "" }));
-    row.append(text, decisionOf(one));
-    row.style.borderColor = colour(one.name);
-    row.onclick = () => open(one);
-    return row;
-  });
-  const list = $("list");
-  const scrolled = list.scrollTop;
-  list.replaceChildren(...rows);
-  const current = list.querySelector(".current"); // scrollIntoView would move the whole page too
-  const least = current.offsetTop + current.offsetHeight - list.clientHeight;
-  list.scrollTop = Math.min(current.offsetTop, Math.max(scrolled, least));
-}
-
-function drawCounts() {
-  const left = data.findings.filter((one) => !isDecided(one)).length;
-  $("left").textContent = `${left} of ${data.findings.length} left to decide`;
-  $("order").lastChild.textContent = state.byTime ? "By time" : "By rank";
-  $("download").lastChild.textContent = `Download ${labelRows().length} labels`;
-  $("download").disabled = labelRows().length === 0;
-  $("undo").disabled = !state.history.some(([id]) => data.findings.some((one) => idOf(one) === id));
-}
-
-function draw() {
-  const peak = peakOf(finding);
-  $("heading").replaceChildren(`${finding.rank}. ${finding.name} `, decisionOf(finding));
-  $("facts").textContent =
-    `Score ${peak.score.toFixed(3)} at ${when(peak.number, peak.seconds)}; ` +
-    `${lengthOf(finding)}, from ${finding.first} to ${finding.last}`;
-  drawStrip();
-  drawFrame();
-  drawList();
-  drawCounts();
-  drawTimeline();
-}
-
-// ---- What the reader does
+// ---- Looking, which changes no decision
 
 function pause() {
   clearInterval(player);
@@ -176,136 +18,214 @@ function play() {
   if (player) return pause();
   $("play").lastChild.textContent = "Pause";
   player = setInterval(() => {
-    position = (position + 1) % finding.frames.length;
+    view.frame = neighbour(1) ?? view.finding.frames[0];
     drawFrame();
-  }, 200);
+  }, PLAY_EVERY);
 }
 
-function step(by) {
+const neighbour = (by) => view.finding.frames[view.finding.frames.indexOf(view.frame) + by];
+
+function show(frame = view.frame) {
   pause();
-  position = Math.min(finding.frames.length - 1, Math.max(0, position + by));
+  view.frame = frame;
   drawFrame();
 }
 
-function open(one) {
+function open(finding, frame = bestFrame(finding)) {
   pause();
-  [finding, position, state.current] = [one, one.peak, idOf(one)];
+  if (!listed().includes(finding)) view.organ = null;
+  Object.assign(view, { finding, frame });
+  state.current = finding.peak;
   save();
+  const earlier = !decisionOn(finding) && decisionOnItsWhole(finding);
+  say(earlier && `It was part of a longer finding that you ${verdict(earlier, earlier)}. Decide it on its own.`);
   draw();
 }
 
+function say(text) {
+  $("said").textContent = text || "";
+}
+
+// A narrow page scrolls. It opens on its warnings, and comes to the picture once the reader acts.
+function bringIntoView() {
+  for (const id of ["controls", "viewer"]) $(id).scrollIntoView({ block: "nearest" });
+}
+
 function move(by) {
-  const order = inOrder();
-  open(order[order.indexOf(finding) + by] ?? finding);
+  const order = listed();
+  open(order[order.indexOf(view.finding) + by] ?? view.finding);
 }
 
-function decide(label) {
-  state.history.push([idOf(finding), isDecided(finding) ? [state.labels[idOf(finding)]] : []]);
-  state.labels[idOf(finding)] = label;
-  const order = inOrder();
-  const place = order.indexOf(finding);
-  open([...order.slice(place), ...order.slice(0, place)].find((one) => !isDecided(one)) ?? finding);
-}
-
-function undo() {
-  const index = state.history.findLastIndex(([id]) => data.findings.some((one) => idOf(one) === id));
-  if (index < 0) return;
-  const [[id, before]] = state.history.splice(index, 1);
-  if (before.length) state.labels[id] = before[0];
-  else delete state.labels[id];
-  open(data.findings.find((one) => idOf(one) === id));
+function openNearest(event) {
+  const { finding, frame, away, isFar } = nearestFrame(event);
+  open(finding, frame);
+  if (isFar) say(`The page has no frame there. This one is ${counted(Math.round(away), "frame")} away.`);
 }
 
 function reorder() {
   state.byTime = !state.byTime;
-  open(finding);
+  open(view.finding, view.frame);
 }
 
-function openNearest(event, lane) {
-  const box = event.currentTarget.getBoundingClientRect();
-  const number = ((event.clientX - box.left) / box.width) * data.length;
-  const slack = (10 / box.width) * data.length; // within ten pixels, the clicked lane's own finding wins
-  const distance = (one) => Math.max(one.first - number, number - one.last, 0) + (one.name === lane.name ? 0 : slack);
-  if (finding) open(data.findings.reduce((a, b) => (distance(b) < distance(a) ? b : a)));
+function narrowTo(organ) {
+  view.organ = organ;
+  open(listed().includes(view.finding) ? view.finding : (undecided(listed())[0] ?? listed()[0]));
 }
 
-// A frame counts as shown once its picture has loaded in the large view.
-function noteShown() {
-  const frame = finding.frames[position];
-  if ($("picture").getAttribute("src") !== frame.picture || !$("picture").complete) return;
-  const shown = (state.shown[idOf(finding)] ??= []);
-  if (!shown.includes(frame.number)) shown.push(frame.number);
-  save();
+function nextOrgan() {
+  const choices = [null, ...organs.filter((organ) => inOrgan(organ).length)];
+  narrowTo(choices[(choices.indexOf(view.organ) + 1) % choices.length]);
+}
+
+// From another frame it leads to the best one, which alone has a map.
+function toggleHeat() {
+  if (!view.finding.heat) return say("There is no heat map: it needs screen to be run with the model and the frames.");
+  view.heat = !view.heat || view.frame !== bestFrame(view.finding);
+  show(bestFrame(view.finding));
+}
+
+// ---- Saying
+
+function changeMarks(change) {
+  setMarks(view.finding, change(marksOf(view.finding)));
+  drawMarks();
   drawCounts();
 }
 
-function labelRows() {
-  return data.findings.filter(isDecided).flatMap((one) => {
-    const shown = state.shown[idOf(one)] ?? [];
-    const frames = one.frames.filter((frame) => frame.own && frame.picture && shown.includes(frame.number));
-    return frames.map((frame) => [frame.picture, state.labels[idOf(one)] ?? one.normal, data.group]);
+function toggleMark(frame = view.frame) {
+  const isMarked = marksOf(view.finding).includes(frame.number);
+  show(frame);
+  if (isMarked) changeMarks((marks) => marks.filter((number) => number !== frame.number));
+  else if (canBeSeen(frame)) changeMarks((marks) => [...marks, frame.number]);
+}
+
+function step(by, isMarking = false) {
+  const from = view.frame;
+  show(neighbour(by));
+  if (isMarking) changeMarks((marks) => [...marks, ...[from, view.frame].filter(canBeSeen).map((one) => one.number)]);
+}
+
+function decide(label) {
+  const { finding } = view;
+  const marks = marksOf(finding);
+  record(finding, label, marks);
+  const order = listed();
+  const place = order.indexOf(finding);
+  open(undecided([...order.slice(place), ...order.slice(0, place)])[0] ?? finding);
+  const labels = data.hasPictures ? `: ${counted(marks.length, "frame")} labelled ${label}` : "";
+  say(`Finding ${finding.rank} ${verdict(finding, decisionOn(finding))}${labels}. ${$("said").textContent}`);
+}
+
+function undo() {
+  const finding = undoLast();
+  if (finding) open(finding);
+}
+
+// ---- Keys and buttons
+
+const keys = {
+  arrowleft: (event) => step(-1, event.shiftKey),
+  arrowright: (event) => step(1, event.shiftKey),
+  arrowup: () => move(-1),
+  arrowdown: () => move(1),
+  z: undo,
+  g: nextOrgan,
+};
+
+function wire(button, key, action) {
+  button.onclick = () => action();
+  if (key) keys[key] = button.onclick;
+}
+
+// The second click of a double click would fall on the next finding, unseen.
+function wireDecision(button, key, label) {
+  wire(button, key, () => decide(label()));
+  button.onclick = (event) => event.detail > 1 || decide(label());
+}
+
+function onKey(event) {
+  const key = event.key.toLowerCase();
+  if (event.ctrlKey || event.metaKey || event.altKey) return;
+  if (event.repeat && key === "enter") return event.preventDefault();
+  if (!Object.hasOwn(keys, key) || (key === " " && event.target.matches("button, summary"))) return;
+  event.preventDefault();
+  if (!event.repeat || key.startsWith("arrow")) keys[key](event); // a held key must not decide unseen findings
+  bringIntoView();
+}
+
+function buildButtons() {
+  // With several normal classes, the reader can say which one a rejected frame shows.
+  const choices = [...data.classes, ...(data.normal.length > 1 ? data.normal : [])];
+  choices.forEach((name, index) => {
+    const button = element("button", ` ${name}`);
+    if (RELABEL_KEYS[index]) button.prepend(element("kbd", RELABEL_KEYS[index].toUpperCase()));
+    wireDecision(button, RELABEL_KEYS[index], () => name);
+    $("relabel").append(button);
+  });
+  $("relabel").hidden = choices.length === 1;
+
+  for (const organ of organs.length ? [null, ...organs] : []) {
+    const button = element("button", ` ${organ ?? "All organs"} (${inOrgan(organ).length})`);
+    if (organ === null) button.prepend(element("kbd", "G"));
+    Object.assign(button, { value: organ ?? "", disabled: inOrgan(organ).length === 0 });
+    wire(button, null, () => narrowTo(organ));
+    $("organs").append(button);
+  }
+  for (const id of ["mark", "marks", "covers", "help-marks", "download"]) $(id).hidden = !data.hasPictures;
+  $("show-heat").hidden = !data.findings.some((one) => one.heat);
+}
+
+// Calls `action` with the place of the child that was clicked, and once for a double click.
+function onChildClick(id, action) {
+  $(id).onclick = (event) => {
+    const index = [...$(id).children].findIndex((child) => child.contains(event.target));
+    if (index >= 0 && event.detail < 2) action(index);
+  };
+}
+
+function listen() {
+  wireDecision($("accept"), "a", () => view.finding.name);
+  wireDecision($("reject"), "r", () => view.finding.normal);
+  wire($("undo"), "u", undo);
+  wire($("back"), null, () => step(-1));
+  wire($("forward"), null, () => step(1));
+  wire($("play"), " ", play);
+  wire($("mark"), "m", toggleMark);
+  wire($("show-heat"), "h", toggleHeat);
+  wire($("order"), "o", reorder);
+  wire($("download"), "d", downloadLabels);
+  wire($("download-findings"), "f", downloadFindings);
+  onChildClick("strip", (index) => show(view.finding.frames[index]));
+  onChildClick("marks", (index) => toggleMark(view.finding.frames[index]));
+  onChildClick("list", (index) => open(listed()[index]));
+  $("lanes").onclick = $("sections").onclick = openNearest;
+  for (const id of ["timeline", "list", "relabel"]) $(id).addEventListener("click", bringIntoView);
+  document.addEventListener("keydown", onKey);
+  // Only Tab leaves a button focused. After a click on Accept, Space must play, and not accept again.
+  document.addEventListener("click", (event) => event.detail && document.activeElement.blur());
+
+  $("picture").onload = drawHeat;
+  $("picture").onerror = () => {
+    missing.add($("picture").getAttribute("src"));
+    displayed.delete($("picture").getAttribute("src"));
+    drawFrame();
+  };
+  window.addEventListener("storage", (event) => {
+    if (event.key !== STORE) return;
+    load(); // another tab has decided something
+    draw();
   });
 }
 
-function download() {
-  if (labelRows().length === 0) return;
-  // As in all our tables, an apostrophe keeps a spreadsheet from running a cell, and --data takes it off.
-  const cell = (text) => `"${(/^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
-  const lines = ["filename,label,group", ...labelRows().map((row) => row.map(cell).join(","))];
-  const file = new Blob([`${lines.join("\n")}\n`], { type: "text/csv;charset=utf-8" });
-  Object.assign(element("a"), { href: URL.createObjectURL(file), download: data.download }).click();
-}
-
-// ---- Wiring
-
-for (const lane of data.lanes) {
-  const row = element("div", "", "lane");
-  row.style.height = `${Math.max(18, Math.min(56, 110 / data.lanes.length))}px`;
-  row.append(element("canvas"), element("span", lane.name));
-  row.onclick = (event) => openNearest(event, lane);
-  $("lanes").append(row);
-}
-$("axis").append(...data.ticks.map(([number, seconds]) => element("span", when(number, seconds))));
-window.addEventListener("resize", drawTimeline);
-
-const accept = () => decide(finding.name);
-const reject = () => decide(null);
-const back = () => step(-1);
-const forward = () => step(1);
-const keys = { a: accept, r: reject, u: undo, z: undo, o: reorder, d: download, " ": play };
-Object.assign(keys, { arrowleft: back, arrowright: forward, arrowup: () => move(-1), arrowdown: () => move(1) });
-for (const [id, action] of Object.entries({ accept, reject, undo, order: reorder, download, play, back, forward })) {
-  $(id).onclick = action;
-}
-classes.forEach((name, index) => {
-  const button = element("button", ` ${name}`);
-  const key = "1234567890qwetyipsfghjkl"[index]; // letters that mean nothing else follow the digits
-  button.onclick = () => decide(name);
-  if (key) {
-    button.prepend(element("kbd", key.toUpperCase()));
-    keys[key] = button.onclick;
-  }
-  $("relabel").append(button);
-});
-$("picture").onload = noteShown;
-document.addEventListener("keydown", (event) => {
-  const key = event.key.toLowerCase();
-  if (!finding || !Object.hasOwn(keys, key) || event.ctrlKey || event.metaKey || event.altKey) return;
-  event.preventDefault();
-  document.activeElement.blur(); // or Space would also press the button last clicked
-  if (!event.repeat || key.startsWith("arrow")) keys[key](); // a held key must not decide unseen findings
-});
-window.addEventListener("storage", (event) => {
-  if (event.key !== STORE || !finding) return;
-  load(); // another tab has decided something
-  drawList();
-  drawCounts();
-});
-
-if (finding) {
-  draw();
+load();
+buildTimeline();
+window.addEventListener("resize", () => drawTimeline(view.finding));
+if (data.findings.length) {
+  buildButtons();
+  listen();
+  open(byPeak.get(state.current) ?? undecided(listed())[0] ?? listed()[0]);
 } else {
-  document.querySelector("main").hidden = true;
+  document.body.classList.add("empty");
   $("nothing").hidden = false;
   drawTimeline();
 }
