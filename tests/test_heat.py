@@ -1,18 +1,22 @@
 """Heat maps, on a DINOv2 that is eight numbers wide."""
 
 import copy
+import io
 
 import heat as benchmark
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import BASELINES, write_csv
+from reviewing import frame, press
+from support import BASELINES, cli, read_csv, write_csv
 
 import baselines
+import datasets
 from evaluation.model.classifier import Classifier
 from evaluation.model.heat import heat_map, patch_shares, saliency
 
+pytest_plugins = ["browser"]
 SIZE, SIDE, WIDTH = 112, 8, 8
 PIXELS = np.random.default_rng(0).integers(0, 256, (3, SIZE, SIZE), np.uint8)
 
@@ -111,6 +115,27 @@ def test_another_network_gets_the_gradient(runs):
     assert np.array_equal(heat_map(model, pixels, 1), saliency(model, pixels, 1))
 
 
+def test_the_gradient_of_every_flip_lands_on_the_blood(tmp_path):
+    model = Classifier(saved(tmp_path / "m.pt", redness_network()))
+    model.forward = lambda images: (images[:, :2] - images[:, 1:]).relu().square().mean((2, 3))
+    heat = saliency(model, model.framing.apply(frame_with_blood((70, 14, 98, 42))), 0)
+    assert heat[22:34, 78:90].min() > 0.99 and heat[56:].max() == heat[:, :56].max() == 0
+
+
+@pytest.mark.slow
+def test_a_trained_networks_gradient_lands_on_the_demo_sets_lesions(tmp_path):
+    baselines.main(f"--arch wrn16_2 --image-size 24 --epochs 6 --batch-size 16 --run-dir {tmp_path}".split())
+    model, hits = Classifier(tmp_path), []
+    root = datasets.write_demo(tmp_path).parent
+    for row in read_csv(tmp_path / "predictions.csv"):
+        if row["label"] == row["predicted"] != "normal":
+            x, y, radius = datasets.demo_image(int(row["filename"][10:13]))[2]
+            heat = heat_map(model, datasets.decode(root / row["filename"], 24), model.classes.index(row["label"]))
+            top, left = np.linspace(-1, 1, 24)[list(np.unravel_index(heat.argmax(), heat.shape))]
+            hits.append(np.hypot(left - x, top - y) < 1.2 * radius)  # the lesion with its rim: a tenth of the image
+    assert len(hits) > 25 and np.mean(hits) > 0.85
+
+
 def test_the_benchmark_counts_peaks_centres_and_areas(tmp_path, capsys):
     """Blood lies in the first frame's box, a sixteenth of it. The second's box is its lower half, with the centre."""
     fold = tmp_path / "run/fold0"
@@ -125,3 +150,27 @@ def test_the_benchmark_counts_peaks_centres_and_areas(tmp_path, capsys):
     benchmark.main([str(fold.parent), "--boxes", str(write_csv(tmp_path / "boxes.csv", boxes))])
     said = " ".join(capsys.readouterr().out.split())
     assert all(part in said for part in ("2 frames in 2 groups", "map 50.0%", "centre 50.0%", "chance 28.1%"))
+
+
+@pytest.mark.parametrize("crop, window", [(None, (1280, 720)), ([0.4, 0.1, 0.9, 0.8], (390, 800))])
+def test_the_page_lays_the_map_on_the_blood_in_a_wide_frame(tmp_path, page, capsys, crop, window):
+    (tmp_path / "exam").mkdir()
+    for number in range(3):
+        box = (210, 20, 290, 70) if number == 1 else (0, 0, 0, 0)
+        frame_with_blood(box, (320, 180)).save(tmp_path / f"exam/{number}.png")
+    model = saved(tmp_path / "m.pt", redness_network(), crop=crop)
+    cli(capsys, "screen", model, tmp_path / "exam", "--out", tmp_path / "out")
+    page.set_viewport_size({"width": window[0], "height": window[1]})
+    page.goto((tmp_path / "out/review.html").as_uri())
+
+    def on_screen():
+        return np.array(Image.open(io.BytesIO(page.locator("#stage").screenshot())).convert("RGB"), int)
+
+    plain = on_screen()
+    blood = (plain == (255, 0, 0)).all(2)
+    press(page, "> h")
+    assert "hint" in page.wait_for_selector("#hint").inner_text() and frame(page) == 1
+    heat = on_screen()[..., 2] - plain[..., 2] > 90
+    assert (heat & blood).sum() / (heat | blood).sum() > 0.6
+    press(page, ">")
+    assert page.is_hidden("#heat") and page.is_hidden("#hint")
