@@ -177,3 +177,17 @@ def test_a_pyav_that_misreads_colours_is_refused(tmp_path, monkeypatch):
 def test_pixels_that_are_not_square_are_shown_as_a_player_shows_them(tmp_path, suffix, codec):
     path = write_video(tmp_path / f"a.{suffix}", codec, range(5), sample_aspect_ratio=Fraction(64, 45))
     assert [image.size for _, image in Video(path).pictures([2], 5)] == [(91, 48)]
+
+
+@pytest.mark.parametrize("b_frames", [0, 2])
+@pytest.mark.parametrize("suffix, codec", [*VIDEOS[:3], ("avi", "libx264"), ("mp4", "mpeg4"), ("mkv", "mpeg2video")])
+def test_pictures_that_are_jumped_to_are_those_of_a_reading_from_the_start(tmp_path, suffix, codec, b_frames):
+    def drifting(number):  # so that an encoder builds one frame on another
+        return picture(0).rotate(number)
+
+    rng = np.random.default_rng(0)
+    times = np.cumsum(rng.choice([1, 1, 1, 3], 60)).tolist()
+    video = Video(write_video(tmp_path / f"a.{suffix}", codec, times, drifting, max_b_frames=b_frames))
+    every = [frame.image for frame in video.frames(Framing(8), keep_every=1)]
+    for numbers in (rng.choice(60, size, replace=False).tolist() for size in (1, 5, 20)):
+        assert dict(video.pictures(numbers, 60)) == {number: every[number] for number in numbers}

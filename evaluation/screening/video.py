@@ -62,6 +62,8 @@ class Video:
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)
             self.count: int | None = stream.frames or None
             self.format: str = container.format.name
+            has_times = self.format == "avi" and not stream.codec_context.has_b_frames  # it shows in decoding order
+            self.is_indexed = has_times or "mp4" in self.format or "matroska" in self.format
             self.pixel_width = float(stream.sample_aspect_ratio or 1)
             self.duration = self.stated_duration(container, stream)
 
@@ -213,6 +215,7 @@ class Video:
         """Where the index holds one time for each of the `count` frames, jump to them. It stops at any doubt."""
         with self.opened() as container:
             stream = container.streams[self.stream_index]
+            stream.thread_type = "AUTO"  # no model is running now
             packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and p.pts is not None]
             times, keys = sorted({pts for pts, _ in packets}), sorted(pts for pts, is_key in packets if is_key)
             frames: Iterator[Any] = iter(())
@@ -231,9 +234,8 @@ class Video:
     def pictures(self, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
         """The frames with these numbers, at full size and in the shape that a player shows."""
         left = set(numbers)
-        is_indexed = "mp4" in self.format or "matroska" in self.format
         with suppress(self.av.FFmpegError):  # the rest is read from the start
-            for number, frame in self.seek(sorted(left), count) if is_indexed and left else []:
+            for number, frame in self.seek(sorted(left), count) if self.is_indexed and left else []:
                 left.remove(number)
                 yield number, self.upright(frame, self.pixel_width)
         for number, (_, frame) in enumerate(self.timed() if left else []):
