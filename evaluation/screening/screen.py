@@ -63,6 +63,8 @@ def say_outcome(outcome: Outcome, out: Path) -> None:
     for section in metrics.get("sections", []):
         how_long = "" if section["seconds"] is None else f", for {clock(section['seconds'])}"
         print("{organ}: frames {first_frame} to {last_frame}".format(**section) + how_long)
+    if metrics["independent"]:
+        note("The table's classes are independent, so a frame's score is that of its likeliest finding.")
     if "lesions" in metrics:
         note(f"Lesions in --truth: {some({lesion.label for lesion in outcome.lesions}) or 'none'}")
         print(
