@@ -18,7 +18,7 @@ from .table import is_table
 
 
 def add_screening_flags(add: Add) -> None:
-    count, frames = datasets.number(int, 1), datasets.number(int, 0, 10**9)
+    count, frames = datasets.number(int, 1), datasets.number(int, 0, 100_000)
     add("--top", type=count, default=Settings.top, help="how many findings to list; default: %(default)s")
     add("--threshold", type=datasets.number(float, 0, 1), help="by default the model's, else 0.5")
     add("--gap", type=frames, default=GAP, help="the longest dip within a finding, in frames; default: %(default)s")

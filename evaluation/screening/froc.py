@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..results.statistics import IMAGINED, RESAMPLES, interval
-from .truth import Lesion, Mark, holding
+from .truth import Lesion, Mark, overlapping, peaks_of
 
 QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false peaks an examination, at which metrics.json gives the curve
 MISSED = -1.0  # stands for a score, and is below every threshold
@@ -33,10 +33,17 @@ class Tally:
 
 
 def tally(lesions: Sequence[Lesion], marks: Sequence[Mark], listed: int) -> Tally:
-    holds, scores = holding(lesions, [mark.peak for mark in marks]), np.array([mark.score for mark in marks])
-    hit_at = np.array([scores[row].max(initial=MISSED) for row in holds])
-    labels = np.array([lesion.label for lesion in lesions], str)
-    return Tally(labels, hit_at, holds[:, :listed].any(1), scores[~holds.any(0)], scores)
+    """`marks` are ranked, and the first `listed` of them are on the page."""
+    scores, peaks = np.array([mark.score for mark in marks]), np.array([mark.peak for mark in marks])
+    by_frame = np.argsort(peaks)
+    within = np.searchsorted(peaks[by_frame], [(lesion.first, lesion.last + 1) for lesion in lesions])
+    return Tally(
+        labels=np.array([lesion.label for lesion in lesions], str),
+        hit_at=np.array([scores[by_frame[start:end]].max(initial=MISSED) for start, end in within]),
+        is_hit=overlapping(lesions, peaks_of(marks[:listed])),
+        false_at=scores[~overlapping(peaks_of(marks), lesions)],
+        peaks=scores,
+    )
 
 
 def curve(tallies: Sequence[Tally]) -> np.ndarray:

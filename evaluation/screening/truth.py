@@ -34,6 +34,9 @@ class Mark(NamedTuple):
     seconds: float | None
 
 
+Span = Lesion | Mark | tuple[int, int]  # each begins with its first and its last frame
+
+
 @dataclass
 class Truth:
     """One examination's rows of --truth, the normal ones too: which those are depends on the model."""
@@ -166,23 +169,24 @@ def true_lesions(
     return joined(ranges, truth.join)
 
 
-def holding(lesions: Sequence[Lesion], frames: Sequence[int]) -> np.ndarray:
-    """[lesions, frames]: whether the one holds the other."""
-    firsts, lasts = np.array([lesion[:2] for lesion in lesions], int).reshape(-1, 2, 1).swapaxes(0, 1)
-    return (firsts <= np.array(frames, int)) & (np.array(frames, int) <= lasts)
+def overlapping(spans: Sequence[Span], others: Sequence[Span]) -> np.ndarray:
+    """For each span, whether it shares a frame with any of the others."""
+    begun = np.searchsorted(sorted(other[0] for other in others), [span[1] for span in spans], "right")
+    ended = np.searchsorted(sorted(other[1] for other in others), [span[0] for span in spans])
+    return begun > ended
+
+
+def peaks_of(marks: Sequence[Mark]) -> list[Span]:
+    return [(mark.peak, mark.peak) for mark in marks]
 
 
 def count_against(lesions: Sequence[Lesion], listed: Sequence[Mark], shown: Sequence[int]) -> dict[str, int]:
     """A finding hits a lesion with its peak, and finds one with any part of its span, whatever their classes."""
-    hits = holding(lesions, [mark.peak for mark in listed])
-    starts_within = holding(lesions, [mark.first for mark in listed])
-    spans = [Lesion(mark.first, mark.last, mark.label) for mark in listed]
-    overlaps = starts_within | holding(spans, [lesion.first for lesion in lesions]).T
     return {
         "lesions": len(lesions),
-        "lesions_hit": int(hits.any(1).sum()),
-        "false_peaks": int((~hits.any(0)).sum()),
-        "lesions_found": int(overlaps.any(1).sum()),
-        "lesions_shown": int(holding(lesions, shown).any(1).sum()),
-        "false_findings": int((~overlaps.any(0)).sum()),
+        "lesions_hit": int(overlapping(lesions, peaks_of(listed)).sum()),
+        "false_peaks": int((~overlapping(peaks_of(listed), lesions)).sum()),
+        "lesions_found": int(overlapping(lesions, listed).sum()),
+        "lesions_shown": int(overlapping(lesions, [(frame, frame) for frame in shown]).sum()),
+        "false_findings": int((~overlapping(listed, lesions)).sum()),
     }
