@@ -149,6 +149,13 @@ def test_a_transport_stream_is_followed_to_another_pid_or_said_to_be_cut(tmp_pat
     assert (len(seconds), bool(kinds)) == (length * (1 + is_followed), not is_followed)
 
 
+def test_an_unknown_codec_is_refused(tmp_path):
+    path = write_video(tmp_path / "a.avi", "mpeg4", range(3))
+    path.write_bytes(path.read_bytes().replace(b"FMP4", b"QQZZ"))
+    with pytest.raises(UserError, match="cannot decode"):
+        Video(path)
+
+
 def test_a_tiff_of_many_pages_is_refused(tmp_path):
     picture(0).save(tmp_path / "a.tif", save_all=True, append_images=[picture(1), picture(2)])
     with pytest.raises(UserError, match="3 pages"):

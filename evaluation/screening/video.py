@@ -88,7 +88,9 @@ class Video:
             with suppress(self.av.FFmpegError, IndexError):
                 for packet in container.demux(streams) if len(streams) > 1 else []:
                     packets[packet.stream.index] += bool(packet.size)
-            best = max(streams, key=lambda stream: (packets[stream.index], stream.width * stream.height))
+            if not (known := [stream for stream in streams if stream.codec_context]):
+                raise UserError(f"{self.path} is in a codec that FFmpeg cannot decode. Export it as H.264 or MJPEG.")
+            best = max(known, key=lambda stream: (packets[stream.index], stream.width * stream.height))
             return best.index, sum(count > 1 for index, count in packets.items() if index != best.index)
 
     def stated_duration(self, container: Any, stream: Any) -> float:
