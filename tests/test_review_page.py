@@ -78,7 +78,7 @@ def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width
     assert in_view(".alarm", "#picture", "#place", "#play", "#accept")
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.locator("#list li").last.click()
-    assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept")
+    assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept", "#relabel")
     assert page.locator("#picture").bounding_box()["height"] >= 170
 
 

@@ -48,7 +48,7 @@ function say(text) {
 
 // A narrow page scrolls. It opens on its warnings, and comes to the picture once the reader acts.
 function bringIntoView() {
-  for (const id of ["controls", "viewer"]) $(id).scrollIntoView({ block: "nearest" });
+  for (const id of ["relabel", "controls", "viewer"]) $(id).scrollIntoView({ block: "nearest" });
 }
 
 function move(by) {
