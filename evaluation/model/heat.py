@@ -66,7 +66,9 @@ def saliency(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
     return from_0_to_1(energy, model)
 
 
+@torch.enable_grad()
 def heat_map(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
     """[size, size] from 0 to 1, for the class `target` in one frame as `model.framing` gives it."""
-    is_dino = type(model.networks[0]).__name__ == "DinoV2"  # by name, as it may come from a user's copy of the script
+    network = model.networks[0]  # known by its name and parts, as it may come from a user's own copy of the script
+    is_dino = type(network).__name__ == "DinoV2" and hasattr(network, "norm") and hasattr(network, "side")
     return (class_activation if is_dino else saliency)(model, pixels, target)
