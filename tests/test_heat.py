@@ -33,7 +33,7 @@ def narrow(monkeypatch):
 
 def random_network(classes=2, registers=0):
     network = narrow_dino(classes, SIZE)
-    network.take_registers(registers)
+    network.registers = torch.nn.Parameter(torch.randn(1, registers, WIDTH)) if registers else None
     network.head.weight.normal_()
     return network.requires_grad_(False)
 
