@@ -8,6 +8,7 @@ Reads class folders, label tables, HyperKvasir, Kvasir-Capsule and RLE; with no 
 import argparse
 import copy
 import csv
+import functools
 import hashlib
 import io
 import itertools
@@ -28,56 +29,35 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
 from PIL import Image, ImageDraw
 
+T = TypeVar("T")
 FOLDS = 5
 READING_RULES = 2  # raise it when the same files are listed or grouped otherwise, so that stopped runs still resume
-FINDING_FLAGS = {"data", "unlabeled", "layout", "image_root", "split", "mask", "skip_bad"}  # a resume may change these
-FINDING_FLAGS |= {"filename_column", "label_column", "group_column"}
+READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
+FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "mask", "skip_bad"}  # a resume may change these
+NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
 SIDES = ("train", "val", "test")
 SEEN = ("seen", "seen_groups")  # digests of the files, and of the groups, that weights have learned from
 MAX_CLASSES = 500
 MAX_PIXELS = 64_000_000
-MAX_TABLE_BYTES = 256 * 2**20
+MAX_TABLE_BYTES = 2**30
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
 OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
-SIDE_NAMES = {
-    **dict.fromkeys(("train", "training"), "train"),
-    **dict.fromkeys(("val", "valid", "validate", "validation"), "val"),
-    **dict.fromkeys(("test", "testing", "holdout"), "test"),
-}
+SIDE_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
+SIDE_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
 CAPSULE_FRAME = re.compile(r"([0-9a-f]{16})_\d+\.\w+")
-CAPSULE_CLASSES = (
-    "Ampulla of Vater",
-    "Angiectasia",
-    "Blood - fresh",
-    "Blood - hematin",
-    "Erosion",
-    "Erythema",
-    "Foreign Body",
-    "Ileocecal valve",
-    "Lymphangiectasia",
-    "Normal clean mucosa",
-    "Polyp",
-    "Pylorus",
-    "Reduced Mucosal View",
-    "Ulcer",
-)
+CAPSULE_LANDMARKS = {"Ampulla of Vater", "Ileocecal valve", "Pylorus"}
+CAPSULE_CLASSES = {*CAPSULE_LANDMARKS, "Normal clean mucosa", "Reduced Mucosal View", "Foreign Body", "Polyp", "Ulcer"}
+CAPSULE_CLASSES |= {"Angiectasia", "Blood - fresh", "Blood - hematin", "Erosion", "Erythema", "Lymphangiectasia"}
+BETWEEN_GRADES = {f"ulcerative-colitis-grade-{grade}-{grade + 1}" for grade in range(3)}
 DROPPED_BY_PAPER = {
-    "Kvasir-Capsule": {"Ampulla of Vater", "Ileocecal valve", "Pylorus"},
-    "HyperKvasir": {
-        "ileum",
-        "hemorrhoids",
-        "barretts",
-        "barretts-short-segment",
-        "ulcerative-colitis-grade-0-1",
-        "ulcerative-colitis-grade-1-2",
-        "ulcerative-colitis-grade-2-3",
-    },
+    "Kvasir-Capsule": CAPSULE_LANDMARKS,
+    "HyperKvasir": {"ileum", "hemorrhoids", "barretts", "barretts-short-segment", *BETWEEN_GRADES},
 }
 
 
@@ -166,9 +146,10 @@ def crop_box(text: str) -> list[float]:
 
 def add_reading_flags(add: Callable[..., Any]) -> None:
     """The flags that `find` takes."""
-    add("--layout", metavar="PATTERN", help="how to read a folder's paths, such as '{label}/{group}/*'")
+    add("--layout", metavar="PATTERN", help="how to read the files' paths, such as '{label}/{group}/*'")
     add("--filename-column", help="the table's column of file names, if not filename")
     add("--label-column", help="the table's column of classes, if not label or class")
+    add("--label-columns", metavar="A,B,C", help="the table's 0/1 columns, one for each class; no 1 means normal")
     add("--group-column", help="the table's patient, case or video column; by default found by its name")
     add("--image-root", metavar="DIR", help="where a table's file names start from; by default its own folder")
 
@@ -182,6 +163,7 @@ def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> 
     add("--data", help="class folders, a label table or a published dataset; without it, generated images")
     add_reading_flags(add)
     add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
+    add("--per-group", type=number(int, 1), metavar="N", help="keep at most N images of a class from each group")
     add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
     add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
     add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
@@ -274,23 +256,37 @@ def id_key(text: str) -> tuple[str | int, ...]:
     return tuple(int(part) if part.isdecimal() else part for part in parts) or (text,)
 
 
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> Collection[list[T]]:
+    """The items that share each key, in their order."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups.values()
+
+
+def _spellings(names: Iterable[str], key: Callable[[str], Any]) -> Collection[list[str]]:
+    return grouped(sorted(set(names), key=lambda name: (len(name), name)), key)
+
+
 def merge_ids(ids: Iterable[str], notices: list[Notice]) -> dict[str, str]:
     """For each id, the one spelling that stands for it. An id with a single spelling stays as it is written."""
-    spellings = defaultdict(list)
-    for name in sorted(set(ids), key=lambda name: (len(name), name)):
-        spellings[id_key(name)].append(name)
-    if merged := [" = ".join(names) for names in spellings.values() if len(names) > 1]:
-        notices.append(
-            Notice.about("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)
-        )
-    return {name: names[0] for names in spellings.values() for name in names}
+    spellings = _spellings(ids, id_key)
+    if merged := [" = ".join(names) for names in spellings if len(names) > 1]:
+        notices += [Notice.about("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)]
+    return {name: names[0] for names in spellings for name in names}
 
 
 def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
     """The ids that stand beside more than one group."""
-    pairs = {(id_key(name), id_key(group)): name for name, group in set(zip(ids, groups, strict=True)) if name}
+    pairs = {(id_key(name), id_key(group)): name for name, group in sorted(set(zip(ids, groups, strict=True))) if name}
     counts = Counter(key for key, _ in pairs)
-    return set({key: name for (key, _), name in sorted(pairs.items(), key=str) if counts[key] > 1}.values())
+    return set({key: name for (key, _), name in pairs.items() if counts[key] > 1}.values())
+
+
+def _has_lost_digits(name: str) -> bool:
+    """A spreadsheet shows 202101004017 as 2.02101E+11, and saves what it shows."""
+    match = re.fullmatch(r"(?i)\d[.,]?(\d*)e\+(\d\d)", name)
+    return match is not None and len(match[1]) < int(match[2])
 
 
 def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, str]:
@@ -303,42 +299,45 @@ def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, s
     return {key: name for key, name in columns.items() if key in named or is_id[key]}
 
 
-def choose_groups(
-    path: Path, ids: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
-) -> tuple[str, list[str]]:
-    """Of a table's columns of ids, the one to split and resample by, and each row's group."""
+def _group_column(ids: dict[str, list[str]]) -> str:
+    """The first of `group`, `patient_id` and `video_id`, unless a wider kind of id joins some of its groups."""
     by_key = {column_key(name): name for name in ids}
-    usual = [by_key[key] for key in ("group", "patientid", "videoid") if key in by_key]
-    for name, cells in ids.items():
-        missing = set(filter(NO_ID.fullmatch, set(cells)))
-        ids[name] = ["" if cell in missing else cell for cell in cells]
-    # A split.csv of data without groups has a group column that is blank throughout.
-    usual = [name for name in usual if any(ids[name]) or column_key(name) != "group"]
-    column = by_key[column_key(chosen)] if chosen else next(iter(usual), "")
+    if any(ids.get(by_key.get("group", ""), ())):  # in the split.csv of data without groups, it is blank throughout
+        return by_key["group"]
+    column = by_key.get("patientid") or by_key.get("videoid", "")
     kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
-    if not chosen and column_key(column) != "group":
-        for name in sorted(kinds, key=lambda name: (-kinds[name], name)):  # a patient's videos belong together
-            known = set(ids[name]) - {""}
-            wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
-            if wider and FOLDS <= len(known) < len(lines) and (kinds[name] == 0 or all(ids[name])):
-                column = name
-    if not column:
-        return "", [""] * len(lines)
-    if blank := [line for line, cell in zip(lines, ids[column], strict=True) if not cell]:
-        raise UserError(
-            f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all). "
-            f"Give each row its {column}, or name another column with --group-column."
-        )
-    check_spelling("Groups", set(ids[column]))
-    for name in kinds:
-        spread = spanning(ids[name], ids[column]) if name != column else set()
-        if kinds[name] > kinds.get(column, kinds[name]) and 2 * len(spread) > len(set(ids[name])):
+    for name in sorted(kinds, key=lambda name: (-kinds[name], name)):
+        is_wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
+        if is_wider and FOLDS <= len(set(ids[name]) - {""}) < len(ids[name]) and (kinds[name] == 0 or all(ids[name])):
+            column = name
+    return column
+
+
+def choose_groups(
+    path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
+) -> tuple[str, list[str], dict[str, list[str]]]:
+    """Of a table's columns of ids: the one to split and resample by, each row's group, and the others' ids."""
+    missing = {cell for cells in columns.values() for cell in set(cells) if NO_ID.fullmatch(cell)}
+    ids = {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
+    column = next(name for name in ids if column_key(name) == column_key(chosen)) if chosen else _group_column(ids)
+    if rounded := {cell for cells in ids.values() for cell in set(cells) if _has_lost_digits(cell)}:
+        text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
+        notices.append(Notice.about("rounded_ids", text, rounded, 3))
+    groups = ids.pop(column, [""] * len(lines))
+    if blank := [line for line, cell in zip(lines, groups, strict=True) if column and not cell]:
+        cause = f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all)"
+        raise UserError(f"{cause}. Give each row its {column}, or name another column with --group-column.")
+    check_spelling("Groups", set(groups))
+    own_kind = identity_kind(column)
+    for name, kind in [(name, identity_kind(name)) for name in ids]:
+        spread = spanning(ids[name], groups)
+        if kind is None or (own_kind is not None and kind > own_kind and 2 * len(spread) > len(set(ids[name]))):
             del ids[name]  # it counts each patient's videos from 1, so it names none
         elif spread:
             text = f"Some ids in {name} stand under more than one {column} (see --group-column)"
             notices.append(Notice.about("spread_ids", text, spread))
-    spelling = merge_ids(ids[column], notices)
-    return column, [spelling[cell] for cell in ids[column]]
+    spelling = merge_ids(groups, notices)
+    return column, [spelling[cell] for cell in groups], ids
 
 
 def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
@@ -363,9 +362,8 @@ def note_shared_ids(data: Data) -> None:
     for name, ids in every_identity(data).items():
         what = "groups" if name == data.grouped_by else f"ids in {name}"
         for side, words, learned in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
-            if shared := shared_ids(data.records, ids, [side], learned):
-                text = f"{{count}} {what} are on both the training and the {words} side"
-                data.notices.append(Notice.about(f"shared_with_{side}", text, shared))
+            text = f"{{count}} {what} are on both the training and the {words} side"
+            data.warn(f"shared_with_{side}", text, shared_ids(data.records, ids, [side], learned))
 
 
 def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
@@ -436,11 +434,12 @@ def read_table(
 ) -> tuple[list[str], Iterator[tuple[int, dict[str, str]]]]:
     """The header as written, and each row's line number and cells. Cells are keyed by `column_key`."""
     if path.stat().st_size > MAX_TABLE_BYTES:
-        raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 20} MiB for a table. Remove unused columns.")
+        raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 30} GiB for a table. Remove unused columns.")
     try:
-        text = io.StringIO(path.read_text(encoding="utf-8-sig"))
+        (content := path.read_bytes()).decode()
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")  # a StringIO would take four bytes a character
     needed, widest = {*required, *(role for role, name in chosen.items() if name)}, [""]
     for start, line in enumerate(itertools.islice(text, 100), 1):
         for separator in ",;\t|":
@@ -467,17 +466,19 @@ def column_key(name: str) -> str:
 def _table_rows(
     path: Path, text: Iterable[str], separator: str, header: list[str], keys: list[str], start: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    reader, titles = csv.reader(text, delimiter=separator, skipinitialspace=True), list(map(loose, header))
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row] + [""] * (len(keys) - len(row))
-            if not any(cells) or all(loose(a) == loose(b) for a, b in zip(cells, header, strict=False)):
+            cells = [*map(str.strip, row), *[""] * (len(keys) - len(row))]
+            whole = "".join(cells)  # which is far quicker to search than each cell
+            if not whole or all(map(str.__eq__, titles, map(loose, cells))):
                 continue  # an empty row, or the header again
             if any(cells[len(keys) :]):
                 raise csv.Error(f"more cells than the header has. Put quotes round cells that hold {separator!r}")
-            if any("\n" in cell and cell.count(separator) >= len(keys) - 1 > 0 for cell in cells):
+            if "\n" in whole and any("\n" in cell and cell.count(separator) >= len(keys) - 1 > 0 for cell in cells):
                 raise csv.Error("a quotation mark opened further up swallows whole rows. Close or remove it")
-            cells = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
+            if "'" in whole:
+                cells = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
             yield start + reader.line_num, dict(zip(keys, cells, strict=False))
     except csv.Error as error:
         raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from None
@@ -541,6 +542,7 @@ def config_beside(table: Path) -> dict[str, Any]:
     return {}
 
 
+@functools.cache
 def side_named(name: str) -> str:
     """The side that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
@@ -550,53 +552,106 @@ def side_named(name: str) -> str:
     return "train" if sides == {"train", "val"} else str(*sides) if len(sides) == 1 else ""
 
 
-def read_label_table(
-    path: Path, group_column: str | None = None, filename_column: str | None = None, label_column: str | None = None
-) -> Data:
-    header, rows = read_table(path, "filename", "label", filename=filename_column, label=label_column)
-    keys = _header_keys(header, {"filename": filename_column, "label": label_column})
-    columns = {key: name for key, name in id_columns(path, header, group_column).items() if key in keys}
+MARKS = {"0": False, "0.0": False, "0,0": False, "false": False, "1": True, "1.0": True, "1,0": True, "true": True}
+
+
+def _advise_on_labels(path: Path, filename_column: str | None) -> None:
+    """Refuse a table that has no label column with what it seems to be instead, if that shows."""
+    try:
+        header, rows = read_table(path, "filename", filename=filename_column)
+        first = [row for _, row in itertools.islice(rows, 1000)]
+        name = clean_filename(first[0]["filename"])
+    except (UserError, IndexError):
+        return
+    if CAPSULE_FRAME.fullmatch(name):
+        raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
+    marked = [title for title in header if all(row.get(column_key(title), "").lower() in MARKS for row in first)]
+    if len(marked) > 1:
+        flags = f"--label-columns '{','.join(marked)}'" + f" --layout '{_layout_for_groups(name)}'" * ("/" in name)
+        raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
+
+
+def _keep_the_rarest(data: Data) -> None:
+    """A row's label is still the names of its columns that hold a 1, a line each."""
+    counts = Counter(record.label for record in data.records)
+    totals = Counter(name for record in data.records for name in record.label.splitlines())
+    normal = next((name for name in totals if loose(name) == "normal"), "normal")
+    rarest = {label: min(sorted(label.splitlines()), key=totals.__getitem__, default=normal) for label in counts}
+    text = "{count} rows have a 1 in several of --label-columns, and get the rarest of those classes"
+    data.warn("several_labels", text, [record.filename for record in data.records if "\n" in record.label], 3)
+    for record in data.records:
+        record.label = rarest[record.label]
+
+
+def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
+    marks = [column_key(name.strip()) for name in (flags.label_columns or "").split(",") if name.strip()]
+    has_label = not marks and "{label}" not in (flags.layout or "")
+    chosen = {"filename": flags.filename_column} | ({"label": flags.label_column} if has_label else {})
+    try:
+        header, rows = read_table(path, *chosen, **chosen)
+    except UserError:
+        _advise_on_labels(path, flags.filename_column)
+        raise
+    keys = _header_keys(header, chosen)
+    titles = dict(zip(keys, header, strict=True))
+    if set(marks) - titles.keys() or (flags.label_column and not has_label):
+        raise UserError(f"Give the labels one way. For --label-columns, {path} has {some(filter(None, header), 50)}.")
+
+    @functools.cache
+    def marked(cells: tuple[str, ...]) -> str | None:
+        names = [titles[key] for key, cell in zip(marks, cells, strict=True) if MARKS.get(cell.lower())]
+        return "\n".join(names) if all(cell.lower() in MARKS for cell in cells) else None
+
+    columns = {key: name for key, name in id_columns(path, header, flags.group_column).items() if key in keys}
     data = Data(Path(config_beside(path).get("data_root", path.parent)), "label table")
     ids: dict[str, list[str]] = {name: [] for name in columns.values()}
-    lines: list[int] = []
-    records, split, sides = [], "", {"": ""}
+    lines, split = list[int](), ""
     for line, row in rows:
         if not lines:
             headers = filter(re.compile("split|set|partition|phase|usage|traintest").search, row)
-            named = [key for key in headers if row[key].lower() in SIDE_NAMES]
-            split = "split" if "split" in row else next(iter(named), "")
-        if not row["filename"] or NO_VALUE.fullmatch(row["label"]):
-            raise UserError(
-                f"{path}, line {line}: the filename or the label is blank, or marked as missing ({row['label']!r}). "
-                "Fill it in or remove the row."
-            )
-        side = row[split] if split else ""
-        if side not in sides:
-            sides[side] = side_named(side)
-        if split and not sides[side]:
-            raise UserError(f"{path}, line {line}: the split is {side!r}. It must be train, val or test.")
-        records.append(Record(clean_filename(row["filename"]), sys.intern(row["label"]), split=sides[side]))
+            split = "split" if "split" in row else next((key for key in headers if row[key].lower() in SIDE_NAMES), "")
+        label = row["label"] if has_label else marked(tuple(map(row.__getitem__, marks)))
+        if label is None:
+            raise UserError(f"{path}, line {line}: each of --label-columns must hold 0 or 1.")
+        if not row["filename"] or (has_label and NO_VALUE.fullmatch(label)):
+            cause = f"the filename or the label is blank, or marked as missing ({label!r})"
+            raise UserError(f"{path}, line {line}: {cause}. Fill it in or remove the row.")
+        if not (side := side_named(row[split]) if split else "") and split:
+            raise UserError(f"{path}, line {line}: the split is {row[split]!r}. It must be train, val or test.")
+        data.records.append(Record(clean_filename(row["filename"]), sys.intern(label), split=side))
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
-    data.grouped_by, groups = choose_groups(path, ids, lines, group_column, data.notices)
-
-    unique: dict[str, Record] = {}
-    conflicts = []
-    for record, group in zip(records, groups, strict=True):
+    data.grouped_by, groups, others = choose_groups(path, ids, lines, flags.group_column, data.notices)
+    for record, group in zip(data.records, groups, strict=True):
         record.group = group
-        if (first := unique.setdefault(record.filename, record)) != record:
-            pairs = ((first.label, record.label), (first.group, record.group), (first.split, record.split))
-            conflicts += [f"{record.filename} ({a} and {b})" for a, b in pairs if a != b]
-    if conflicts:
-        raise UserError(f"{path} gives a file two labels, groups or sides: {some(conflicts)}. Keep one row for each.")
-    data.records = list(unique.values())
-    for name, cells in ids.items():
-        if name != data.grouped_by and identity_kind(name) is not None:
-            data.identities[name] = {record.filename: cell for record, cell in zip(records, cells, strict=True)}
-    used = ("", "filename", "label", "group", split)
+    for name, cells in others.items():
+        data.identities[name] = {record.filename: cell for record, cell in zip(data.records, cells, strict=True)}
+    _drop_repeated_rows(path, data, getattr(flags, "classes", None))
+    if marks:
+        _keep_the_rarest(data)
+    used = ("", "filename", "label", "group", split, *marks)
     data.unused_columns = [name for name, key in zip(header, keys, strict=True) if key not in used]
     return data
+
+
+def _drop_repeated_rows(path: Path, data: Data, classes: str | None) -> None:
+    """A file's rows must agree, but for those of a class that --classes leaves out."""
+    labels = {record.label for record in data.records}
+    wanted = {name for name in labels if loose(name) in map(loose, (classes or "").split(","))} or labels
+    unique: dict[object, Record] = {}
+    conflicts = set()
+    for record in data.records:
+        first = unique.setdefault(
+            record.filename if record.label in wanted else (record.filename, record.label), record
+        )
+        if first is not record:
+            pairs = zip(astuple(first), astuple(record), strict=True)
+            conflicts |= {f"{record.filename} ({a} and {b})".replace("\n", "+") for a, b in pairs if a != b}
+    if conflicts:
+        way_out = "Keep one row for each, or leave a class out with --classes"
+        raise UserError(f"{path} gives a file two labels, groups or sides: {some(conflicts)}. {way_out}.")
+    data.records = list(unique.values())
 
 
 # ---- Folders and the published datasets
@@ -645,11 +700,6 @@ def _is_unlabeled(folder: str) -> bool:
     return loose(posixpath.basename(folder)) in ("unlabeledimages", "unlabelledimages")
 
 
-def _holder(name: str) -> str:
-    """The name of the folder that holds a file."""
-    return name.rpartition("/")[0].rpartition("/")[2].strip()
-
-
 MASK_WORDS = r"masks?|annotations?|ann|gt|ground[ _-]?truths?|seg|segmentations?|bounding[ _-]?box(?:es)?"
 
 
@@ -675,27 +725,33 @@ def without_masks(images: list[str], notices: list[Notice]) -> list[str]:
     return [name for name in images if name not in dropped]
 
 
-def _read_layout(data: Data, images: list[str], layout: str) -> None:
+def _read_layout(data: Data, layout: str) -> None:
     """Fields and `*` stay within one part of a path, and take as little as they can. `**/` is any folders."""
     pieces = re.split(r"(\{\w*\}|\*\*/|\*)", clean_filename(layout))
-    fields = [piece for piece in pieces if piece.startswith("{")]
-    if "{label}" not in fields or len(fields) > len(set(fields) & {"{label}", "{group}", "{split}"}):
-        raise UserError(f"--layout {layout} needs {{label}}, and may have {{group}} and {{split}}, each once.")
-    meaning = {"*": "[^/]*?", "**/": "(?:[^/]+/)*"} | {name: f"(?P<{name[1:-1]}>[^/]+?)" for name in fields}
+    fields = [piece[1:-1] for piece in pieces if piece.startswith("{")]
+    if len(fields) > len(set(fields) & {"label", "group", "split"}) or not ("label" in fields or data.records[0].label):
+        raise UserError(f"--layout {layout} may have {{group}} and {{split}} once, and on a folder needs {{label}}.")
+    meaning = {"*": "[^/]*?", "**/": "(?:[^/]*/)*"} | {f"{{{name}}}": f"(?P<{name}>[^/]+?)" for name in fields}
     pattern = re.compile("".join(meaning.get(piece) or re.escape(piece) for piece in pieces), re.IGNORECASE)
-    for name in images:
-        match = pattern.fullmatch(posixpath.splitext(name)[0] if layout.endswith("}") else name)
+    if "group" in fields and data.grouped_by:  # the table's own groups are still checked
+        data.identities[data.grouped_by] = {record.filename: record.group for record in data.records}
+    strays = set()
+    for record in data.records:
+        match = pattern.fullmatch(posixpath.splitext(record.filename)[0] if layout.endswith("}") else record.filename)
         parts = match.groupdict() if match else {}
-        if parts and ("split" not in parts or side_named(parts["split"])):
-            label, side = sys.intern(parts["label"].strip()), side_named(parts.get("split", ""))
-            data.records.append(Record(name, label, parts.get("group", ""), side))
+        record.label, record.group = (
+            sys.intern(parts.get("label", record.label).strip()),
+            parts.get("group", record.group),
+        )
+        record.split = side_named(parts.get("split", record.split))
+        if not match or ("split" in fields and not record.split):
+            strays.add(record.filename)
+    data.records = [record for record in data.records if record.filename not in strays]
     if not data.records:
-        raise UserError(f"No image in {data.root} matches --layout {layout}. Its paths are like {some(images, 3)}.")
-    if stray := set(images) - {record.filename for record in data.records}:
-        data.notices.append(Notice.about("strays", "Left out {count} images that do not match --layout", stray, 3))
-    if "{group}" in fields:
-        data.grouped_by = "the paths"
-        spelling = merge_ids((record.group for record in data.records), data.notices)
+        raise UserError(f"No image in {data.root} matches --layout {layout}. Its paths are like {some(strays, 3)}.")
+    data.warn("strays", "Left out {count} images that do not match --layout", strays, 3)
+    if "group" in fields:
+        data.grouped_by, spelling = "the paths", merge_ids((record.group for record in data.records), data.notices)
         for record in data.records:
             record.group = spelling[record.group]
 
@@ -722,136 +778,115 @@ def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
     """Where folders above the last one vary, they may be the classes, or the patients."""
     paths = {folder: folder.split("/") for folder in {posixpath.dirname(r.filename) for r in data.records}}
     deepest = max(sorted(paths), key=lambda folder: len(paths[folder]))
-    base = ["{split}" if sides.get(deepest, (-1,))[0] == place else "*" for place in range(len(paths[deepest]))]
-    levels = [{parts[place] for parts in paths.values() if len(parts) > place} for place in range(len(base))]
-    varying = [place for place, names in enumerate(levels[:-1]) if len(names) > 1 and base[place] == "*"]
+    levels = [set(names) - {None} for names in itertools.zip_longest(*paths.values())]
+    last, side = len(levels) - 1, sides.get(deepest, (-1,))[0]
+    varying = [place for place in range(last) if len(levels[place]) > 1 and place != side]
     if not varying or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
         return
 
-    def layout(label: int, other: int) -> str:
-        numbered = all(re.search(r"\d", name) for name in levels[other])
-        parts = [{label: "{label}", other: "{group}" if numbered else "*"}.get(i, part) for i, part in enumerate(base)]
+    def reading(label: int, other: int) -> str:
+        group = "{group}" if all(re.search(r"\d", name) for name in levels[other]) else "*"
+        parts = [{side: "{split}", label: "{label}", other: group}.get(place, "*") for place in range(len(levels))]
         if len({len(path) for path in paths.values()}) > 1:
             parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
-        return f"--layout '{'/'.join(parts)}/*'"
+        return f"--layout '{'/'.join(parts)}/*' for the classes {some(levels[label], 4)}"
 
-    last = len(base) - 1
     named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
     upper = next((place for place in varying if place not in named), varying[0])
-    group = next((place for place in named if place != upper), last)
-    readings = (
-        f"{layout(upper, group)} for the classes {some(levels[upper], 4)}",
-        f"or {layout(last, [*named, *varying][0])} for {some(levels[last], 4)}",
+    readings = [
+        reading(upper, next((p for p in named if p != upper), last)),
+        f"or {reading(last, [*named, *varying][0])}",
+    ]
+    data.warn(
+        "two_readings", "The last folder is read as the class, but this tree has two readings. Choose one", readings
     )
-    text = "The last folder is read as the class, but this tree has two readings. Choose one"
-    data.notices.append(Notice("two_readings", text, readings))
 
 
 def read_folder(root: Path, layout: str | None = None) -> Data:
     files, folders = walk(root, lambda name: _is_unlabeled(name) or loose(name) == "segmentedimages")
-    images = only_images(root, files)
-    data = Data(root, "class folders", unlabeled=next((root / name for name in folders if _is_unlabeled(name)), None))
-    data.notices += format_notices(files)
+    images, unlabeled = only_images(root, files), next((root / name for name in folders if _is_unlabeled(name)), None)
+    data = Data(root, "class folders", notices=format_notices(files), unlabeled=unlabeled)
     if layout:
-        _read_layout(data, without_masks(images, data.notices), layout)
-        if not data.grouped_by:
-            _recognise_capsule(data, files)
-        return data
+        data.records = [Record(name, "") for name in without_masks(images, data.notices)]
+        _read_layout(data, layout)
+        return data if data.grouped_by else _recognise_capsule(data, files)
     if tract := [name for name in images if re.search(r"(^|/)(lower|upper)-gi-tract/[^/]+/[^/]+/[^/]+$", name)]:
-        data.kind, images = "HyperKvasir", tract
         beside = root.resolve().parent / "unlabeled-images"
-        data.unlabeled = data.unlabeled or (beside if beside.is_dir() else None)
+        data.kind, data.unlabeled, images = "HyperKvasir", unlabeled or (beside if beside.is_dir() else None), tract
     elif frames := [name for name in images if re.search(r"/set_?1/a/[^/]+$", f"/{root.name}/{name}".lower())]:
         return _read_rle(root, frames, images)
 
     parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
-    images = without_masks(images, data.notices)
-    sides = _folder_sides({posixpath.dirname(name) for name in images})
-    for name in images:
-        if "/" in name and _holder(name).lower() not in SIDE_NAMES:
-            side = sides.get(posixpath.dirname(name), (0, ""))[1]
-            data.records.append(Record(name, sys.intern(_holder(name)), split=side))
+    holders = {name: posixpath.dirname(name) for name in without_masks(images, data.notices)}
+    sides = _folder_sides(set(holders.values()))
+    for name, folder in holders.items():
+        if folder and (label := posixpath.basename(folder).strip()).lower() not in SIDE_NAMES:
+            data.records.append(Record(name, sys.intern(label), split=sides.get(folder, (0, ""))[1]))
     if not data.records:
         return Data(root, "unlabelled images", unlabeled=root)
-    if stray := set(images) - {record.filename for record in data.records}:
-        data.notices.append(Notice.about("strays", "Left out {count} images that are in no class folder", stray, 3))
-    beside_classes = {posixpath.dirname(name) for name in {posixpath.dirname(r.filename) for r in data.records}}
+    strays = holders.keys() - {record.filename for record in data.records}
+    data.warn("strays", "Left out {count} images that are in no class folder", strays, 3)
+    beside_classes = {posixpath.dirname(holders[record.filename]) for record in data.records}
     empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
-    if empty:
-        data.notices.append(Notice.about("empty_folders", "Folders with no images of their own are not classes", empty))
-    _recognise_capsule(data, files)
-    if data.kind == "class folders":
+    data.warn("empty_folders", "Folders with no images of their own are not classes", empty)
+    if _recognise_capsule(data, files).kind == "class folders":
         _note_other_layouts(data, sides)
     return data
 
 
-def _recognise_capsule(data: Data, files: list[str]) -> None:
+def _recognise_capsule(data: Data, files: list[str]) -> Data:
     """Frames named as in Kvasir-Capsule give their video; in its class folders, they are that dataset."""
     strays = [r.filename for r in data.records if not CAPSULE_FRAME.fullmatch(posixpath.basename(r.filename))]
     if 2 * len(strays) >= len(data.records):
-        return
+        return data
     if strays:
-        raise UserError(
-            f"Most files are named as Kvasir-Capsule's frames, but these name no video: {some(strays)}. "
-            "Remove them, or give a label table with a group column."
-        )
+        cause = f"Most files are named as Kvasir-Capsule's frames, but these name no video: {some(strays)}"
+        raise UserError(f"{cause}. Remove them, or give a label table with a group column.")
+    official, found = {loose(name): name for name in CAPSULE_CLASSES}, {loose(r.label) for r in data.records}
     data.grouped_by = "the videos in the file names"
+    if found <= official.keys():
+        data.kind, archives = "Kvasir-Capsule", [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]
+        if packed := [a for a in archives if loose(posixpath.basename(a).split(".")[0]) in official.keys() - found]:
+            raise UserError(f"Some classes in {data.root} are still packed: {some(packed)}. Unpack them first.")
     for record in data.records:
         record.group = posixpath.basename(record.filename)[:16]
-    official = {loose(name): name for name in CAPSULE_CLASSES}
-    found = {label: loose(label) for label in {record.label for record in data.records}}
-    if set(found.values()) <= set(official):
-        archives = [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]
-        absent = set(official) - set(found.values())
-        if packed := [name for name in archives if loose(posixpath.basename(name).split(".")[0]) in absent]:
-            raise UserError(f"Some classes in {data.root} are still packed: {some(packed)}. Unpack them first.")
-        data.kind = "Kvasir-Capsule"
-        for record in data.records:
-            record.label = official[found[record.label]]
+        record.label = official[loose(record.label)] if data.kind == "Kvasir-Capsule" else record.label
+    return data
 
 
 def _read_rle(root: Path, frames: list[str], images: list[str]) -> Data:
     """Set_1/A holds the frames and Set_1/B their masks; a mask that is not empty means bleeding."""
-    by_stem = {posixpath.splitext(name)[0].lower(): name for name in images}
-    data, faults = Data(root, "RLE"), []
+    by_stem, data, faults = {posixpath.splitext(name)[0].lower(): name for name in images}, Data(root, "RLE"), []
     for name in frames:
-        mask = by_stem.get(re.sub(r"a(/[^/]+)\.\w+$", r"b\1", name.lower()))
         try:
-            if mask is None:
-                raise UserError("no mask of that name in B")
-            data.records.append(Record(name, "bleeding" if open_image(root / mask).getbbox() else "normal"))
+            mask = open_image(root / by_stem.get(re.sub(r"a(/[^/]+)\.\w+$", r"b\1", name.lower()), ""))
+            data.records.append(Record(name, "bleeding" if mask.getbbox() else "normal"))
         except UserError as error:
             faults.append(f"{name} ({error})")
     if faults:
-        raise UserError(f"These RLE frames have no readable mask: {some(faults)}. Restore the masks or remove them.")
+        raise UserError(f"These RLE frames have no readable mask in B: {some(faults)}. Restore or remove them.")
     return data
 
 
-def find(
-    path: str,
-    group_column: str | None = None,
-    filename_column: str | None = None,
-    label_column: str | None = None,
-    image_root: str | None = None,
-    layout: str | None = None,
-) -> Data:
-    """List what is at `path`, unsplit and with all its classes."""
+def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
+    """List what is at `path`, unsplit and with all its classes. `flags` are those of `add_reading_flags`."""
     source = Path(path).expanduser().absolute()
     if not source.exists():
         raise UserError(f"{path} does not exist.")
     if source.name.lower().endswith(ARCHIVE_SUFFIXES) and source.is_file():
         raise UserError(f"{path} is an archive that is still packed. Unpack it, and give the folder.")
-    if source.is_dir():
-        if group_column or filename_column or label_column or image_root:
-            raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
-        data = read_folder(source, layout)
-    elif layout:
-        raise UserError(f"--layout needs a folder, and {path} is a file.")
-    else:
-        data = read_label_table(source, group_column, filename_column, label_column)
-        data.root = Path(image_root).expanduser().absolute() if image_root else data.root
+    if source.is_dir() and any(getattr(flags, name) for name in READING_FLAGS if name != "layout"):
+        raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
+    if flags.group_column and "{group}" in (flags.layout or ""):
+        raise UserError("--group-column and --layout both give the groups. Keep one.")
+    data = read_folder(source, flags.layout) if source.is_dir() else read_label_table(source, flags)
+    data.root = Path(flags.image_root).expanduser().absolute() if flags.image_root else data.root
+    if flags.layout and data.kind == "label table" and data.records:
+        _read_layout(data, flags.layout)
     data.records.sort(key=lambda record: record.filename)
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
+    if getattr(flags, "per_group", None):
+        _thin(data, flags.per_group)
     for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
         if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
             data.identities["the paths"] = found
@@ -859,59 +894,69 @@ def find(
     return data
 
 
-def _layout_for_ids(data: Data) -> str:
-    """The layout that takes the ids in the file names as groups, if they have any."""
-    for name in itertools.islice(data.identities.get("the paths", ()), 1):
-        stem, folders = posixpath.basename(name), "*/" * (name.count("/") - 1)
-        for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
-            start, end = "*" * bool(match.start()) + stem[match.start() : match.start("number")], stem[match.end()]
-            return f". To split by the ids in the file names, give --layout '{folders}{{label}}/{start}{{group}}{end}*'"
-    return ""
+find_by_flags = find
 
 
-def find_by_flags(path: str, args: argparse.Namespace) -> Data:
-    return find(path, args.group_column, args.filename_column, args.label_column, args.image_root, args.layout)
+def _thin(data: Data, most: int) -> None:
+    """Keep so many images of each class from each group, evenly spaced in the order of their names' numbers."""
+    if not data.grouped_by:
+        raise UserError("--per-group needs groups: name a table's with --group-column, or the paths' with --layout.")
+    in_order, kept = sorted(data.records, key=lambda record: len(record.filename)), []  # 9 comes before 10
+    for own in grouped(in_order, lambda record: (record.group, record.label)):
+        kept += own if len(own) <= most else [own[(2 * place + 1) * len(own) // (2 * most)] for place in range(most)]
+    if len(kept) < len(data.records):
+        text = f"--per-group {most} keeps {len(kept):,} of {len(data.records):,} images, so the test score is on"
+        data.warn("thinned", f"{text} thinned frames, where rare classes are more common than in an examination")
+    data.records = sorted(kept, key=lambda record: record.filename)
+
+
+def _layout_for_groups(name: str, has_label: bool = False) -> str:
+    """A layout that takes the group from an id in a file's name or, if that is not its class, from its folder."""
+    *folders, stem = name.split("/")
+    parts = ["{label}" if has_label and place == len(folders) else "*" for place in range(1, len(folders) + 1)]
+    for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
+        start, end = "*" * bool(match.start()) + stem[match.start() : match.start("number")], stem[match.end() :][:1]
+        return "/".join([*parts, f"{start}{{group}}{end}*"])
+    return "/".join([*parts[1:], "{group}", "*"]) if folders and not has_label else ""
 
 
 def check_root(root: Path, names: Sequence[str]) -> None:
     if names and not any(os.path.isfile(root / name) for name in names):
-        raise UserError(
-            f"None of the {len(names):,} files is there: the first would be {root / names[0]}. "
-            "Give --image-root the folder that the table's file names start from."
-        )
+        way_out = "Give --image-root the folder that the table's file names start from"
+        if "/" not in names[0]:
+            way_out = (
+                f"If they lie in a folder for each class, give the folder of those, not the table. Else: {way_out}"
+            )
+        raise UserError(f"None of the {len(names):,} files is there: the first would be {root / names[0]}. {way_out}.")
+
+
+def _class_key(name: str) -> str:
+    """What the spellings of one class share: `polyp` and `Pólyp.`, `foreign body` and `foreign_body`, `1` and `1.0`."""
+    if re.fullmatch(r"[+-]?\d*[.,]?\d+", name):
+        return str(float(name.replace(",", ".")))
+    key = re.sub("[\u0300-\u0303\u0327]", "", unicodedata.normalize("NFD", name)).casefold()
+    key = {"true": "1.0", "false": "0.0"}.get(key, key).strip(" .,;:!?_'\"")
+    return re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|(?<=[^\W\d])[\s_.-]+(?=\d)", "", key)
 
 
 def check_classes(names: set[str], combinations: bool = False) -> None:
     """Refuse names that are no classes of their own: too many, one written in two ways, or two in one cell."""
     if len(names) > MAX_CLASSES:
-        raise UserError(
-            f"{len(names):,} classes are over the limit of {MAX_CLASSES} classes: {some(names, 3)}. "
-            "If these are no classes, say where they are with --label-column or --layout."
-        )
-    spellings = defaultdict(list)
-    for name in sorted(names):
-        key = re.sub("[\u0300-\u0303\u0327]", "", unicodedata.normalize("NFD", name))  # without accents
-        key = {"true": "1.0", "false": "0.0"}.get(key.casefold(), key.casefold()).strip(" .,;:!?_'\"")
-        if re.fullmatch(r"[+-]?\d*[.,]?\d+", name):
-            key = str(float(name.replace(",", ".")))
-        spellings[re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|(?<=[^\W\d])[\s_.-]+(?=\d)", "", key)].append(name)
-    if alike := [" / ".join(written) for written in spellings.values() if len(written) > 1]:
+        cause = f"{len(names):,} classes are over the limit of {MAX_CLASSES} classes: {some(names, 3)}"
+        raise UserError(f"{cause}. If these are no classes, say where they are with --label-column or --layout.")
+    if alike := [" / ".join(written) for written in _spellings(names, _class_key) if len(written) > 1]:
         raise UserError(f"Classes differ only in how they are written: {some(alike)}. Spell each one way.")
-    known = {loose(name) for name in names} - {""}
+    known = {loose(name) for name in names}
     for name in [] if combinations else sorted(names):
-        parts = [loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name) if loose(part)]
-        if len(parts) > 1 and (any if re.search("[;|]", name) else all)(part in known for part in parts):
-            raise UserError(
-                f"The label {name!r} names several classes, and an image takes one. "
-                "Choose one, or list the classes to keep with --classes, with or without this one."
-            )
+        parts = {loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name)} - {""}
+        if len(parts) > 1 and (re.search("[;|]", name) or parts <= known):
+            way_out = "Choose one, or list the classes to keep with --classes, with or without this one"
+            raise UserError(f"The label {name!r} names several classes, and an image takes one. {way_out}.")
 
 
 def check_spelling(what: str, names: Iterable[str], notes: Sequence[str] = ()) -> None:
-    spellings = defaultdict(list)
-    for name in names:
-        spellings[" ".join(unicodedata.normalize("NFKC", name).casefold().split())].append(name)
-    if alike := [" / ".join(sorted(names)) for names in spellings.values() if len(names) > 1]:
+    spellings = _spellings(names, lambda name: " ".join(unicodedata.normalize("NFKC", name).casefold().split()))
+    if alike := [" / ".join(written) for written in spellings if len(written) > 1]:
         cause = f"{what} differ only in case or spacing: {some(alike)}. Spell each one way."
         raise UserError("\n  ".join([cause, *notes]))
 
@@ -926,9 +971,7 @@ def select_classes(data: Data, choice: str | None) -> None:
         wanted = {name if name in found else spelled.get(loose(name), name) for name in asked}
         if wanted - found:
             raise UserError(f"--classes names {some(wanted - found)}, but the data has {some(found, 30)}.")
-    if found - wanted:
-        text = "Classes left out (--classes all keeps them)"
-        data.notices.append(Notice.about("classes_left_out", text, found - wanted))
+    data.warn("classes_left_out", "Classes left out (--classes all keeps them)", found - wanted)
     data.records = [record for record in data.records if record.label in wanted]
     if data.kind == "Kvasir-Capsule":
         copies = Counter(posixpath.basename(record.filename) for record in data.records)
@@ -992,33 +1035,27 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
     if data.split == "group" and max(sizes) > 2 / FOLDS:
         shares = ", ".join(f"{size:.0%}" for size in sizes)
-        text = f"The folds are far from equal, as a group is very large: they test {shares} of the images"
-        data.notices.append(Notice("unequal_folds", text))
+        data.warn("unequal_folds", f"The folds are far from equal, as a group is very large: they test {shares}")
     if 0 < sizes.count(0) < len(sizes):
         text = f"There are too few groups or images for {FOLDS} folds: {{count}} of them have no test set"
         data.notices.append(Notice("empty_folds", text, count=sizes.count(0)))
 
 
-def _read_split(path: Path, fold: int, columns: Sequence[str | None]) -> Data:
-    """A split.csv, or an official split with its number of folds. `columns` are the group's, file's and label's."""
-    if path.is_dir() and (path / "split_0.csv").exists():
-        tables = [read_table(path / f"split_{k}.csv", "filename")[1] for k in range(2)]
-        indices = [(row["filename"], str(k)) for k, rows in enumerate(tables) for _, row in rows]
+def _read_split(path: Path, fold: int, flags: argparse.Namespace) -> Data:
+    """A split.csv, or an official split with its number of folds."""
+    if (path / "split_0.csv").exists():
+        indices = {(row["filename"], k) for k in "01" for _, row in read_table(path / f"split_{k}.csv", "filename")[1]}
     elif not path.is_file():
-        raise UserError(
-            f"--split {path} is not group, random, none, a table, or a folder with split_0.csv and split_1.csv."
-        )
+        raise UserError(f"--split {path} is not group, random, none, a table, or the folder of a split_0.csv.")
     else:
-        header, rows = read_table(path, "filename", filename=columns[1])
-        if "label" in _header_keys(header, {"label": columns[2]}):
-            listed = read_label_table(path, *columns)
+        header, rows = read_table(path, "filename", filename=flags.filename_column)
+        if "label" in _header_keys(header, {"label": flags.label_column}):
+            listed = read_label_table(path, flags)
             if any(record.split for record in listed.records):
                 return listed
         if "splitindex" not in map(column_key, header):
-            raise UserError(
-                f"{path} needs the columns label and split, or split-index. For Kvasir-Capsule, give its folder."
-            )
-        indices = [(row["filename"], row["splitindex"]) for _, row in rows]
+            raise UserError(f"{path} needs label and split, or split-index. For Kvasir-Capsule, give its folder.")
+        indices = {(row["filename"], row["splitindex"]) for _, row in rows}
     if wrong := [f"{name} ({index!r})" for name, index in indices if not re.fullmatch(r"\d{1,3}([.,]0+)?", index)]:
         raise UserError(f"{path} needs a whole number as the split-index of {some(wrong, 3)}.")
     folds = {(clean_filename(name), int(re.split("[.,]", index)[0])) for name, index in indices}
@@ -1028,110 +1065,91 @@ def _read_split(path: Path, fold: int, columns: Sequence[str | None]) -> Data:
     return Data(path, "label table", records, folds=len({index for _, index in folds}))
 
 
+def _gives(pairs: list[tuple[str, str]]) -> bool:
+    """Whether each first name gives the second, four times in five, as where classes were renamed or joined."""
+    usual = [(Counter(own).most_common(1)[0], len(own)) for own in grouped(pairs, lambda pair: pair[0])]
+    tells_apart = len({pair[1] for (pair, _), _ in usual}) > 1 or len({second for _, second in pairs}) == 1
+    return tells_apart and sum(count / total for (_, count), total in usual) >= 0.8 * len(usual)
+
+
 def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) -> bool:
     """Whether a split table's rows, each paired by name with one of the data's, stand for other images."""
     learned = [ours for ours, row in pairs if row.split != "test" and os.path.isfile(root / ours.filename)]
-    if learned and config_beside(table) and table.with_name("seen.npy").exists():
+    if learned and config_beside(table) and table.with_name("seen.npy").exists():  # a run's own: it knows their bytes
         sample = [digest((root / record.filename).read_bytes()) for record in learned[:: len(learned) // 50 + 1]]
-        return np.isin(sample, np.load(table.with_name("seen.npy"))).mean() < 0.5
-    if not all(
-        f"/{a.filename}".endswith(f"/{b.filename}") or f"/{b.filename}".endswith(f"/{a.filename}") for a, b in pairs
-    ):
-        return True
-    # Classes and groups may since have been renamed, joined or parted, but then one side's still give the other's.
-    for cells in (Counter((a.label, b.label) for a, b in pairs), Counter((a.group, b.group) for a, b in pairs)):
-        purity = []
-        for side in (0, 1):
-            counts = defaultdict(list)
-            for names, count in cells.items():
-                counts[names[side]].append((count, names[1 - side]))
-            purity.append(np.mean([max(own)[0] / sum(n for n, _ in own) for own in counts.values()]))
-            # Where every name gives the same one, that is no match, unless the other side has no others.
-            purity[-1] *= len({max(own)[1] for own in counts.values()}) > 1 or len({k[1 - side] for k in cells}) == 1
-        if max(purity) < 0.8:
-            return True
-    return False
+        return 2 * np.isin(sample, np.load(table.with_name("seen.npy"))).sum() < len(sample)
+    paths = [sorted([f"/{ours.filename}", f"/{row.filename}"], key=len) for ours, row in pairs]
+    columns = [(a.label, b.label) for a, b in pairs], [(a.group, b.group) for a, b in pairs]
+    agree = all(_gives(cells) or _gives([(b, a) for a, b in cells]) for cells in columns)
+    return not (agree and all(longer.endswith(shorter) for shorter, longer in paths))
 
 
 def _split_by_table(data: Data, args: argparse.Namespace) -> None:
-    columns = [None] * 3 if data.kind == "label table" else [args.group_column, args.filename_column, args.label_column]
-    table = _read_split(Path(data.split).expanduser(), args.fold, columns)
-    listed, data.folds, fold = table.records, table.folds, args.fold
+    path = Path(data.split).expanduser()
+    table = _read_split(path, args.fold, NO_FLAGS if data.kind == "label table" else _with(args, layout=None))
     # Official tables, and runs that were given the data from another folder, agree on the last part of a name only.
-    whole = bool({row.filename for row in listed} & {record.filename for record in data.records})
+    whole = bool({row.filename for row in table.records} & {record.filename for record in data.records})
     key: Callable[[str], str] = str if whole else posixpath.basename
-    rows = {key(row.filename): row for row in listed}
-    matched = [record for record in data.records if key(record.filename) in rows]
-    copies = Counter(key(record.filename) for record in matched)
-    ambiguous = len(rows) < len(listed) or (len(copies) < len(matched) and data.kind != "Kvasir-Capsule")
-    if fold and data.folds is None:
-        text = f"The split table has one test set, so --fold {fold} only numbers this run"
-        data.notices.append(Notice("one_test_set", text))
-    if not matched or ambiguous:
+    rows, data.folds = {key(row.filename): row for row in table.records}, table.folds
+    pairs = [(record, rows[key(record.filename)]) for record in data.records if key(record.filename) in rows]
+    copies = Counter(key(record.filename) for record, _ in pairs)
+    if not pairs or len(rows) < len(table.records) or (len(copies) < len(pairs) and data.kind != "Kvasir-Capsule"):
         raise UserError(f"The names in {data.split} do not match the images in {data.root} one to one.")
-    pairs = [(record, rows[key(record.filename)]) for record in matched]
-    if data.folds is None and _is_other_data(data.root, Path(data.split).expanduser(), pairs):
+    if data.folds is None and _is_other_data(data.root, path, pairs):
         raise UserError(
             f"{data.split} is the split of other data: its file names are like those in {data.root}, but the folders, "
-            "labels, groups or contents are not. If they are the same images, re-encoded or in other folders, give a "
-            "copy of the table that has the present names."
+            "labels, groups or contents are not. If they are the same images, give a copy with the present names."
         )
+    if args.fold and data.folds is None:
+        data.warn("one_test_set", f"The split table has one test set, so --fold {args.fold} only numbers this run")
+    if data.grouped_by and any(row.group not in ("", ours.group) for ours, row in pairs):
+        table.identities[table.grouped_by] = {row.filename: row.group for _, row in pairs}
     for name, ids in table.identities.items():
         data.identities[f"the split table's {name}"] = {ours.filename: ids[row.filename] for ours, row in pairs}
-    if data.grouped_by and any(row.group not in ("", ours.group) for ours, row in pairs):
-        data.identities[f"the split table's {table.grouped_by}"] = {ours.filename: row.group for ours, row in pairs}
     data.grouped_by = data.grouped_by or (table.grouped_by and f"the split table's {table.grouped_by}")
-    if absent := rows.keys() - copies.keys():
-        data.notices.append(Notice.about("absent", "{count} files of the split table are not in the data", absent, 3))
-    if len(matched) < len(data.records):
-        text = "Left out {count} images that the split table does not list"
-        data.notices.append(Notice("unlisted", text, count=len(data.records) - len(matched)))
+    data.warn("absent", "{count} files of the split table are not in the data", rows.keys() - copies.keys(), 3)
+    unlisted = [record.filename for record in data.records if key(record.filename) not in rows]
+    data.warn("unlisted", "Left out {count} images that the split table does not list", unlisted, 3)
     for record, row in pairs:
         record.split, record.group = row.split, record.group or row.group
-    own = {record.label for record in matched if copies[key(record.filename)] == 1}
-    data.records = [record for record in matched if record.label in own]
+    own = {record.label for record, _ in pairs if copies[key(record.filename)] == 1}
+    data.records = [record for record, _ in pairs if record.label in own]
     select_classes(data, args.classes or "all")
 
 
 def _split_off_test(data: Data, args: argparse.Namespace) -> None:
-    if args.split not in (None, "group", "random", "none"):
-        data.split = args.split
-        _split_by_table(data, args)
-        return
     select_classes(data, args.classes)
-    grouped = any(record.group for record in data.records)
-    given = {record.split for record in data.records} - {""}
+    has_groups, given = any(record.group for record in data.records), {record.split for record in data.records} - {""}
     if args.split is None and given - {"train"}:
         if outside := [record.filename for record in data.records if not record.split]:
             raise UserError(f"These are outside train, val and test: {some(outside, 3)}. Move them, or give --split.")
         if args.fold:
             raise UserError("This data comes already split, so it has no folds. For folds, add --split group|random.")
         return
-    if args.split == "group" and not grouped:
-        raise UserError("--split group needs groups: name a table's with --group-column, or a folder's with --layout.")
-    data.split = args.split or ("group" if grouped else "random")
+    if args.split == "group" and not has_groups:
+        raise UserError("--split group needs groups: name a table's with --group-column, or the paths' with --layout.")
+    data.split = args.split or ("group" if has_groups else "random")
     if given - {"train"}:
-        data.notices.append(
-            Notice("split_replaced", f"--split {data.split} replaces the split that came with the data")
+        data.warn("split_replaced", f"--split {data.split} replaces the split that came with the data")
+    elif given and args.split is None:
+        data.warn(
+            "only_train", "The data's own split says only train, so the test set is a fold of it. See --split none"
         )
-    if data.split == "none":
-        for record in data.records:
-            record.split = "train"
-        return
-    if given == {"train"} and args.split is None:
-        text = "The data's own split says only train, so the test set is a fold of it. See --split none"
-        data.notices.append(Notice("only_train", text))
-    if data.split == "random" and not grouped:
+    if data.split == "random" and not has_groups:
         way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
-        way_out = _layout_for_ids(data) if data.kind == "class folders" else way_out
-        text = f"No groups are known: one patient may be on both sides, which flatters scores{way_out}"
-        data.notices.append(Notice("no_groups", text))
-    _split_by_folds(data, args.fold, args.split_seed)
+        name = next(iter(data.identities.get("the paths") or (record.filename for record in data.records)), "")
+        if layout := _layout_for_groups(name, data.kind != "label table"):
+            way_out += f". If the paths name patients or videos, give --layout '{layout}'"
+        data.warn("no_groups", f"No groups are known: one patient may be on both sides, which flatters scores{way_out}")
+    for record in data.records:
+        record.split = "train"
+    if data.split != "none":
+        _split_by_folds(data, args.fold, args.split_seed)
 
 
 def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
     if data.folds is None and not data.side("test") and data.side("val"):
-        data.notices.append(Notice("val_is_test", "The given split has no test side, so its val side is the test set"))
+        data.warn("val_is_test", "The given split has no test side, so its val side is the test set")
         for record in data.side("val"):
             record.split = "test"
     train = data.side("train")
@@ -1142,10 +1160,7 @@ def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
 
 
 def _withhold_labels(data: Data, fraction: float, seed: int) -> None:
-    cells = defaultdict(list)
-    for record in data.side("train") + data.side("val"):
-        cells[record.split, record.label].append(record)
-    for records in cells.values():
+    for records in grouped(data.side("train") + data.side("val"), lambda record: (record.split, record.label)):
         records.sort(key=lambda record: _draw(seed, "labels", record.filename))
         for record in records[max(1, round(fraction * len(records))) :]:
             record.labeled = False
@@ -1165,21 +1180,24 @@ def check_split(data: Data, fold: int) -> None:
         refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
 
 
-def _find_with_unlabeled(args: argparse.Namespace) -> Data:
+def _with(args: argparse.Namespace, **changes: Any) -> argparse.Namespace:
+    return argparse.Namespace(**vars(args) | changes)
+
+
+def _list(args: argparse.Namespace) -> Data:
     unlabeled = getattr(args, "unlabeled", None)
     if args.data and Path(args.data).expanduser().is_dir() and args.split not in (None, "group", "random", "none"):
-        data = find(args.data, layout=args.layout)  # the columns' flags are for the split table
+        data = find(args.data, _with(args, **vars(NO_FLAGS) | {"layout": args.layout}))  # the others are the table's
     elif args.data:
-        data = find_by_flags(args.data, args)
+        data = find(args.data, args)
     elif unlabeled:
         data = Data(Path(unlabeled), "unlabelled images")
     else:
-        data = find(str(write_demo(Path(args.cache_dir).expanduser())))
+        data = find(str(write_demo(Path(args.cache_dir).expanduser())), _with(args, **vars(NO_FLAGS)))
         data.kind = "demo"
-    if unlabeled:
-        data.unlabeled = Path(unlabeled).expanduser().absolute()
-        if not data.unlabeled.is_dir():
-            raise UserError(f"--unlabeled {unlabeled} is not a folder.")
+    data.unlabeled = Path(unlabeled).expanduser().absolute() if unlabeled else data.unlabeled
+    if data.unlabeled and not data.unlabeled.is_dir():
+        raise UserError(f"--unlabeled {unlabeled} is not a folder.")
     return data
 
 
@@ -1188,7 +1206,11 @@ def _split(data: Data, args: argparse.Namespace) -> Data:
         if getattr(args, "epochs", None) != 0:
             raise UserError(f"{data.root} has no labels. Give a folder for each class, a --layout, or a label table.")
         return data
-    _split_off_test(data, args)
+    if args.split in (None, "group", "random", "none"):
+        _split_off_test(data, args)
+    else:
+        data.split = args.split
+        _split_by_table(data, args)
     _split_off_validation(data, args)
     if args.label_fraction < 1:
         _withhold_labels(data, args.label_fraction, args.split_seed)
@@ -1202,7 +1224,7 @@ def _split(data: Data, args: argparse.Namespace) -> Data:
 
 def load(args: argparse.Namespace) -> Data:
     """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
-    return _split(_find_with_unlabeled(args), args)
+    return _split(_list(args), args)
 
 
 def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, Data]:
@@ -1218,16 +1240,12 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
             data = Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
             data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
             return {args.fold: data}
-    listing = _find_with_unlabeled(args)
-
-    def split(fold: int) -> Data:
-        return _split(copy.deepcopy(listing), argparse.Namespace(**vars(args) | {"fold": fold}))
-
-    if not (first := split(0)).folds:
+    listing = _list(args)
+    if not (first := _split(copy.deepcopy(listing), _with(args, fold=0))).folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
     if too_few := [notice for notice in first.notices if notice.kind == "empty_folds"]:
         raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
-    return {fold: split(fold) if fold else first for fold in range(first.folds)}
+    return {0: first} | {k: _split(copy.deepcopy(listing), _with(args, fold=k)) for k in range(1, first.folds)}
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
@@ -1286,16 +1304,10 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
 
 def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:
     """counts[class][side] = {"images": ..., "groups": ...}"""
-    cells = defaultdict(list)
-    for record in data.records:
-        if record.labeled:
-            cells[record.label, record.split].append(record.group)
-    return {
-        label: {
-            side: {"images": len(cells[label, side]), "groups": len({*cells[label, side]} - {""})} for side in SIDES
-        }
-        for label in data.classes
-    }
+    counts = {label: {side: {"images": 0, "groups": 0} for side in SIDES} for label in data.classes}
+    for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
+        counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
+    return counts
 
 
 def describe(data: Data, fold: int) -> str:

@@ -864,7 +864,8 @@ def say_scores(run: Run, metrics: dict[str, Any]) -> None:
     title = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
     source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
     if metrics.get("images"):
-        run.say(f"\nTest scores of {title}, on {metrics['images']:,} {source}:\n{format_metrics(metrics)}\n")
+        count = f"{metrics['images']:,}{' thinned' if run.args.per_group else ''}"
+        run.say(f"\nTest scores of {title}, on {count} {source}:\n{format_metrics(metrics)}\n")
     elif metrics:
         run.say("\nThere is no test set, so there are no test scores.\n")
 

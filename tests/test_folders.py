@@ -130,7 +130,7 @@ def test_kvasir_capsule_gives_the_papers_subset_with_no_video_on_two_sides(capsu
     assert len(sides) == len({video for video, _ in sides})
     assert {record.split for record in data.records if record.label in ("Polyp", "Blood - hematin")} == {"train"}
     assert any(note.startswith("Untested") and "Polyp" in note for note in data.notes)
-    assert fold or len({record.label for record in data.side("test")}) == 6  # as docs/data.md says
+    assert fold or len({record.label for record in data.side("test")}) == 6  # as docs/datasets.md says
 
 
 @needs_real_data
@@ -151,3 +151,17 @@ def test_images_in_other_formats_are_counted(tmp_path):
     data = datasets.find(str(touch(tmp_path, ["a/1.jfif", "a/2.DCM", "b/1.png", "b/2.gif", "b/Thumbs.db"])))
     assert [record.filename for record in data.records] == ["a/1.jfif", "b/1.png"]
     assert data.notes == ["Left out 2 images in formats that are not read: a/2.DCM, b/2.gif."]
+
+
+@needs_real_data
+def test_kvasir_capsules_own_list_leads_to_the_folder_and_a_class_left_out_is_no_conflict():
+    table, column = REAL_DATA / "kvasir-capsule/metadata.csv", ["--label-column", "finding_class"]
+    with pytest.raises(UserError, match="Give the folder of its classes"):
+        load(table)
+    with pytest.raises(UserError, match="Erosion and Pylorus|Pylorus and Erosion"):
+        load(table, *column)
+    data = load(table, *column, "--classes", "Erosion,Ulcer")
+    erosions = {row["filename"] for row in official_rows(table) if row["finding_class"] == "Erosion"}
+    assert {record.filename for record in data.records if record.label == "Erosion"} == erosions
+    with pytest.raises(UserError, match="give the folder of those, not the table"):
+        datasets.check_root(data.root, [record.filename for record in data.records[:10]])

@@ -180,3 +180,12 @@ def test_a_fifth_that_holds_most_images_is_warned_of(tmp_path):
 def test_ordinary_data_gets_no_warning_that_is_not_true_of_it():
     assert datasets.load(data_args()).notes == load(REAL_DATA / "bleeding.csv").notes == []
     assert [note[:19] for note in load(REAL_DATA / "kvasir").notes] == ["No groups are known"]
+
+
+@pytest.mark.parametrize("form, lost", [("{:.5E}", True), ("{:.11E}", False), ("{}", False)])
+@pytest.mark.parametrize("comma", [".", ","])
+def test_ids_that_a_spreadsheet_has_rounded_are_warned_of(tmp_path, form, lost, comma):
+    ids = {"patient_id": lambda i: form.format(202_101_000_017 + 500_000 * (i // 12)).replace(".", comma)}
+    data = datasets.find(str(table_with(tmp_path, **ids)))
+    assert len({record.group for record in data.records}) == (6 if lost else 10)
+    assert [notice.kind for notice in data.notices] == ["rounded_ids"] * lost

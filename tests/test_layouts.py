@@ -52,7 +52,7 @@ def test_the_docs_line_reads_a_published_dataset(tmp_path, monkeypatch, name):
     monkeypatch.chdir(touch(tmp_path, files))
     rows = [[f"{c}{i}.jpg", c, {8: "validate", 9: "test"}.get(i, "train")] for c in ("Cecum", "Ulcer") for i in TEN]
     write_csv(tmp_path / "split.csv", [["Filename", "Class", "Split"], *rows])
-    flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", (ROOT / "docs/data.md").read_text("utf-8"))[1]
+    flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", (ROOT / "docs/datasets.md").read_text("utf-8"))[1]
     data = load(*shlex.split(flags))
     assert (data.classes, len(data.records)) == (classes, images)
     assert all(tested in record.filename for record in data.side("test"))
@@ -144,6 +144,8 @@ def labelled(folder, labels):
         (["normal", "polyp", "polyp."], r"polyp / polyp\."),
         (["normal", "foreign body", "foreign_body"], "how they are written"),
         (["bleeding", "ulcer", "bleeding;ulcer"], "several classes"),
+        (["normal", "polyp", "erosion;ulcer"], "several classes"),
+        (["normal", "polyp", "erosion | ulcer"], "several classes"),
         (["bleeding", "ulcer", "['ulcer', 'bleeding']"], "several classes"),
         ([f"{i}.jpg" for i in range(501)], "limit of 500 classes"),
     ],

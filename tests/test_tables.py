@@ -12,10 +12,10 @@ CLEAN = "filename,label,group\nv/1.png,polyp,p1\nv/2.png,normal,p2\n"
 WANTED = [Record("v/1.png", "polyp", "p1"), Record("v/2.png", "normal", "p2")]
 
 
-def read(tmp_path, text, *group):
+def read(tmp_path, text):
     path = tmp_path / "labels.csv"
     path.write_bytes(text if isinstance(text, bytes) else text.encode())
-    return datasets.find(str(path), *group).records
+    return datasets.find(str(path)).records
 
 
 @pytest.mark.parametrize(
@@ -67,7 +67,7 @@ def test_an_ambiguous_table_gets_a_message_that_names_the_cause(tmp_path, text, 
 def test_a_table_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(datasets.MAX_TABLE_BYTES + 1)
-    with pytest.raises(UserError, match="256 MiB"):
+    with pytest.raises(UserError, match="1 GiB"):
         datasets.find(str(tmp_path / "big.csv"))
 
 
