@@ -2,11 +2,14 @@
 
 Never regenerate format-1/. The first release wrote it, on the noise images of `make_table` and `make_misread_data`.
 Only a ViT's weights are small enough to keep, so `pretraining` has had its weights and its step taken out.
+Nor second-release/, which the second wrote on the same images: five folds that were stopped in the second, with the
+first one's checkpoint deleted, and what two of them predict when left alone.
 """
 
 import importlib
 import inspect
 import re
+import shlex
 import shutil
 
 import pytest
@@ -17,6 +20,7 @@ from support import (
     VIT,
     load,
     make_misread_data,
+    make_table,
     probabilities,
     read_csv,
     read_json,
@@ -76,7 +80,8 @@ def test_a_run_whose_data_is_now_read_otherwise_resumes_with_the_split_that_it_h
     with pytest.raises(datasets.UserError, match="data has changed"):
         vit_pool_capsule.main(["--run-dir", "run", "--resume", "--data", "changed/labels.csv"])
     vit_pool_capsule.main(["--run-dir", "run", "--resume"])
-    assert "resuming train at step 4" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "resuming train at step 4" in said and "keeps its own split.csv" in said
     assert [row["filename"] for row in read_csv(run / "predictions.csv")] == tested
 
 
@@ -87,6 +92,51 @@ def test_a_stored_run_keeps_the_pretraining_images_and_the_preset_that_it_had(tm
     cmixup_simsiam.main(["--run-dir", "run", "--resume"])
     assert torch.load(run / "checkpoint.pt")["step"] == 2 * (10 // 4)  # today's filter would drop some of the ten
     assert read_json(run / "config.json") == read_json(STORED / "pretraining/config.json")
+
+
+@pytest.fixture
+def second(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    make_table(tmp_path / "data")
+    return shutil.copytree(ROOT / "tests/second-release/folds", tmp_path / "folds")
+
+
+def test_the_second_releases_folder_of_folds_resumes_to_its_result_and_predicts(second, capsys):
+    vit_pool_capsule.main(["--run-dir", "folds", "--resume"])
+    said = capsys.readouterr().out
+    assert "fold0\nThis run had already finished" in said and "fold1, resuming train at step 6" in said
+    for fold in ("fold1", "fold4"):
+        wanted = probabilities(ROOT / f"tests/second-release/left-alone/{fold}.csv")
+        torch.testing.assert_close(probabilities(second / fold / "predictions.csv"), wanted, atol=1e-3, rtol=0)
+    evaluate.main(["predict", "folds/fold0", "data", "--out", "now.csv"])
+    for name, stored in probabilities(second / "fold0/predictions.csv").items():
+        assert probabilities(second.with_name("now.csv"))[name] == pytest.approx(stored, abs=1e-5)
+
+
+def test_one_of_the_second_releases_runs_resumes_alone_and_knows_its_groups(second):
+    vit_pool_capsule.main(["--run-dir", "folds/fold1", "--resume"])
+    groups = {row["group"] for row in read_csv(second / "fold1/split.csv") if row["split"] != "test"}
+    assert set(torch.load(second / "fold1/model.pt")["seen_groups"].tolist()) == set(datasets.group_digests(groups))
+
+
+def test_a_finished_run_of_the_first_release_without_its_checkpoint_says_so(tmp_path, table, capsys):
+    train(VIT, table, shutil.copytree(STORED / "finished", tmp_path / "run"), "--augment", "cmixup", "--resume")
+    assert "had already finished" in capsys.readouterr().out
+
+
+def documented_commands():
+    """Each command of a training script in the docs, in a code block or in a table's cell."""
+    text = "\n".join(DOCS.values()).replace("\\\n", " ")
+    pattern = rf"\b({'|'.join(TINY)})(?:\.py)?((?: +--[^`#\n|]*))"
+    return sorted({(script, flags.strip()) for script, flags in re.findall(pattern, text)})
+
+
+def test_every_training_command_in_the_docs_parses():
+    commands = documented_commands()
+    assert len(commands) > 40
+    for script, flags in commands:
+        data = ["--data", "labels.csv"] * ("--data" not in flags)
+        assert importlib.import_module(script).parse_args([*shlex.split(flags), *data]).name, flags
 
 
 @pytest.mark.parametrize("arch", LAYOUTS)
