@@ -3,7 +3,7 @@
 They use the same splits, augmentation and scores as the two methods, so that rows compare fairly.
 Balanced-MixUp (Galdran et al., MICCAI 2021) mixes a batch drawn by instance with one drawn by class. MoCo v2 (Chen
 et al., 2020) pretrains a query encoder to pick its own image's key out of a queue of other images' keys.
-Any torchvision classifier can be named; DINOv2 and others that it lacks are written out. See docs/baselines.md.
+Any classifier of torchvision or timm can be named; DINOv2 and others are written out. See docs/baselines.md.
 A reviewer of the methods can stop after main(), and of the networks at the banner "Housekeeping".
 
     python baselines.py --data labels.csv --preset probe --fold all
@@ -27,7 +27,7 @@ import shlex
 import signal
 import sys
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -52,55 +52,17 @@ else:
 
 SCRIPT = "baselines"
 DINOV2 = {"arch": "dinov2_small", "weights": "hf:facebook/dinov2-small", "image_size": 112, "balance": "loss"}
-PRESETS: dict[str, dict[str, Any]] = {
-    "paper-cmixup": {
-        "arch": "resnet50",
-        "weights": "imagenet",
-        "image_size": 512,
-        "pretrain_epochs": 100,
-        "pretrain_lr": 0.01,
-        "epochs": 100,
-        "optimizer": "sgd",
-        "lr": 0.001,
-    },
-    "paper-vit": {  # at 336 px, or 320 px on RLE
-        "arch": "resnet32",
-        "weights": "none",
-        "pretrain_epochs": 100,
-        "pretrain_lr": 0.01,
-        "epochs": 100,
-        "batch_size": 128,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "warmup": 0.1,
-        "augment": "capsule",
-    },
-    "quick": {
-        "arch": "resnet18",
-        "weights": "none",
-        "image_size": 48,
-        "pretrain_epochs": 8,
-        "pretrain_lr": 0.1,
-        "moco_momentum": 0.99,
-        "epochs": 16,
-        "optimizer": "adam",
-        "lr": 0.001,
-        "warmup": 0.1,
-    },
+PAPERS = {"pretrain_epochs": 100, "pretrain_lr": 0.01, "epochs": 100}
+SGD = {"optimizer": "sgd", "lr": 0.001}
+ADAM = {"optimizer": "adam", "lr": 0.001, "warmup": 0.1}
+ADAMW = {"optimizer": "adamw", "lr": 1e-4, "head_lr": 1e-3, "layer_decay": 0.8, "weight_decay": 0.05, "warmup": 0.15}
+QUICK_MOCO = {"pretrain_epochs": 8, "pretrain_lr": 0.1, "moco_momentum": 0.99}
+PRESETS: dict[str, dict[str, Any]] = {  # with no image size, it is the ViT paper's; with no epochs, strong_epochs'
+    "paper-cmixup": {"arch": "resnet50", "weights": "imagenet", "image_size": 512, **PAPERS, **SGD},
+    "paper-vit": {"arch": "resnet32", "weights": "none", "batch_size": 128, "augment": "capsule", **PAPERS, **ADAM},
+    "quick": {"arch": "resnet18", "weights": "none", "image_size": 48, "epochs": 16, **QUICK_MOCO, **ADAM},
     "probe": {**DINOV2, "method": "linear"},
-    "strong": {  # with as many epochs as strong_epochs gives
-        **DINOV2,
-        "batch_size": 32,
-        "optimizer": "adamw",
-        "lr": 1e-4,
-        "head_lr": 1e-3,
-        "layer_decay": 0.8,
-        "weight_decay": 0.05,
-        "clip_grad": 1.0,
-        "warmup": 0.15,
-        "augment": "varied",
-        "keep": "last",
-    },
+    "strong": {**DINOV2, "batch_size": 32, "clip_grad": 1.0, "augment": "varied", "keep": "last", **ADAMW},
 }
 METHODS: dict[str, dict[str, Any]] = {  # with the settings that each fixes
     "supervised": {"pretrain_epochs": 0},
@@ -116,7 +78,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     parser = common_flags()
     add = parser.add_argument_group("the baseline").add_argument
     add("--method", choices=METHODS, default="supervised", help="how to train")
-    add("--arch", help=f"a torchvision classifier, or one of {', '.join(WRITTEN_OUT)}")
+    add("--arch", help=f"a torchvision classifier, timm:NAME, or one of {', '.join(WRITTEN_OUT)}")
     add("--layer-decay", type=datasets.number(float, 1e-3, 1), default=1.0, help="a layer's rate over the next one's")
     add("--head-lr", type=datasets.number(float, 0), help="the head's peak rate; by default --lr")
     add("--clip-grad", type=datasets.number(float, 0), default=0.0, help="the gradient's greatest norm; 0 for no limit")
@@ -139,7 +101,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         if key in typed and getattr(args, key) != value and flag not in (stored or {}).get("command", ""):
             parser.error(f"--method {args.method} always has {flag} {value}: leave out {flag}")
         setattr(args, key, value)
-    unused = [key for key in typed - METHODS[args.method].keys() if re.match(UNUSED_FLAGS[args.method], key)]
+    unused = sorted(key for key in typed - METHODS[args.method].keys() if re.match(UNUSED_FLAGS[args.method], key))
     if unused and os.getenv("RANK", "0") == "0" and not stored:
         print(f"Warning: --method {args.method} has no use for", *(f"--{key.replace('_', '-')}" for key in unused))
     if args.weights == DINOV2["weights"] and args.arch != DINOV2["arch"] and "weights" not in typed:
@@ -260,12 +222,6 @@ def info_nce(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -
     return -logits.log_softmax(1)[:, 0].mean()
 
 
-def clip_gradients(model: nn.Module, optimizer: torch.optim.Optimizer, scaler: Any, limit: float) -> None:
-    if limit:
-        scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(model.parameters(), limit)
-
-
 def quicken_batchnorm(model: nn.Module, steps: int) -> None:
     """MobileNetV3's, MNASNet's and MaxViT's running statistics would still lag at the end of a short run."""
     for layer in model.modules():
@@ -305,7 +261,9 @@ def train_supervised(run: Run, model: nn.Module) -> None:
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
             scaler.scale(loss * run.loss_weight).backward()
-            clip_gradients(model, optimizer, scaler, args.clip_grad)
+            if args.clip_grad:
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(model.parameters(), args.clip_grad)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
@@ -335,7 +293,9 @@ def train_balanced_mixup(run: Run, model: nn.Module) -> None:
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
             scaler.scale(loss * run.loss_weight).backward()
-            clip_gradients(model, optimizer, scaler, args.clip_grad)
+            if args.clip_grad:
+                scaler.unscale_(optimizer)
+                nn.utils.clip_grad_norm_(model.parameters(), args.clip_grad)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
@@ -415,19 +375,58 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     run.say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training side")
     if run.rank == 0:  # an empty checkpoint, so that a run killed while it writes its results can start anew
         save_file(run.folder / "checkpoint.pt", {"format_version": FORMAT_VERSION})
-    append_log(run, line | validation_scores(run, logits["val"]))
-    save_results(run, model, 0, logits["val"], logits["test"])
+    scores = score(run, "val", logits["val"])
+    append_log(run, line | {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")})
+    summary = feature_summary(run, model, features["train"])
+    save_results(run, model, 0, logits["val"], logits["test"], feature_summary=summary)
+
+
+def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
+    """The plane near which features [N, D] lie, and how near 95% are when their own group did not help to fit it."""
+
+    def plane(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        axes = np.linalg.svd(x - x.mean(0), full_matrices=False)[2]
+        return x.mean(0), axes[: min(16, len(axes) // 4)]
+
+    parts = np.unique(groups if len(set(groups)) > 1 else range(len(groups)), return_inverse=True)[1] % 5
+    distances = []
+    for part in np.unique(parts):
+        mean, axes = plane(features[parts != part])
+        x = features[parts == part] - mean
+        distances += np.linalg.norm(x - x @ axes.T @ axes, axis=1).tolist()
+    mean, axes = plane(features)
+    return {"mean": mean, "axes": axes, "limit": np.percentile(distances, [95])}
+
+
+def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) -> dict[str, Tensor]:
+    """Of the kept epoch's features of training images, so that evaluate.py can tell frames that are unlike them."""
+    every = slice(None, None, math.ceil(len(run.sides["train"]) / 256))
+    if run.best:
+        set_weights(model, run.best["weights"])
+    name, head = remove_head(model)
+    sample = infer(run, model, run.sides["train"][every]) if features is None else features[every]
+    model.set_submodule(name, head)
+    summary = summarize_features(sample.numpy(), [record.group for record in run.data.side("train")[every]])
+    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
 
 
 def starting_model(run: Run) -> nn.Module:
     """The network of --arch, with the encoder of --weights."""
-    args = run.args
+    args, is_timms = run.args, run.args.arch.startswith("timm:")
     torch.manual_seed(args.seed)
-    model, tensors = build_classifier(vars(args), max(1, len(run.data.classes))), read_weights(run)
+    model: Any = build_classifier(vars(args), max(1, len(run.data.classes)))
+    if run.device.type == "mps" and args.arch.startswith(("alexnet", "vgg")):  # MPS's pooling needs sizes that divide
+        side = model.features(torch.zeros(1, 3, args.image_size, args.image_size)).shape[-1]
+        if math.lcm(side, *model.avgpool.output_size) > max(side, *model.avgpool.output_size):
+            raise datasets.UserError(f"MPS cannot pool {args.arch} at this size. Use --image-size 224 or --device cpu.")
+    tensors = read_weights(run, read_timm_weights if is_timms else read_imagenet_weights)
     if isinstance(model, DinoV2):
         model.take_registers(run.checkpoint.get("model", {}))
         tensors = tensors and model.adapt(tensors)
-    if tensors is not None:
+    if tensors is not None and is_timms:
+        removed = [name for name, layer in model.encoder.named_modules() if isinstance(layer, nn.Identity)]
+        load_encoder(run, model.encoder, tensors, [x for x in removed if re.search("head|classif|fc$|last_linear", x)])
+    elif tensors is not None:
         load_encoder(run, model, tensors, [head_name(model)])
     return model
 
@@ -440,7 +439,7 @@ def main(argv: list[str] | None = None) -> None:
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
             args.epochs = strong_epochs(len(runs[0].data.side("train"))) if args.epochs is None else args.epochs
             model = starting_model(run)
-            open_images(run)
+            run.sides = datasets.open_sides(run.data, args, run.say)
             if args.pretrain_epochs:
                 check_stage(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, least=4)  # 2 a sub-batch
             if args.epochs and args.method != "linear":
@@ -455,7 +454,7 @@ def main(argv: list[str] | None = None) -> None:
                     train_linear(run, model, features.setdefault(weights_source(args), {}))
                 elif args.epochs:
                     (train_balanced_mixup if args.method == "balanced-mixup" else train_supervised)(run, model)
-                    test_and_save(run, model)
+                    test_and_save(run, model, feature_summary=feature_summary(run, model))
 
 
 # ---- The networks that torchvision lacks
@@ -707,25 +706,45 @@ WRITTEN_OUT: dict[str, Callable[[int, int], nn.Module]] = {
 }
 
 
+def timm_encoder(arch: str, size: int, pretrained: bool = False) -> Any:
+    """One of timm's classifiers up to its last layer. What stands in that place differs among them, so we add ours."""
+    timm, name = import_extra("timm", "timm", f"--arch {arch}"), arch.removeprefix("timm:")
+    options = {"img_size": size} if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) else {}
+    return timm.create_model(name, pretrained, num_classes=0, **options)
+
+
+def read_timm_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
+    """timm's weights, with positions for our size, and their normalisation."""
+    encoder = timm_encoder(run.args.arch, run.args.image_size, pretrained=True)
+    return encoder.state_dict(), [*encoder.pretrained_cfg["mean"], *encoder.pretrained_cfg["std"]]
+
+
 def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     arch, size = settings["arch"], settings["image_size"]
     known = [*WRITTEN_OUT, *torchvision.models.list_models(torchvision.models)]
+    if str(arch).startswith("timm:"):
+        timm = import_extra("timm", "timm", f"--arch {arch}")
+        if arch.startswith("timm:faster_vit") and importlib.util.find_spec("fastervit"):
+            importlib.import_module("fastervit")  # which adds its networks to timm's
+        known = [f"timm:{name}" for name in timm.list_models() + timm.list_pretrained()]
     if arch not in known:
         nearest = difflib.get_close_matches(str(arch).lower(), known, n=4, cutoff=0)
         raise datasets.UserError(f"There is no --arch {arch}. The nearest names are {', '.join(nearest)}.")
-    options: dict[str, Any] = {}
+    options = {"image_size": size} if arch.startswith("vit_") else {}
     if arch in ("googlenet", "inception_v3"):
         options = {"aux_logits": False, "init_weights": True, "transform_input": True}
-    elif arch.startswith("vit_"):
-        options = {"image_size": size}
     try:
         if arch in WRITTEN_OUT:
             model = WRITTEN_OUT[arch](classes, size)
+        elif arch.startswith("timm:"):
+            encoder = timm_encoder(arch, size).eval()
+            width = encoder(torch.zeros(1, 3, size, size)).shape[1]
+            model = nn.Sequential(OrderedDict(encoder=encoder, head=nn.Linear(width, classes)))
         else:
             model = torchvision.models.get_model(arch, num_classes=classes, **options)
         with torch.no_grad():
             model.eval()(torch.zeros(1, 3, size, size))
-    except (RuntimeError, AssertionError, ValueError) as error:
+    except (RuntimeError, AssertionError, ValueError, TypeError) as error:
         way_out = "Use --image-size 224" if arch == "maxvit_t" else "Try another --image-size, such as 224"
         raise datasets.UserError(f"{arch} cannot take {size} px images ({error}). {way_out}.") from None
     if arch.startswith(("efficientnet", "mnasnet", "inception")):  # torchvision draws their heads far too large
@@ -903,9 +922,9 @@ def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]
 
     with ThreadPoolExecutor(max(1, workers)) as pool:
         jobs = (pool.submit(read, part) for part in parts)
-        ahead = deque(itertools.islice(jobs, workers + 1))
+        ahead = list(itertools.islice(jobs, workers + 1))
         while ahead:
-            yield [tensor.to(run.device, non_blocking=cuda) for tensor in ahead.popleft().result()]
+            yield [tensor.to(run.device, non_blocking=cuda) for tensor in ahead.pop(0).result()]
             ahead.extend(itertools.islice(jobs, 1))
 
 
@@ -977,6 +996,8 @@ def distribute(run: Run, model: nn.Module) -> nn.Module:
 def sync_batchnorm(run: Run, model: nn.Module) -> nn.Module:
     """On several GPUs, BatchNorm's statistics are those of the whole batch."""
     is_wanted = run.world > 1 and run.device.type == "cuda" and not run.args.no_sync_batchnorm
+    if is_wanted and run.args.arch.startswith("timm:"):  # torch's own would drop the activations in timm's BatchNorms
+        return importlib.import_module("timm.layers").convert_sync_batchnorm(model)
     return nn.SyncBatchNorm.convert_sync_batchnorm(model) if is_wanted else model
 
 
@@ -1020,11 +1041,8 @@ def join_processes(args: argparse.Namespace) -> Run:
 def gather(run: Run, value: Any) -> list[Any]:
     """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
     boxes = [[value] for _ in range(run.world)]
-    try:
-        for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
-            dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
-    except RuntimeError:
-        raise datasets.UserError("Another process has ended, so this one does too. See its output.") from None
+    for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
+        dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
     return [box[0] for box in boxes]
 
 
@@ -1070,11 +1088,6 @@ def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
     return classification_metrics(confusion, run.data.classes)
 
 
-def validation_scores(run: Run, logits: Tensor) -> dict[str, float | None]:
-    scores = score(run, "val", logits)
-    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
-
-
 @torch.no_grad()
 def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
     """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
@@ -1097,25 +1110,22 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
 def validate(run: Run, model: nn.Module) -> dict[str, float | None]:
     """The validation scores. With --keep best, it keeps the weights if theirs is the best macro F1 so far."""
     with autocast(run):
-        scores = validation_scores(run, infer(run, model, run.sides["val"]))
-    macro_f1, classes = scores["val_macro_f1"] or 0.0, len(set(run.sides["val"].labels))
+        scores = score(run, "val", infer(run, model, run.sides["val"]))
+    macro_f1, classes = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels))
     can_choose = run.args.val_fraction > 0 and 2 * classes >= len(run.data.classes)
     if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
         run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
     if run.args.keep == "best" and not can_choose and run.epoch == 1:
         run.say("Validation is off or holds under half the classes, so the last epoch stands.")
-    return scores
+    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
-def test_and_save(run: Run, model: nn.Module) -> None:
-    """Score the kept epoch once on the test set, in fp32."""
+def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
+    """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
     if run.best:
         set_weights(model, run.best["weights"])
     logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
-    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits)
-
-
-# ---- Pretraining's monitors
+    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits, **more)
 
 
 def embedding_spread(z: Tensor) -> Tensor:
@@ -1147,15 +1157,11 @@ MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "com
 FREE_SETTINGS = MACHINE_SETTINGS | datasets.FINDING_FLAGS | {"preset", "save_every", "amp", "tensorboard"}
 
 
-class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    """Shows the defaults, and the docstring as written."""
-
-
 def common_flags() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter, add_help=False)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=datasets.HelpFormatter, add_help=False)
+    parser.usage = "%(prog)s [flags]"
     datasets.add_data_flags(parser, all_folds=True)
-    number = datasets.number
-    add = parser.add_argument_group("training").add_argument
+    add, number = parser.add_argument_group("training").add_argument, datasets.number
     add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
     add("--epochs", type=number(int, 0), help="epochs with labels")
     add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
@@ -1308,9 +1314,6 @@ def stop(run: Run) -> None:
     sys.exit(128 + run.agreed_signal)
 
 
-# ---- Files
-
-
 def save_file(path: Path, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()  # torch's own writer turns a full disk into an error that does not say so
     torch.save(content, buffer)
@@ -1332,22 +1335,9 @@ def load_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
-    except ValueError as error:
-        raise datasets.UserError(f"{path} is damaged ({error}).") from None
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    datasets.write_text(path, json.dumps(content, indent=2) + "\n")
-
-
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     """A copy of the state dict, on the CPU and in the standard memory layout."""
-    weights = model.state_dict().items()
-    return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in weights}
+    return {k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in model.state_dict().items()}
 
 
 def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
@@ -1364,26 +1354,26 @@ def probe_image(size: int) -> Tensor:
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
 
 
-def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor) -> None:
+def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
     if run.rank > 0:
         return
     framing, mean, deviation = run.sides["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
     resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
-    model = model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    model.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)  # type: ignore[call-overload]
     saved = {
         "weights": plain_weights(model),
         "settings": run.config,
         "classes": run.data.classes,
         "preprocessing": resizing | {"mean": mean, "std": deviation},
-        "probe": torch.no_grad()(model)(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
+        "probe": model(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
         **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
         "format_version": FORMAT_VERSION,
     }
-    save_file(run.folder / "model.pt", saved)
+    save_file(run.folder / "model.pt", saved | more)
     for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
         datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # last: it ends the run
+    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # the last
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -1401,12 +1391,13 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def say_scores(run: Run, metrics: dict[str, Any]) -> None:
-    title = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
-    source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+def say_scores(run: Run, folder: Path) -> None:
+    metrics = datasets.read_json(folder / "metrics.json") if run.rank == 0 else {}
     if metrics.get("images"):
-        count = f"{metrics['images']:,}{' thinned' if run.args.per_group else ''}"
-        run.say(f"\nTest scores of {title}, on {count} {source}:\n{format_metrics(metrics)}\n")
+        model = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
+        kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+        kind = f"thinned {kind}" if run.args.per_group else kind
+        run.say(f"\nTest scores of {model}, on {metrics['images']:,} {kind}:\n{format_metrics(metrics)}\n")
     elif metrics:
         run.say("\nThere is no test set, so there are no test scores.\n")
 
@@ -1428,36 +1419,29 @@ def choose_folder(args: argparse.Namespace) -> Path:
     return folder
 
 
-def folder_status(folder: Path) -> str:
-    config = read_json(folder / "config.json")
-    if config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists():
-        return "finished"
-    return "stopped" if any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt")) else "new"
-
-
-def refuse_used_folder(args: argparse.Namespace, folder: Path) -> None:
-    is_run = any((folder / name).exists() for name in ("config.json", "checkpoint.pt", "model.pt"))
-    has_folds = any(folder.glob("fold*/config.json"))
-    if (is_run or has_folds) and not args.resume:
+def folder_status(folder: Path, args: argparse.Namespace) -> str:
+    """New, stopped or finished. A folder that these flags may not use is refused."""
+    config, has_folds = datasets.read_json(folder / "config.json"), any(folder.glob("fold*/config.json"))
+    has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
+    if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-    if is_run if args.fold == "all" else has_folds and not is_run:
-        held = "a single run" if is_run else "the folds of --fold all"
+    if config if args.fold == "all" else has_folds and not config:
+        held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
+    has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
+    return "finished" if has_ended else "stopped" if has_weights else "new"
 
 
 def lock_folder(run: Run) -> None:
     """The system drops the lock with the process, however that ends."""
     run.folder.mkdir(parents=True, exist_ok=True)
     file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
+    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
     try:
         if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            system.locking(file.fileno(), system.LK_NBLCK, 1)
         else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.flock(file, system.LOCK_EX | system.LOCK_NB)
     except (BlockingIOError, PermissionError):
         raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
     except OSError as error:
@@ -1467,8 +1451,8 @@ def lock_folder(run: Run) -> None:
 def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
     first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
-    config = read_json(first / "config.json") if args.resume else {}
-    if not config or (args.data and folder_status(first) == "new"):
+    config = datasets.read_json(first / "config.json") if args.resume else {}
+    if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
         return {}
     if config.get("script") != SCRIPT:
         raise datasets.UserError(f"Cannot resume {folder}: it was made by {config.get('script', 'another program')}.")
@@ -1480,7 +1464,7 @@ def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
 def read_folder(run: Run) -> None:
     """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
     folder, stored = run.folder, None
-    if run.rank == 0 and (status := folder_status(folder)) != "new":
+    if run.rank == 0 and (status := folder_status(folder, run.args)) != "new":
         checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
         stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
     if stored := gather(run, stored)[0]:
@@ -1491,14 +1475,6 @@ def read_folder(run: Run) -> None:
             raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
         vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
         run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
-
-
-def open_images(run: Run) -> None:
-    """Check and cache the images. Those of a run that has begun must be the very ones that it began with."""
-    run.say(datasets.describe(run.data, run.args.fold))
-    run.sides = datasets.open_sides(run.data, run.args, run.say)
-    if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
-        raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
@@ -1519,11 +1495,10 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
 
 def prepare_folder(run: Run) -> None:
     lock_folder(run)
-    refuse_used_folder(run.args, run.folder)
-    if folder_status(run.folder) != run.status:
+    if folder_status(run.folder, run.args) != run.status:
         raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
     if run.status == "new":
-        write_json(run.folder / "config.json", run.config)
+        datasets.write_json(run.folder / "config.json", run.config)
         datasets.write_own_data(run.folder, run.data)
     # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
     (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
@@ -1543,12 +1518,13 @@ def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
     with run.cleanup:
         if run.rank == 0:
             prepare_folder(run)
-        gather(run, None)  # if that has failed, all end here
+        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
+            raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
         run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
     run.parts, run.best = {}, None  # the next fold needs their memory
-    say_scores(run, read_json(run.folder / "metrics.json"))
+    say_scores(run, run.folder)
     if run.agreed_signal and run.folds_to_come:
         stop(run)
 
@@ -1557,9 +1533,8 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     """The command's run or, with --fold all, one for each fold: each with its data, and with what it has stored."""
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
-    if first.rank == 0:
-        refuse_used_folder(args, first.folder)
-    folds, runs = datasets.load_folds(args, has_begun=gather(first, folder_status(first.folder))[0] != "new"), []
+    has_begun = gather(first, first.rank == 0 and folder_status(first.folder, args) != "new")[0]
+    folds, runs = datasets.load_folds(args, has_begun), []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
         own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
@@ -1567,18 +1542,21 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
         read_folder(runs[-1])
     for run in [run for run in runs if run.status == "finished"]:
         if any(other.status != "finished" for other in runs):
-            open_images(run)  # so that the other folds cannot train on other images
+            datasets.open_sides(run.data, run.args, run.say)  # which checks that the images are still the same
         run.say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
-        say_scores(run, read_json(run.folder / "metrics.json"))
+        say_scores(run, run.folder)
     return runs
 
 
-def join_folds(runs: list[Run], folder: Path) -> None:
-    confusion = np.sum([read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
-    joined = classification_metrics(confusion, runs[0].data.classes)
-    if joined != read_json(folder / "metrics.json"):
-        write_json(folder / "metrics.json", joined)
-    say_scores(runs[0], joined)
+def say_outcome(runs: list[Run], folder: Path) -> None:
+    if runs[0].folder != folder:  # it holds folds
+        confusion = np.sum([datasets.read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
+        joined = classification_metrics(confusion, runs[0].data.classes)
+        if joined != datasets.read_json(folder / "metrics.json"):
+            datasets.write_json(folder / "metrics.json", joined)
+        say_scores(runs[0], folder)
+    evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
+    runs[0].say(f"Next: python {evaluate} report {shlex.quote(str(folder))}")
 
 
 @contextmanager
@@ -1600,10 +1578,7 @@ def open_command(argv: list[str]) -> Iterator[list[Run]]:
         gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
     if first.rank == 0 and args.epochs != 0:
-        if args.fold == "all":
-            join_folds(runs, first.folder)
-        evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-        first.say(f"Next: python {evaluate} report {shlex.quote(str(first.folder))}")
+        say_outcome(runs, first.folder)
 
 
 def run_as_command(main: Callable[[], None]) -> None:
@@ -1618,9 +1593,11 @@ def run_as_command(main: Callable[[], None]) -> None:
     except (datasets.UserError, OSError, dist.DistError) as error:
         message, status = f"error: {error}", 1
     except (RuntimeError, MemoryError) as error:
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
-            raise
         message, status = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs.", 1
+        if re.search("(?i)connection (closed|reset)|broken pipe", str(error)):
+            message = "error: Another process has ended, so this one does too. See its output."
+        elif not re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+            raise
     if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()
@@ -1723,12 +1700,8 @@ def read_imagenet_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     choices = torchvision.models.get_model_weights(run.args.arch)
     chosen = choices.__members__.get("IMAGENET1K_V1", choices.DEFAULT)  # V1 are what the papers' era knew
     run.say(f"Weights: torchvision's {chosen}")
-    try:
-        weights = torchvision.models.get_model(run.args.arch, weights=chosen).state_dict()
-    except (OSError, RuntimeError) as error:
-        cause = f"ImageNet weights for {run.args.arch} could not be downloaded ({error})"
-        raise datasets.UserError(f"{cause}. Give --weights PATH, or train from scratch with --weights none.") from None
-    return weights, [*chosen.transforms().mean, *chosen.transforms().std]
+    normalize = [*chosen.transforms().mean, *chosen.transforms().std]
+    return torchvision.models.get_model(run.args.arch, weights=chosen).state_dict(), normalize
 
 
 def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
@@ -1749,7 +1722,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
         raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
     made = content["settings"] if "preprocessing" in content else {}
     if "seen_groups" not in content and (folder / "seen.npy").exists():
-        run.data.seen, made = datasets.read_seen(folder), made or read_json(folder / "config.json")
+        run.data.seen, made = datasets.read_seen(folder), made or datasets.read_json(folder / "config.json")
     run.data.seen |= {key: content[key].numpy() for key in run.data.seen if key in content}
     if made and not made["classes"] and run.data.side("test"):
         run.data.warn(
@@ -1758,12 +1731,18 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     return content, made.get("normalize") or IMAGENET
 
 
-def read_weights(run: Run) -> dict[str, Tensor] | None:
+def read_weights(run: Run, read_imagenet: Callable[[Run], tuple[Any, Any]]) -> dict[str, Tensor] | None:
     """The tensors of --weights, unless a checkpoint has replaced them. The run takes over their normalisation."""
-    args, content = run.args, None
-    own: Sequence[float] = IMAGENET
-    if args.weights != "none" and not run.checkpoint.get("model"):
-        content, own = read_imagenet_weights(run) if args.weights == "imagenet" else read_weights_file(run)
+    args, content, own = run.args, None, run.normalize
+    source = "none" if run.checkpoint.get("model") else args.weights
+    if source == "imagenet":
+        try:
+            content, own = read_imagenet(run)
+        except Exception as error:  # the HTTP clients raise many types
+            cause = f"ImageNet weights for {args.arch} could not be downloaded ({' '.join(str(error).split())[:300]})"
+            raise datasets.UserError(f"{cause}. Give --weights PATH, or start anew with --weights none.") from None
+    elif source != "none":
+        content, own = read_weights_file(run)
     run.normalize = args.normalize = args.normalize or list(own)
     return None if content is None else flatten(content)
 

@@ -125,6 +125,10 @@ class Data:
         return [record for record in self.records if record.split == name and record.labeled]
 
 
+class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    """Shows the defaults, and the docstring as written."""
+
+
 def number(kind: type, low: float, high: float = sys.maxsize) -> Callable[[str], Any]:
     """An argparse type for a number from `low` to `high`."""
 
@@ -215,6 +219,18 @@ def replacing(path: Path, partial: str = "partial") -> Iterator[BinaryIO]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as file:
         file.write(text.encode(errors="backslashreplace"))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}).") from None
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
 
 
 # ---- Identity: which columns and path parts name a patient, a case or a video
@@ -313,7 +329,7 @@ def _group_column(ids: dict[str, list[str]]) -> str:
     return column
 
 
-def choose_groups(
+def _sort_ids(
     path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
 ) -> tuple[str, list[str], dict[str, list[str]]]:
     """Of a table's columns of ids: the one to split and resample by, each row's group, and the others' ids."""
@@ -338,6 +354,10 @@ def choose_groups(
             notices.append(Notice.about("spread_ids", text, spread))
     spelling = merge_ids(groups, notices)
     return column, [spelling[cell] for cell in groups], ids
+
+
+def choose_groups(*given: Any) -> tuple[str, list[str]]:
+    return _sort_ids(*given)[:2]
 
 
 def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
@@ -535,8 +555,8 @@ def clean_filename(cell: str) -> str:
 
 def config_beside(table: Path) -> dict[str, Any]:
     """The config of the run whose own table this is; empty for any other table."""
-    with suppress(OSError, ValueError):
-        config = json.loads(table.with_name("config.json").read_text("utf-8"))
+    with suppress(OSError, UserError):
+        config = read_json(table.with_name("config.json"))
         if table.name in ("split.csv", "predictions.csv", "val_predictions.csv") and "data_root" in config:
             return config
     return {}
@@ -622,7 +642,7 @@ def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
-    data.grouped_by, groups, others = choose_groups(path, ids, lines, flags.group_column, data.notices)
+    data.grouped_by, groups, others = _sort_ids(path, ids, lines, flags.group_column, data.notices)
     for record, group in zip(data.records, groups, strict=True):
         record.group = group
     for name, cells in others.items():
@@ -1266,7 +1286,8 @@ def write_own_data(folder: Path, data: Data) -> None:
 
 
 def read_own_data(folder: Path) -> Data:
-    config = json.loads((folder / "config.json").read_text("utf-8"))
+    if not (config := read_json(folder / "config.json")):
+        raise UserError(f"{folder} holds weights, but no config.json. Give another --run-dir.")
     return Data(records=read_own_split(folder / "split.csv"), seen=read_seen(folder), begun=config)
 
 
@@ -1709,6 +1730,7 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
 
 def open_sides(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Side]:
     """Check and cache all images, and return the sides `train`, `val`, `test` and `pretrain`."""
+    say(describe(data, args.fold))
     cache_dir, said = None if args.no_cache else Path(args.cache_dir).expanduser(), len(data.notices)
     reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
@@ -1746,7 +1768,7 @@ def open_sides(data: Data, args: argparse.Namespace, say: Callable[[str], None])
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=HelpFormatter)
     show = parser.add_subparsers(required=True).add_parser("show", help="what is recognised, per class and side")
     show.add_argument("path", nargs="?", help="the same as --data")
     show.add_argument("--out", type=Path, help="write the split as a split.csv")

@@ -26,7 +26,6 @@ import shlex
 import signal
 import sys
 import time
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
@@ -91,7 +90,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     return args
 
 
-# ---- The method
+# ---- The method, and its loop
 
 
 class Block(nn.Module):
@@ -179,9 +178,6 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     return PoolingViT(classes, size, settings["depths"], heads, settings["head_dim"], patch, stride)
 
 
-# ---- The loop
-
-
 def train(run: Run, model: nn.Module) -> None:
     """From scratch, with cross-entropy."""
     args, shares = run.args, np.bincount(run.sides["train"].labels) / len(run.sides["train"])
@@ -215,7 +211,7 @@ def main(argv: list[str] | None = None) -> None:
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
             torch.manual_seed(args.seed)
             model = build_classifier(vars(args), len(run.data.classes))
-            open_images(run)
+            run.sides = datasets.open_sides(run.data, args, run.say)
             check_stage(run, "train", args.epochs, args.batch_size)
             with own_folder(run, model):
                 train(run, model)
@@ -389,9 +385,9 @@ def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]
 
     with ThreadPoolExecutor(max(1, workers)) as pool:
         jobs = (pool.submit(read, part) for part in parts)
-        ahead = deque(itertools.islice(jobs, workers + 1))
+        ahead = list(itertools.islice(jobs, workers + 1))
         while ahead:
-            yield [tensor.to(run.device, non_blocking=cuda) for tensor in ahead.popleft().result()]
+            yield [tensor.to(run.device, non_blocking=cuda) for tensor in ahead.pop(0).result()]
             ahead.extend(itertools.islice(jobs, 1))
 
 
@@ -500,11 +496,8 @@ def join_processes(args: argparse.Namespace) -> Run:
 def gather(run: Run, value: Any) -> list[Any]:
     """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
     boxes = [[value] for _ in range(run.world)]
-    try:
-        for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
-            dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
-    except RuntimeError:
-        raise datasets.UserError("Another process has ended, so this one does too. See its output.") from None
+    for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
+        dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
     return [box[0] for box in boxes]
 
 
@@ -550,11 +543,6 @@ def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
     return classification_metrics(confusion, run.data.classes)
 
 
-def validation_scores(run: Run, logits: Tensor) -> dict[str, float | None]:
-    scores = score(run, "val", logits)
-    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
-
-
 @torch.no_grad()
 def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
     """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
@@ -577,22 +565,22 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
 def validate(run: Run, model: nn.Module) -> dict[str, float | None]:
     """The validation scores. With --keep best, it keeps the weights if theirs is the best macro F1 so far."""
     with autocast(run):
-        scores = validation_scores(run, infer(run, model, run.sides["val"]))
-    macro_f1, classes = scores["val_macro_f1"] or 0.0, len(set(run.sides["val"].labels))
+        scores = score(run, "val", infer(run, model, run.sides["val"]))
+    macro_f1, classes = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels))
     can_choose = run.args.val_fraction > 0 and 2 * classes >= len(run.data.classes)
     if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
         run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
     if run.args.keep == "best" and not can_choose and run.epoch == 1:
         run.say("Validation is off or holds under half the classes, so the last epoch stands.")
-    return scores
+    return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
-def test_and_save(run: Run, model: nn.Module) -> None:
-    """Score the kept epoch once on the test set, in fp32."""
+def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
+    """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
     if run.best:
         set_weights(model, run.best["weights"])
     logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
-    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits)
+    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits, **more)
 
 
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
@@ -606,15 +594,11 @@ MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "com
 FREE_SETTINGS = MACHINE_SETTINGS | datasets.FINDING_FLAGS | {"preset", "save_every", "amp", "tensorboard"}
 
 
-class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
-    """Shows the defaults, and the docstring as written."""
-
-
 def common_flags() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(None, "%(prog)s [flags]", __doc__, formatter_class=HelpFormatter, add_help=False)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=datasets.HelpFormatter, add_help=False)
+    parser.usage = "%(prog)s [flags]"
     datasets.add_data_flags(parser, all_folds=True)
-    number = datasets.number
-    add = parser.add_argument_group("training").add_argument
+    add, number = parser.add_argument_group("training").add_argument, datasets.number
     add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
     add("--epochs", type=number(int, 0), help="epochs with labels")
     add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
@@ -767,9 +751,6 @@ def stop(run: Run) -> None:
     sys.exit(128 + run.agreed_signal)
 
 
-# ---- Files
-
-
 def save_file(path: Path, content: dict[str, Any]) -> None:
     buffer = io.BytesIO()  # torch's own writer turns a full disk into an error that does not say so
     torch.save(content, buffer)
@@ -791,22 +772,9 @@ def load_file(path: Path) -> dict[str, Any]:
     return content
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
-    except ValueError as error:
-        raise datasets.UserError(f"{path} is damaged ({error}).") from None
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    datasets.write_text(path, json.dumps(content, indent=2) + "\n")
-
-
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     """A copy of the state dict, on the CPU and in the standard memory layout."""
-    weights = model.state_dict().items()
-    return {name: value.to("cpu", copy=True, memory_format=torch.contiguous_format) for name, value in weights}
+    return {k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in model.state_dict().items()}
 
 
 def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
@@ -823,26 +791,26 @@ def probe_image(size: int) -> Tensor:
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
 
 
-def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor) -> None:
+def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
     if run.rank > 0:
         return
     framing, mean, deviation = run.sides["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
     resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
-    model = model.to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
+    model.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)  # type: ignore[call-overload]
     saved = {
         "weights": plain_weights(model),
         "settings": run.config,
         "classes": run.data.classes,
         "preprocessing": resizing | {"mean": mean, "std": deviation},
-        "probe": torch.no_grad()(model)(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
+        "probe": model(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
         **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
         "format_version": FORMAT_VERSION,
     }
-    save_file(run.folder / "model.pt", saved)
+    save_file(run.folder / "model.pt", saved | more)
     for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
         datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # last: it ends the run
+    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # the last
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -860,12 +828,13 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     return "\n".join(lines)
 
 
-def say_scores(run: Run, metrics: dict[str, Any]) -> None:
-    title = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
-    source = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+def say_scores(run: Run, folder: Path) -> None:
+    metrics = datasets.read_json(folder / "metrics.json") if run.rank == 0 else {}
     if metrics.get("images"):
-        count = f"{metrics['images']:,}{' thinned' if run.args.per_group else ''}"
-        run.say(f"\nTest scores of {title}, on {count} {source}:\n{format_metrics(metrics)}\n")
+        model = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
+        kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+        kind = f"thinned {kind}" if run.args.per_group else kind
+        run.say(f"\nTest scores of {model}, on {metrics['images']:,} {kind}:\n{format_metrics(metrics)}\n")
     elif metrics:
         run.say("\nThere is no test set, so there are no test scores.\n")
 
@@ -887,36 +856,29 @@ def choose_folder(args: argparse.Namespace) -> Path:
     return folder
 
 
-def folder_status(folder: Path) -> str:
-    config = read_json(folder / "config.json")
-    if config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists():
-        return "finished"
-    return "stopped" if any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt")) else "new"
-
-
-def refuse_used_folder(args: argparse.Namespace, folder: Path) -> None:
-    is_run = any((folder / name).exists() for name in ("config.json", "checkpoint.pt", "model.pt"))
-    has_folds = any(folder.glob("fold*/config.json"))
-    if (is_run or has_folds) and not args.resume:
+def folder_status(folder: Path, args: argparse.Namespace) -> str:
+    """New, stopped or finished. A folder that these flags may not use is refused."""
+    config, has_folds = datasets.read_json(folder / "config.json"), any(folder.glob("fold*/config.json"))
+    has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
+    if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-    if is_run if args.fold == "all" else has_folds and not is_run:
-        held = "a single run" if is_run else "the folds of --fold all"
+    if config if args.fold == "all" else has_folds and not config:
+        held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
+    has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
+    return "finished" if has_ended else "stopped" if has_weights else "new"
 
 
 def lock_folder(run: Run) -> None:
     """The system drops the lock with the process, however that ends."""
     run.folder.mkdir(parents=True, exist_ok=True)
     file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
+    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
     try:
         if sys.platform == "win32":
-            import msvcrt
-
-            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+            system.locking(file.fileno(), system.LK_NBLCK, 1)
         else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.flock(file, system.LOCK_EX | system.LOCK_NB)
     except (BlockingIOError, PermissionError):
         raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
     except OSError as error:
@@ -926,8 +888,8 @@ def lock_folder(run: Run) -> None:
 def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
     first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
-    config = read_json(first / "config.json") if args.resume else {}
-    if not config or (args.data and folder_status(first) == "new"):
+    config = datasets.read_json(first / "config.json") if args.resume else {}
+    if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
         return {}
     if config.get("script") != SCRIPT:
         raise datasets.UserError(f"Cannot resume {folder}: it was made by {config.get('script', 'another program')}.")
@@ -939,7 +901,7 @@ def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
 def read_folder(run: Run) -> None:
     """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
     folder, stored = run.folder, None
-    if run.rank == 0 and (status := folder_status(folder)) != "new":
+    if run.rank == 0 and (status := folder_status(folder, run.args)) != "new":
         checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
         stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
     if stored := gather(run, stored)[0]:
@@ -950,14 +912,6 @@ def read_folder(run: Run) -> None:
             raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
         vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
         run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
-
-
-def open_images(run: Run) -> None:
-    """Check and cache the images. Those of a run that has begun must be the very ones that it began with."""
-    run.say(datasets.describe(run.data, run.args.fold))
-    run.sides = datasets.open_sides(run.data, run.args, run.say)
-    if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
-        raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
@@ -978,11 +932,10 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
 
 def prepare_folder(run: Run) -> None:
     lock_folder(run)
-    refuse_used_folder(run.args, run.folder)
-    if folder_status(run.folder) != run.status:
+    if folder_status(run.folder, run.args) != run.status:
         raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
     if run.status == "new":
-        write_json(run.folder / "config.json", run.config)
+        datasets.write_json(run.folder / "config.json", run.config)
         datasets.write_own_data(run.folder, run.data)
     # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
     (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
@@ -1002,12 +955,13 @@ def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
     with run.cleanup:
         if run.rank == 0:
             prepare_folder(run)
-        gather(run, None)  # if that has failed, all end here
+        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
+            raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
         run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
     run.parts, run.best = {}, None  # the next fold needs their memory
-    say_scores(run, read_json(run.folder / "metrics.json"))
+    say_scores(run, run.folder)
     if run.agreed_signal and run.folds_to_come:
         stop(run)
 
@@ -1016,9 +970,8 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     """The command's run or, with --fold all, one for each fold: each with its data, and with what it has stored."""
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
-    if first.rank == 0:
-        refuse_used_folder(args, first.folder)
-    folds, runs = datasets.load_folds(args, has_begun=gather(first, folder_status(first.folder))[0] != "new"), []
+    has_begun = gather(first, first.rank == 0 and folder_status(first.folder, args) != "new")[0]
+    folds, runs = datasets.load_folds(args, has_begun), []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
         own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
@@ -1026,18 +979,21 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
         read_folder(runs[-1])
     for run in [run for run in runs if run.status == "finished"]:
         if any(other.status != "finished" for other in runs):
-            open_images(run)  # so that the other folds cannot train on other images
+            datasets.open_sides(run.data, run.args, run.say)  # which checks that the images are still the same
         run.say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
-        say_scores(run, read_json(run.folder / "metrics.json"))
+        say_scores(run, run.folder)
     return runs
 
 
-def join_folds(runs: list[Run], folder: Path) -> None:
-    confusion = np.sum([read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
-    joined = classification_metrics(confusion, runs[0].data.classes)
-    if joined != read_json(folder / "metrics.json"):
-        write_json(folder / "metrics.json", joined)
-    say_scores(runs[0], joined)
+def say_outcome(runs: list[Run], folder: Path) -> None:
+    if runs[0].folder != folder:  # it holds folds
+        confusion = np.sum([datasets.read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
+        joined = classification_metrics(confusion, runs[0].data.classes)
+        if joined != datasets.read_json(folder / "metrics.json"):
+            datasets.write_json(folder / "metrics.json", joined)
+        say_scores(runs[0], folder)
+    evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
+    runs[0].say(f"Next: python {evaluate} report {shlex.quote(str(folder))}")
 
 
 @contextmanager
@@ -1059,10 +1015,7 @@ def open_command(argv: list[str]) -> Iterator[list[Run]]:
         gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
     if first.rank == 0 and args.epochs != 0:
-        if args.fold == "all":
-            join_folds(runs, first.folder)
-        evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-        first.say(f"Next: python {evaluate} report {shlex.quote(str(first.folder))}")
+        say_outcome(runs, first.folder)
 
 
 def run_as_command(main: Callable[[], None]) -> None:
@@ -1077,9 +1030,11 @@ def run_as_command(main: Callable[[], None]) -> None:
     except (datasets.UserError, OSError, dist.DistError) as error:
         message, status = f"error: {error}", 1
     except (RuntimeError, MemoryError) as error:
-        if not isinstance(error, MemoryError) and not re.search("out of memory|can't allocate memory", str(error)):
-            raise
         message, status = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs.", 1
+        if re.search("(?i)connection (closed|reset)|broken pipe", str(error)):
+            message = "error: Another process has ended, so this one does too. See its output."
+        elif not re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+            raise
     if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()

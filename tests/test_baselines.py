@@ -1,15 +1,17 @@
 import math
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
-from support import BASELINES, Spy, drive, make_table, read_json, read_log, train
+from support import BASELINES, Spy, drive, load, make_table, read_json, read_log, train
 from torch import nn
 from torch.utils.flop_counter import FlopCounterMode
 
 import baselines as script
 import cmixup_simsiam
+import datasets
 from baselines import MoCo
 from datasets import UserError
 from evaluation.model.classifier import Classifier
@@ -173,3 +175,47 @@ def test_a_network_that_checks_its_weights_version_trains_starts_another_run_and
 def test_a_network_with_slow_batchnorm_statistics_learns_in_a_short_run(tmp_path, table):
     flags = ["--arch", "mobilenet_v3_small", "--image-size", 32, "--epochs", 20, "--batch-size", 8, "--keep", "last"]
     assert read_json(train(BASELINES, table, tmp_path, *flags) / "metrics.json")["accuracy"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "flags", ["--method linear --epochs 50", "--pretrain-epochs 100", "--method balanced-mixup --balance loss"]
+)
+def test_a_typed_value_that_the_method_would_replace_is_refused_but_for_a_run_that_began_with_it(flags, capsys):
+    words = ["--data", "x", *flags.split()]
+    with pytest.raises(SystemExit):
+        script.parse_args(words)
+    assert f"leave out {words[-2]}" in capsys.readouterr().err
+    stored = vars(script.parse_args(words[:-2])) | {"command": f"baselines.py {flags}"}
+    assert vars(script.parse_args(words, stored)) | {"command": ""} == stored | {"command": ""}
+
+
+def test_a_typed_flag_of_another_method_is_warned_of(capsys):
+    script.parse_args(["--preset", "probe", "--batch-size", "8", "--pretrain-epochs", "0"])
+    script.parse_args(["--method", "moco", "--moco-queue", "8", "--lr", "1"])
+    assert not capsys.readouterr().out
+    script.parse_args(["--preset", "probe", "--lr", "1", "--moco-queue", "8"])
+    assert capsys.readouterr().out == "Warning: --method linear has no use for --lr --moco-queue\n"
+
+
+def test_all_folds_of_the_strong_preset_take_the_first_folds_number_of_epochs(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr(script, "strong_epochs", lambda images: asked.append(images) or 1)
+    flags = ["--preset", "strong", "--arch", "wrn16_2", "--weights", "none", "--image-size", "8", "--fold", "all"]
+    script.main([*flags, "--data", str(make_table(tmp_path, 63)), "--run-dir", str(tmp_path / "run")])
+    sizes = [read_json(tmp_path / f"run/fold{fold}/config.json")["sizes"]["train"] for fold in range(5)]
+    assert set(asked) == {sizes[0]} != set(sizes)
+
+
+@pytest.mark.parametrize("size, runs", [(224, True), (63, True), (160, False)])
+def test_on_mps_a_size_that_alexnet_cannot_pool_there_gets_one_message(size, runs):
+    run = script.Run(script.parse_args(["--arch", "alexnet", "--image-size", str(size)]), torch.device("mps"))
+    with nullcontext() if runs else pytest.raises(UserError, match="MPS cannot pool alexnet"):
+        assert script.starting_model(run).training
+
+
+@pytest.mark.parametrize("flags", [[], ["--method", "linear"]])
+def test_a_model_keeps_a_summary_of_the_kept_epochs_training_features(tmp_path, table, flags):
+    run = train(BASELINES, table, tmp_path, *flags)
+    pixels = np.stack([datasets.decode(table.parent / record.filename, 16) for record in load(table).side("train")])
+    wanted = Classifier(run).embeddings(pixels).mean(0)
+    np.testing.assert_allclose(torch.load(run / "model.pt")["feature_summary"]["mean"], wanted, atol=1e-4)

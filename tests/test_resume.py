@@ -7,8 +7,21 @@ import shutil
 import pytest
 import torch
 from kills import differences
-from support import BASELINES, CMIXUP, VIT, make_table, save_image, stop_after, tiny_flags, train
+from support import (
+    BASELINES,
+    CMIXUP,
+    VIT,
+    make_table,
+    read_csv,
+    save_image,
+    stop_after,
+    tiny_flags,
+    train,
+    weights,
+    write_csv,
+)
 
+import baselines
 import datasets
 import vit_pool_capsule
 from datasets import UserError
@@ -17,7 +30,7 @@ from datasets import UserError
 @pytest.mark.parametrize(
     "script, flags, stops, total",
     [
-        (CMIXUP, [], [1, 3, 1], 6),
+        (CMIXUP, [], [1, 4], 6),
         (VIT, ["--balance", "sampler"], [0, 3, 2, 7], 15),
         (VIT, ["--amp", "fp16"], [7], 15),
         (BASELINES, ["--method", "moco"], [3, 2], 8),
@@ -143,3 +156,111 @@ def test_the_log_is_appended_to_and_has_each_epoch_once_after_a_resume(tmp_path,
         followed.seek(0)
         assert len(followed.readlines()) == 3
     assert differences(tmp_path, runs[VIT]) == []
+
+
+def edit(table, change):
+    """Rewrite a table's rows by a function of their list."""
+    rows = change(read_csv(table))
+    write_csv(table, [rows[0], *(row.values() for row in rows)])
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda rows: [rows[0] | {"label": "b"}, *rows[1:]],
+        lambda rows: [rows[0] | {"group": "video9"}, *rows[1:]],
+        lambda rows: rows[1:],
+    ],
+)
+def test_a_label_a_group_or_a_row_that_has_changed_in_the_table_is_refused(tmp_path, change):
+    table = make_table(tmp_path)
+    stop_after(3, VIT, table, tmp_path / "run")
+    edit(table, change)
+    with pytest.raises(UserError, match="has changed, for frames/f0.bmp"):
+        train(VIT, table, tmp_path / "run", "--resume")
+
+
+@pytest.mark.parametrize(
+    "flags", [["--split", "random"], ["--split", "none"], ["--classes", "a,b"], ["--mask", "circle"]]
+)
+def test_another_split_other_classes_or_another_mask_are_refused(tmp_path, table, flags):
+    stop_after(3, VIT, table, tmp_path)
+    with pytest.raises(UserError, match="Cannot resume"):
+        train(VIT, table, tmp_path, "--resume", *flags)
+
+
+def add_a_video(table):
+    names = [save_image(table.with_name(f"new{i}.bmp"), 100 + i).name for i in range(9)]
+    edit(table, lambda rows: rows + [{"filename": name, "label": "a", "group": "new"} for name in names])
+
+
+@pytest.mark.parametrize("cause", ["new rows", "other rules", "no table"])
+def test_a_run_keeps_its_own_split_and_says_so_where_the_data_would_give_another(
+    tmp_path, runs, monkeypatch, capsys, cause
+):
+    table = make_table(tmp_path)
+    stop_after(3, VIT, table, tmp_path / "run")
+    if cause == "new rows":
+        add_a_video(table)
+    elif cause == "other rules":
+        monkeypatch.setattr(datasets, "READING_RULES", datasets.READING_RULES + 1)
+        monkeypatch.setattr(datasets, "_group_column", lambda ids: "")
+    else:
+        table.unlink()
+    assert differences(train(VIT, table, tmp_path / "run", "--resume"), runs[VIT]) == []
+    assert "split.csv" in capsys.readouterr().out.partition("Warning: The run")[2]
+
+
+@pytest.mark.parametrize("steps", [3, 15, 18])  # in the first fold, between the first two, and in the second
+@pytest.mark.parametrize("cause", ["new rows", "content"])
+def test_the_folds_to_come_never_train_on_other_data_than_those_before(tmp_path, steps, cause):
+    table = make_table(tmp_path)
+    stop_after(steps, VIT, table, tmp_path / "run", "--fold", "all")
+    add_a_video(table) if cause == "new rows" else save_image(tmp_path / "frames/f7.bmp", 999)
+    with pytest.raises(UserError, match="Cannot resume: the data"):
+        train(VIT, table, tmp_path / "run", "--fold", "all", "--resume")
+
+
+def test_a_run_needs_its_starting_weights_no_more_but_refuses_others(tmp_path, table):
+    start = train(BASELINES, table, tmp_path / "start", "--normalize", "0.1,0.2,0.3,1,1,1")
+    alone = train(BASELINES, table, tmp_path / "alone", "--weights", start)
+    for name in ("same", "new"):
+        stop_after(1, BASELINES, table, tmp_path / name, "--weights", start)
+    with pytest.raises(UserError, match="--weights was .*start, is now .*alone"):
+        train(BASELINES, table, tmp_path / "same", "--weights", alone, "--resume")
+    moved = start.rename(tmp_path / "moved")
+    assert differences(train(BASELINES, table, tmp_path / "same", "--weights", start, "--resume"), alone) == []
+    assert differences(train(BASELINES, table, tmp_path / "new", "--weights", moved, "--resume"), alone) == []
+
+
+def test_pretraining_goes_on_from_unlabelled_images_that_have_moved_and_then_is_finished(tmp_path, table, capsys):
+    for index in range(16):
+        save_image(tmp_path / f"old/{index}.png", 300 + index)
+    flags = ["--method", "moco", "--epochs", 0, "--unlabeled", tmp_path / "old"]
+    stop_after(1, BASELINES, table, tmp_path / "run", *flags)
+    again = [
+        "--run-dir",
+        str(tmp_path / "run"),
+        "--resume",
+        "--unlabeled",
+        str((tmp_path / "old").rename(tmp_path / "new")),
+    ]
+    save_image(tmp_path / "new/added.png", 400)
+    baselines.main(again)
+    assert "resuming pretrain at step 1" in capsys.readouterr().out and (tmp_path / "run/encoder.pt").exists()
+    (tmp_path / "run/checkpoint.pt").unlink()
+    baselines.main(again)
+    assert "had already finished" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("optimizer", ["sgd", "adam"])
+def test_a_checkpoint_from_another_memory_format_gives_the_same_step(tmp_path, table, monkeypatch, optimizer):
+    flags = ["--optimizer", optimizer, "--keep", "last"]
+    with monkeypatch.context() as patch:
+        patch.setattr(baselines, "memory_format", lambda device: torch.contiguous_format)
+        alone = train(BASELINES, table, tmp_path / "alone", *flags)
+        stop_after(3, BASELINES, table, tmp_path / "run", *flags)
+    before = torch.load(tmp_path / "run/checkpoint.pt")["model"]["1.branch.2.weight"]
+    resumed = train(BASELINES, table, tmp_path / "run", *flags, "--resume")
+    steps = [(weights(run)["1.branch.2.weight"] - before).flatten() for run in (alone, resumed)]
+    assert torch.cosine_similarity(*(step / step.norm() for step in steps), dim=0) > 0.999

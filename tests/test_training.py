@@ -92,7 +92,8 @@ def test_the_best_validation_epoch_is_kept_or_else_the_last(tmp_path, table, mon
     """Of two best epochs the later stands. At a constant rate, a shorter run shows what an epoch's weights were."""
     flags, scores = ["--lr-schedule", "constant", "--warmup", 0, *flags], iter([0.9, 0.2, 0.9, 0.5, 0.4])
     shorter = train(VIT, table, tmp_path / "shorter", *flags, "--epochs", kept + 1, "--keep", "last")
-    monkeypatch.setattr(script, "validation_scores", lambda run, logits: {"val_macro_f1": next(scores)})
+    score = script.score
+    monkeypatch.setattr(script, "score", lambda *given: score(*given) | {"macro_f1": next(scores, 0)})
     folder = train(VIT, table, tmp_path / "run", *flags, "--epochs", 5)
     assert read_json(folder / "metrics.json")["epoch"] == kept
     torch.testing.assert_close(weights(folder), weights(shorter), atol=0, rtol=0)

@@ -7,7 +7,8 @@ import urllib.error
 import pytest
 import torch
 import torchvision
-from support import BASELINES, CMIXUP, train
+from kills import differences
+from support import BASELINES, CMIXUP, load, make_table, read_json, save_image, stop_after, train
 from torch import nn
 
 import baselines
@@ -111,7 +112,7 @@ def test_torchvisions_weights_bring_their_own_normalisation(monkeypatch, capsys)
     monkeypatch.setattr(torchvision.models, "get_model", lambda *given, **options: nn.Identity())
     for arch, mean in {"efficientnet_v2_l": 0.5, "regnet_y_128gf": 0.485}.items():
         run = baselines.Run(baselines.parse_args(["--weights", "imagenet", "--arch", arch]), torch.device("cpu"))
-        baselines.read_weights(run)
+        baselines.read_weights(run, baselines.read_imagenet_weights)
         assert run.normalize[0] == mean
     assert "RegNet_Y_128GF_Weights.IMAGENET1K_SWAG_E2E_V1" in capsys.readouterr().out
 
@@ -174,9 +175,55 @@ def test_dinov2_with_registers_gives_the_features_of_transformers_and_loads_agai
     torch.testing.assert_close(features(saved, images), wanted, atol=1e-4, rtol=0)
 
 
+def test_dinov2_takes_the_names_that_transformers_uses_inside_and_leaves_only_the_mask_token(tmp_path, capsys):
+    transformers = pytest.importorskip("transformers")
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=28, patch_size=14)
+    theirs, images = randomised(transformers.Dinov2Model(config)), torch.randn(2, 3, 28, 28)
+    torch.save(theirs.state_dict(), tmp_path / "w.pth")  # from 5.27 with q_proj, k_proj, v_proj and o_proj
+    wanted = as_our_head_reads(theirs(images).last_hidden_state, 1)
+    torch.testing.assert_close(
+        features(loaded(tmp_path / "w.pth", "dinov2_small", 28), images), wanted, atol=1e-4, rtol=0
+    )
+    assert capsys.readouterr().out.endswith("; left mask_token\n")
+
+
+def test_a_dinov2_with_registers_resumes_without_its_starting_weights(tmp_path, table, monkeypatch):
+    monkeypatch.setitem(
+        baselines.WRITTEN_OUT, "dinov2_small", lambda classes, size: baselines.DinoV2(classes, size, 8, 2)
+    )
+    torch.save(baselines.DinoV2(2, 28, 8, 2).state_dict() | {"registers": torch.ones(1, 4, 8)}, tmp_path / "w.pth")
+    flags = ["--arch", "dinov2_small", "--image-size", 28, "--weights", tmp_path / "w.pth"]
+    alone = train(BASELINES, table, tmp_path / "alone", *flags)
+    stop_after(1, BASELINES, table, tmp_path / "run", *flags)
+    (tmp_path / "w.pth").unlink()
+    assert differences(train(BASELINES, table, tmp_path / "run", *flags, "--resume"), alone) == []
+
+
+@pytest.mark.parametrize("name", ["", "model.pt", "encoder.pt"])
+def test_weights_that_saw_other_frames_of_the_test_groups_are_warned_of_down_the_line(tmp_path, table, name):
+    def leaks(run):
+        return [n["names"] for n in read_json(run / "config.json")["notices"] if n["kind"] == "weights_saw_groups"]
+
+    other = make_table(tmp_path)
+    for index in range(60):
+        save_image(tmp_path / f"frames/f{index}.bmp", 1000 + index)
+    short = ["--method", "moco", "--pretrain-epochs", 1, "--epochs", 1]
+    first = train(BASELINES, other, tmp_path / "first", *short, "--fold", 1)
+    assert not leaks(train(BASELINES, table, tmp_path / "same", "--method", "linear", "--weights", first, "--fold", 1))
+    second = train(BASELINES, table, tmp_path / "second", *short, "--weights", first / name)
+    tested = sorted({record.group for record in load(table).side("test")})
+    assert leaks(second) == [tested] and len(torch.load(second / "model.pt")["seen_groups"]) == 10
+    assert leaks(train(BASELINES, table, tmp_path / "third", "--method", "linear", "--weights", second / name)) == [
+        tested
+    ]
+
+
 @pytest.mark.parametrize(
     "name, arch, leading",
-    [("vit_small_patch14_reg4_dinov2", "dinov2_small", 5), ("vit_base_patch14_dinov2", "dinov2_base", 1)],
+    [
+        ("vit_small_patch14_reg4_dinov2", "dinov2_small", 5),
+        pytest.param("vit_base_patch14_dinov2", "dinov2_base", 1, marks=pytest.mark.slow),
+    ],
 )
 def test_dinov2_takes_timms_names_and_the_authors_chunks(tmp_path, name, arch, leading):
     torch.manual_seed(0)
