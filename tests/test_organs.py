@@ -98,7 +98,7 @@ def test_a_model_sees_under_a_fifth_of_the_frames_and_still_places_the_borders(
     cli(capsys, "screen", *words, "--organs", folds, "--organ-order", "bleeding,normal,ulcer")
     sections = [tuple(section.values()) for section in read_json(tmp_path / "out/metrics.json")["sections"]]
     assert sections == [("bleeding", 0, 42, None), ("normal", 43, 156, None), ("ulcer", 157, 249, None)]
-    assert sum(seen) == 25 + 2 * 9
+    assert sum(seen) == 25 + 1 + 2 * 9
 
 
 def test_a_wrong_table_of_organs_costs_no_score(tmp_path, folds, capsys):

@@ -66,7 +66,7 @@ def test_frames_are_prepared_as_files_are_and_keep_their_own_times(tmp_path):
     frames = list(video.frames(framing, start=3, keep_every=10))
     assert all((frame.pixels == framing.apply(picture(frame.number))).all() for frame in frames)
     assert [frame.seconds for frame in frames] == pytest.approx(np.divide(times[3:], 25))
-    assert [frame.number for frame in frames if frame.image] == [10, 20] and not video.notices()
+    assert [frame.number for frame in frames if frame.image] == [10, 20, 29] and not video.notices()
 
 
 @pytest.mark.parametrize("suffix, codec", VIDEOS)

@@ -76,14 +76,16 @@ def organ_probabilities(model: Classifier, pictures: Iterable[tuple[int, Image.I
 def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen]) -> np.ndarray:
     """The path through `count` rows from every tenth, unless some are `known`, and then from all at its borders."""
     known = known or look(range(0, count, EVERY))
+    known |= look([row for row in sorted({0, count - 1}) if row not in known])  # a short first or last section
     if not known:
         raise UserError("No frame of the examination can be read.")
     rows = sorted(known)
     coarse = likeliest_path(np.array([known[row] for row in rows]))
     path = spread(rows, coarse, count)
-    borders = [(range(rows[at] + 1, rows[at + 1]), *coarse[at : at + 2]) for at in np.flatnonzero(np.diff(coarse))]
-    known = look([row for between, _, _ in borders for row in between])
-    for between, leaves, enters in borders:
+    borders = {at: range(rows[at] + 1, rows[at + 1]) for at in np.flatnonzero(np.diff(coarse)).tolist()}
+    known = look([row for between in borders.values() for row in between])
+    for at, between in borders.items():
+        leaves, enters = coarse[at : at + 2]
         if read := [row for row in between if row in known]:
             # Only the two organs, and those between them, are in question.
             fine = leaves + likeliest_path(np.array([known[row][leaves : enters + 1] for row in read]))

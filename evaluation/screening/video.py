@@ -191,9 +191,12 @@ class Video:
         coming: deque[Future[Frame]] = deque()
         with ThreadPoolExecutor(min(AHEAD, os.cpu_count() or 1)) as pool:
             for number, (seconds, frame) in itertools.islice(enumerate(self.timed()), start, None):
-                coming.append(pool.submit(prepare, number, seconds, self.upright(frame)))
+                image = self.upright(frame)
+                coming.append(pool.submit(prepare, number, seconds, image))
                 if len(coming) > AHEAD:
                     yield coming.popleft().result()
+            if keep_every and coming:  # the last too, which could cost a second reading of the whole video
+                coming[-1].result().image = image
             yield from (future.result() for future in coming)
 
     def notices(self) -> list[Notice]:
