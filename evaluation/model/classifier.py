@@ -57,7 +57,6 @@ class Classifier(nn.Module):
         if runs != [path] and len(finished) < (self.settings["folds"] or 0):
             text = f"Only {len(finished)} of the {self.settings['folds']} folds have finished"
             self.notices.append(Notice("unfinished_folds", text))
-        self.warnings = list(map(str, self.notices))
         self.is_from_folds = len(self.folds) > 1
 
         self.size, keep = int(given["image_size"]), given.get("mask")

@@ -26,7 +26,7 @@ def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
     if args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
         return list_table(args.images, args.filename_column, args.image_root)
     if args.layout:
-        data = datasets.find_by_flags(str(args.images), args)
+        data = datasets.find(str(args.images), args)
         return data.root, sorted((record.filename for record in data.records), key=natural_order)
     return list_files(args.images)
 

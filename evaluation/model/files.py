@@ -2,7 +2,7 @@
 
 import argparse
 import io
-from contextlib import suppress
+import re
 from pathlib import Path
 from typing import Any
 
@@ -21,20 +21,14 @@ def save_file(path: Path, content: dict[str, Any]) -> None:
 
 
 def load_file(path: Path) -> dict[str, Any]:
-    """Read a .pt file without running anything in it."""
-    with torch.serialization.safe_globals([argparse.Namespace]):  # many trainers store their flags
+    """Read a .pt file without running anything in it. Many trainers store their flags, so a Namespace is let in."""
+    with path.open("rb") as file, torch.serialization.safe_globals([argparse.Namespace]):
         try:
-            content = torch.load(path, map_location="cpu", weights_only=True)
-        except (FileNotFoundError, PermissionError):
-            raise
-        except Exception:  # the unpickler and the zip reader raise many types
-            content = None
-        if not isinstance(content, dict):
-            cause = "is damaged, or holds Python objects besides tensors"
-            with suppress(Exception):
-                if objects := torch.serialization.get_unsafe_globals_in_checkpoint(path):
-                    cause = f"holds Python objects that could run code ({datasets.some(objects, 3)})"
-            raise datasets.UserError(f"{path} {cause}, so it is not loaded.")
+            content = {**torch.load(file, map_location="cpu", weights_only=True)}
+        except Exception as error:  # the unpickler and the zip reader raise many types
+            found = re.search(r"GLOBAL ([\w.]+)", str(error))
+            cause = f"holds Python objects that could run code ({found[1]})" if found else "is damaged or holds no dict"
+            raise datasets.UserError(f"{path} {cause}, so it is not loaded.") from None
     if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
     return content

@@ -53,7 +53,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap) -> datasets.Data:
     """The images as --data reads them, under the model's names for the classes."""
-    data = datasets.find_by_flags(str(args.images), args)
+    data = datasets.find(str(args.images), args)
     if not data.records:
         raise UserError(f"{args.images} has no labels. --labeled needs class folders or a label table.")
     datasets.select_classes(data, args.classes)
