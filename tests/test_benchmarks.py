@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import itertools
 import os
 import shutil
 
@@ -9,8 +10,9 @@ import claim
 import methods
 import pytest
 import speed
+import tables
 import torch
-from support import ROOT, TINY, execute, make_table, read_json
+from support import ROOT, TINY, VIT, execute, make_table, save_image
 
 import evaluate
 
@@ -33,10 +35,24 @@ def listed(table, data, overrides="", **settings):
 
 
 @pytest.mark.parametrize("table", TABLES)
-def test_a_papers_table_runs_with_tiny_overrides_on_one_split(tmp_path, table, capsys):
+def test_a_papers_table_gives_different_runs_on_one_split_and_compares_them_all(table):
+    overrides, rows = TABLES[table]
+    *runs, (last, comparing) = listed(table, "data", overrides, SEEDS="0")
+    parsed = [vars(importlib.import_module(script).parse_args(flags)) for script, flags in runs]
+    assert (
+        len({str([v for k, v in args.items() if k not in ("name", "command", "run_dir")]) for args in parsed}) == rows
+    )
+    assert len({str([args[key] for key in ("split", "fold", "split_seed", "val_fraction")]) for args in parsed}) == 1
+    assert last == "evaluate" and comparing[-rows:] == [args["run_dir"] for args in parsed]
+    assert {args.get("pretrain_epochs", 0) for args in parsed} <= {0, 1}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("table", TABLES)
+def test_a_papers_table_runs_with_tiny_overrides(tmp_path, table, capsys):
     overrides, rows = TABLES[table]
     data = make_table(tmp_path, 8, classes="ab", sides=["train"] * 6 + ["test"] * 2)
-    *runs, (last, comparing) = listed(table, data, overrides, SEEDS="0", RUNS=str(tmp_path / "runs"))
+    *runs, (_, comparing) = listed(table, data, overrides, SEEDS="0", RUNS=str(tmp_path / "runs"))
     for script, flags in runs:
         importlib.import_module(script).main(flags)
         for weights in (tmp_path / "runs").glob("*/*.pt"):
@@ -45,10 +61,7 @@ def test_a_papers_table_runs_with_tiny_overrides_on_one_split(tmp_path, table, c
     importlib.import_module(runs[0][0]).main(runs[0][1])
     assert "had already finished" in capsys.readouterr().out
     evaluate.main(comparing)
-    assert last == "evaluate" and capsys.readouterr().out.count("\n| ") == rows + 1
-    configs = [read_json(path) for path in (tmp_path / "runs").glob("*/config.json")]
-    settings = {str([v for k, v in c.items() if k not in ("name", "command", "run_dir")]) for c in configs}
-    assert len(settings) == rows
+    assert capsys.readouterr().out.count("\n| ") == rows + 1
 
 
 def test_c_mixups_tables_have_three_seeds_and_share_their_control():
@@ -67,7 +80,9 @@ def test_the_method_comparisons_name_real_flags_and_cover_all_folds(tmp_path, ex
     assert {(args.name, args.fold) for args in parsed} == {(name, fold) for name in rows for fold in range(5)}
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def test_the_speed_benchmark_races_the_scripts_on_generated_images(tmp_path, monkeypatch, capsys, device):
     monkeypatch.setattr(speed, "POLYPS", [])
     args = argparse.Namespace(scratch=tmp_path, repeats=1, batch_size=4, device=torch.device(device), compile=False)
@@ -78,6 +93,20 @@ def test_the_speed_benchmark_races_the_scripts_on_generated_images(tmp_path, mon
     shutil.rmtree(tmp_path)
     lines = capsys.readouterr().out.splitlines()
     assert len(lines) == 5 and all("Images a second: ours" in line for line in lines)
+
+
+def test_a_race_of_a_script_counts_its_images_by_the_clock(tmp_path, monkeypatch):
+    monkeypatch.setattr(speed, "POLYPS", [save_image(tmp_path / "one.jpg")])
+    monkeypatch.setattr(speed, "clock", itertools.count().__next__)  # so each timed part takes one second
+    args = argparse.Namespace(scratch=tmp_path, device=torch.device("cpu"), compile=False)
+    flags = [*TINY[VIT].split(), "--image-size", 16, "--data", speed.frames(args, 30)[0].parents[1]]
+    rates = speed.race_script(args, importlib.import_module(VIT), flags, {"peer": lambda: 5}, bare=True)
+    assert rates == {"ours": [16], "peer": [5], "its bare step": [16]}  # two batches of 8, of 22 training images
+
+
+def test_the_benchmark_of_tables_writes_what_it_reads(capsys):
+    tables.main(["--rows", "8000"])
+    assert capsys.readouterr().out.startswith("8,000 rows, 1 MiB, thinned and split: ")
 
 
 def test_a_race_is_scored_against_the_fastest_peer_repeat_by_repeat():

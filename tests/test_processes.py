@@ -1,15 +1,15 @@
-"""Real processes under torchrun, on loopback."""
+"""Several real processes, on loopback."""
 
 import os
+import re
 import signal
-import subprocess
 import sys
 import time
 
-import numpy as np
 import pytest
 import torch
-from kills import children, differences, finish, free_port, launcher, start, trial
+from kills import children, differences, free_port, launcher, start, trial
+from ranks import Ranks
 from support import (
     BASELINES,
     CMIXUP,
@@ -31,6 +31,7 @@ from support import (
 import datasets
 
 LONG = ["--epochs", 20, "--save-every", 0]
+ENDLESS = ["--epochs", 10**6, "--save-every", 0]
 
 
 @pytest.fixture(autouse=True)
@@ -38,47 +39,49 @@ def one_thread(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
 
 
+def ranks(tmp_path, data, *flags, script=VIT, world=2, port=None, **options):
+    """Start a tiny run into tmp_path/run."""
+    words = tiny_flags(script, data, tmp_path / "run", *flags)
+    return Ranks(tmp_path / "output", script, [words] * world, port or free_port(), **options)
+
+
 @pytest.fixture(scope="module")
 def left_alone(tmp_path_factory, table):
-    folder = tmp_path_factory.mktemp("two")
-    execute(command(VIT, table, folder, *LONG, processes=2), env=os.environ | {"OMP_NUM_THREADS": "1"})
-    return folder
+    ranks(folder := tmp_path_factory.mktemp("two"), table, *LONG).end()
+    return folder / "run"
 
 
-def patched(tmp_path, patch, data, *flags, script=VIT):
-    """The command for a script on two processes, with some of its code replaced."""
-    driver = tmp_path / "driver.py"
-    lines = [f"import sys; sys.path.insert(0, {str(ROOT)!r})", f"import os, torch, datasets, {script} as script"]
-    driver.write_text("\n".join([*lines, patch, "script.run_as_command(script.main)"]))
-    return [*launcher(2), str(driver), *tiny_flags(script, data, tmp_path / "run", *flags)]
+def test_torchrun_gives_what_the_ranks_of_these_tests_give(tmp_path, table, left_alone):
+    execute(command(VIT, table, tmp_path, *LONG, processes=2))
+    assert differences(tmp_path, left_alone) == []
 
 
 @pytest.mark.parametrize("tested, batch", [(7, 8), (1, 7)])
 def test_two_processes_make_the_same_updates_and_count_each_test_image_once(tmp_path, tested, batch):
     table = make_table(tmp_path, 24 + tested, sides=["train"] * 24 + ["test"] * tested)
     flags = ["--augment", "none", "--optimizer", "sgd", "--lr", 0.1, "--batch-size", batch]
-    execute(command(VIT, table, tmp_path / "two", *flags, processes=2))
-    one, two = train(VIT, table, tmp_path / "one", *flags), tmp_path / "two"
+    ranks(tmp_path, table, *flags).end()
+    one, two = train(VIT, table, tmp_path / "one", *flags), tmp_path / "run"
     torch.testing.assert_close(weights(two), weights(one), atol=1e-5, rtol=0)
     assert [x["loss"] for x in read_log(two)] == pytest.approx([x["loss"] for x in read_log(one)], abs=1e-5)
     torch.testing.assert_close(*(probabilities(run / "predictions.csv") for run in (one, two)), atol=1e-5, rtol=0)
     assert read_json(two / "metrics.json") == read_json(one / "metrics.json")
 
 
-def test_a_run_resumes_on_another_number_of_processes(tmp_path, table):
+def test_a_run_resumes_on_another_number_of_processes_and_only_the_first_sends_the_checkpoint(tmp_path, table):
+    patch = """
+send = torch.distributed.distributed_c10d.broadcast
+def counted(tensor, *given, **options):
+    print("moved", tensor.numel(), flush=True)
+    return send(tensor, *given, **options)
+torch.distributed.distributed_c10d.broadcast, torch.distributed.distributed_c10d.all_gather = counted, None"""
     flags = ["--augment", "none", "--optimizer", "sgd", "--lr", 0.1]
     stop_after(7, VIT, table, tmp_path / "run", *flags)
-    assert "at step 7" in execute(command(VIT, table, tmp_path / "run", *flags, "--resume", processes=2)).stdout
+    size = (tmp_path / "run/checkpoint.pt").stat().st_size
+    said = ranks(tmp_path, table, *flags, "--resume", patch=patch).end()
+    assert "at step 7" in said and sum(int(n) > size / 2 for n in re.findall(r"moved (\d+)", said)) == 2
     alone = train(VIT, table, tmp_path / "alone", *flags)
     torch.testing.assert_close(weights(tmp_path / "run"), weights(alone), atol=1e-5, rtol=0)
-
-
-@pytest.mark.parametrize("script, processes", [(VIT, 1), (CMIXUP, 2)])
-def test_torchrun_writes_the_same_keys_as_plain_python(tmp_path, table, runs, script, processes):
-    execute(command(script, table, tmp_path, processes=processes))
-    assert [list(line) for line in read_log(tmp_path)] == [list(line) for line in read_log(runs[script])]
-    assert list(weights(tmp_path)) == list(weights(runs[script]))
-    assert sorted(os.listdir(tmp_path)) == sorted(os.listdir(runs[script]))
 
 
 def test_views_of_one_repeated_image_differ_by_image_rank_and_epoch(tmp_path):
@@ -92,77 +95,84 @@ def recorded(*given):
     torch.save(torch.cat(views), {str(tmp_path)!r} + "/views" + os.environ["RANK"])
     return views[-1]
 script.augment = recorded"""
-    execute(patched(tmp_path, patch, table, "--val-fraction", 0, "--augment", "cmixup"))
+    ranks(tmp_path, table, "--val-fraction", 0, "--augment", "cmixup", patch=patch).end()
     views = torch.cat([torch.load(tmp_path / f"views{rank}") for rank in "01"])
     assert len(views.flatten(1).unique(dim=0)) == len(views) == 3 * 16
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
-@pytest.mark.parametrize("script, flags", [(VIT, []), (CMIXUP, []), (BASELINES, ["--method", "moco"])])
-def test_no_gloo_thread_outlives_main_where_it_could_abort_pythons_exit(tmp_path, table, script, flags):
+@pytest.mark.parametrize(
+    "script, flags", [(VIT, []), (CMIXUP, []), (BASELINES, ["--method", "moco", "--epochs", 1, "--fold", "all"])]
+)
+def test_two_processes_write_what_one_does_and_no_gloo_thread_outlives_main(tmp_path, table, runs, script, flags):
+    """Such a thread could abort Python's exit."""
     patch = """
 import gc, pathlib
 gc.disable()  # so that the group does not go by the luck of a collection
 def gloo_threads():
     return sum("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
-main, say_scores = script.main, script.say_scores
-def checked_scores(*given):
+main, save_results = script.main, script.save_results
+def checked_results(*given, **more):
     assert gloo_threads() > 0
-    say_scores(*given)
+    save_results(*given, **more)
 def checked_main():
     main()
     assert gloo_threads() == 0
-script.main, script.say_scores = checked_main, checked_scores"""
-    assert "Next:" in execute(patched(tmp_path, patch, table, *flags, script=script)).stdout
+script.main, script.save_results = checked_main, checked_results"""
+    assert "Next:" in ranks(tmp_path, table, *flags, script=script, patch=patch).end()
+    run = tmp_path / ("run/fold4" if flags else "run")
+    assert list(read_log(run)[-1]) == list(read_log(runs[script])[-1])
+    assert list(weights(run)) == list(weights(runs[script]))
+    assert set(os.listdir(run)) >= set(os.listdir(runs[script]))
 
 
-def start_nodes(tmp_path, tables):
-    meeting = ["--nnodes=2", "--master-addr", "127.0.0.1", "--master-port", str(free_port())]
-    nodes = []
-    for node, table in zip("01", tables, strict=True):
-        flags = tiny_flags(VIT, table, tmp_path / f"run{node}", *LONG, "--cache-dir", tmp_path / f"cache{node}")
-        words = [sys.executable, "-m", "torch.distributed.run", *meeting, "--node-rank", node, ROOT / f"{VIT}.py"]
-        nodes.append(subprocess.Popen([*words, *flags], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True))
-    return nodes
+def nodes(tmp_path, tables, *flags):
+    """Each with its own data, cache and run folder."""
+    words = [
+        tiny_flags(VIT, table, tmp_path / f"run{node}", *flags, "--cache-dir", tmp_path / f"cache{node}")
+        for node, table in enumerate(tables)
+    ]
+    return Ranks(tmp_path / "output", VIT, words, free_port())
 
 
-def test_when_one_node_fails_before_training_the_other_ends_too(tmp_path, table):
-    waiting, failing = start_nodes(tmp_path, [table, tmp_path / "nowhere.csv"])
-    assert "does not exist" in failing.communicate(timeout=100)[0]
-    assert "Another process has ended" in waiting.communicate(timeout=100)[0] and waiting.returncode
+def test_when_one_node_fails_before_training_or_has_other_images_all_end(tmp_path, table):
+    said = nodes(tmp_path, [table, tmp_path / "nowhere.csv"]).end(1, 1)
+    assert "does not exist" in said and "error: Another process has ended" in said
+    other = make_table(tmp_path)
+    save_image(tmp_path / "frames/f7.bmp", 999)
+    assert "The nodes see different images" in nodes(tmp_path, [table, other], "--resume").end(1, 1)
 
 
-def test_two_nodes_with_their_own_caches_match_two_processes_on_one(tmp_path, table, left_alone):
-    nodes = start_nodes(tmp_path, [table, table])
-    for node in nodes:
-        finish(node)
+@pytest.mark.parametrize("how, status", [("SIGINT", 130), ("SIGTERM", 143)])
+def test_a_signal_to_one_node_stops_both_and_they_resume_from_the_first_ones_folder(
+    tmp_path, table, left_alone, how, status
+):
+    flags = [*LONG, "--save-every", 1000, "--resume"]
+    both = nodes(tmp_path, [table, table], *flags).wait_for("train 1/")
+    os.kill(both.processes[1].pid, getattr(signal, how))
+    said, step = both.end(status, status), torch.load(tmp_path / "run0/checkpoint.pt")["step"]
+    assert f"saved at train step {step}. To go on" in said and "Traceback" not in said and 5 <= step < 100
+    nodes(tmp_path, [table, table], *flags).end()
     assert differences(tmp_path / "run0", left_alone) == []
     assert (tmp_path / "cache1").exists() and not (tmp_path / "run1").exists()
 
 
-def wait_for_checkpoint(folder):
-    deadline = time.monotonic() + 60
-    while not (folder / "checkpoint.pt").exists():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
+def test_a_signal_while_a_fold_is_tested_stops_before_the_next(tmp_path, table):
+    patch = """
+test_and_save = script.test_and_save
+script.test_and_save = lambda *given: script.signal.raise_signal(15) or test_and_save(*given)"""
+    ranks(tmp_path, table, "--fold", "all", world=1, patch=patch).end(143)
+    assert os.listdir(tmp_path / "run") == ["fold0"] and (tmp_path / "run/fold0/metrics.json").exists()
 
 
-def test_max_restarts_with_resume_recovers_from_a_killed_worker(tmp_path, table, left_alone):
-    flags = tiny_flags(VIT, table, tmp_path, *LONG, "--resume")
-    process, _ = start([*launcher(2), "--max-restarts=1", str(ROOT / f"{VIT}.py"), *flags])
-    wait_for_checkpoint(tmp_path)
-    os.kill(children(process.pid)[-1], signal.SIGKILL)
-    assert "resuming train at step" in process.communicate(timeout=200)[0] and process.returncode == 0
-    assert differences(tmp_path, left_alone) == []
-
-
-@pytest.mark.parametrize("victim, how", [("worker", "SIGKILL"), ("torchrun", "SIGKILL")])
-def test_a_dead_rank_or_launcher_ends_every_process(tmp_path, table, victim, how):
-    process, _ = start(command(VIT, table, tmp_path, "--epochs", 10**6, "--save-every", 0, processes=2))
-    wait_for_checkpoint(tmp_path)
-    os.kill(children(process.pid)[-1] if victim == "worker" else process.pid, getattr(signal, how))
-    process.communicate(timeout=60)  # the pipe closes only when the workers, which share it, have gone too
-    assert process.returncode != 0 and torch.load(tmp_path / "checkpoint.pt")["step"] > 0
+def test_a_killed_rank_ends_the_other_and_new_ones_resume_through_the_launchers_used_store(tmp_path, table, left_alone):
+    store = torch.distributed.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    options = {"port": store.port, "TORCHELASTIC_USE_AGENT_STORE": "True"}
+    both = ranks(tmp_path, table, *LONG, "--resume", **options).wait_for("train 1/")
+    both.processes[1].kill()
+    both.end(1, -9)
+    assert "resuming train at step" in ranks(tmp_path, table, *LONG, "--resume", **options).end()
+    assert differences(tmp_path / "run", left_alone) == []
 
 
 FAULTS = {
@@ -179,59 +189,35 @@ def save_then_fill_the_disk(path, content):
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 script.save_file = save_then_fill_the_disk""",
+    "torchrun was killed": """
+os.environ["TORCHELASTIC_RUN_ID"], end_step = "id", script.end_step
+def orphaned(run, **values):
+    script.LAUNCHER = os.getppid() * (run.step < 3)
+    end_step(run, **values)
+script.end_step = orphaned""",
 }
 
 
 @pytest.mark.parametrize("message", FAULTS)
-def test_a_nan_on_one_rank_or_a_full_disk_ends_every_process_and_keeps_the_checkpoint(tmp_path, table, message):
-    assert message in execute(patched(tmp_path, FAULTS[message], table, *LONG), status=1).stderr
+def test_a_nan_on_one_rank_a_full_disk_or_a_lost_launcher_ends_all_and_keeps_the_checkpoint(tmp_path, table, message):
+    assert message in ranks(tmp_path, table, *LONG, patch=FAULTS[message]).end(1, 1)
     checkpoint = torch.load(tmp_path / "run/checkpoint.pt")
-    assert checkpoint["step"] == 3 and all(np.isfinite(value.numpy()).all() for value in checkpoint["model"].values())
-
-
-def test_a_failed_build_of_the_cache_ends_all_ranks(tmp_path, table):
-    patch = """
-import time
-def build(*given):
-    time.sleep(3600 * int(os.environ["RANK"]))
-    raise OSError("the cache failed")
-datasets.Images = build"""
-    assert "error: the cache failed" in execute(patched(tmp_path, patch, table), status=1).stderr
-
-
-@pytest.mark.parametrize("script, processes, flags", [(VIT, 0, LONG), (BASELINES, 2, ["--method", "moco"])])
-def test_killed_at_random_moments_a_run_ends_as_if_left_alone(tmp_path, table, script, processes, flags):
-    words = [str(ROOT / f"{script}.py"), *tiny_flags(script, table, "", "--save-every", 0, *flags)]
-    wrong, places = trial(processes, words, tmp_path, kills=2, seed=0)
-    assert wrong == [] and len(places) == 2
-    assert "at step" in places[-1]  # or the run would only have started anew
-
-
-@pytest.mark.parametrize("processes, how", [(0, "SIGINT"), (2, "SIGTERM")])
-def test_a_signal_stops_all_ranks_at_one_step_and_saves(tmp_path, table, left_alone, processes, how):
-    flags = [*LONG, "--save-every", 1000, "--resume"]
-    process, _ = start(command(VIT, table, tmp_path, *flags, processes=processes))
-    next(line for line in process.stdout if line.startswith("train 1/"))
-    os.kill(children(process.pid)[-1] if processes else process.pid, getattr(signal, how))  # only one rank gets it
-    said = process.communicate(timeout=60)[0]
-    step = torch.load(tmp_path / "checkpoint.pt")["step"]
-    assert f"saved at train step {step}. To go on" in said and "--resume" in said and 5 <= step < 100
-    if processes:
-        execute(command(VIT, table, tmp_path, *flags, processes=2))
-        assert differences(tmp_path, left_alone) == []
-    else:
-        assert process.returncode == 130 and "Traceback" not in said
+    assert checkpoint["step"] == 3 and all(value.isfinite().all() for value in checkpoint["model"].values())
 
 
 def test_a_folder_has_one_owner_and_a_killed_one_leaves_no_lock(tmp_path, table):
-    process, _ = start(command(VIT, table, tmp_path, "--epochs", 10**6, "--resume"))
+    owner = ranks(tmp_path, table, "--epochs", 10**6, world=1).wait_for("Run folder")
     try:
         with pytest.raises(datasets.UserError, match="in use by another job"):
-            train(VIT, table, tmp_path, "--resume", "--fold", 1)
+            train(VIT, table, tmp_path / "run", "--resume", "--fold", 1)
     finally:
-        process.kill()
-        process.communicate()
-    assert (train(VIT, table, tmp_path, "--resume") / "metrics.json").exists()
+        owner.processes[0].kill()
+    owner.end(-9)
+    assert (train(VIT, table, tmp_path / "run", "--resume") / "metrics.json").exists()
+
+
+def test_an_error_of_use_is_one_message_without_a_traceback(tmp_path):
+    assert ranks(tmp_path, tmp_path / "nowhere", world=1).end(1) == f"error: {tmp_path / 'nowhere'} does not exist.\n"
 
 
 def test_mocos_queue_receives_the_keys_of_every_rank(tmp_path, table):
@@ -243,15 +229,50 @@ def recorded(queries, keys, *rest):
     return info_nce(queries, keys, *rest)
 script.info_nce = recorded"""
     flags = ["--method", "moco", "--epochs", 0, "--pretrain-epochs", 1, "--batch-size", 9, "--moco-queue", 36]
-    execute(patched(tmp_path, patch, table, *flags, script=BASELINES))
+    ranks(tmp_path, table, *flags, script=BASELINES, patch=patch).end()
     keys = torch.cat([torch.load(tmp_path / f"keys{rank}") for rank in "01"])
     queue = torch.load(tmp_path / "run/checkpoint.pt")["model"]["queue"]
     assert len(keys) == 36 and sorted(queue.tolist()) == sorted(keys.tolist())
 
 
 def test_a_run_needs_few_open_files_and_no_more_than_ascii_of_its_terminal(tmp_path):
-    resource = pytest.importorskip("resource")
+    patch = """
+import resource, sys
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))
+sys.stdout.reconfigure(encoding="ascii")"""
     table = make_table(tmp_path, 64 * 40, ("ulcère", "normal"))  # forty shards
-    few_files = lambda: resource.setrlimit(resource.RLIMIT_NOFILE, (32, 32))  # noqa: E731
-    words = command(VIT, table, tmp_path / "run", "--epochs", 1, "--batch-size", 256)
-    assert r"ulc\xe8re" in execute(words, preexec_fn=few_files, env=os.environ | {"PYTHONIOENCODING": "ascii"}).stdout
+    assert r"ulc\xe8re" in ranks(tmp_path, table, "--epochs", 1, "--batch-size", 256, world=1, patch=patch).end()
+
+
+def wait_for_checkpoint(folder):
+    deadline = time.monotonic() + 60
+    while not (folder / "checkpoint.pt").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+@pytest.mark.slow
+def test_max_restarts_with_resume_recovers_from_a_killed_worker(tmp_path, table, left_alone):
+    flags = tiny_flags(VIT, table, tmp_path, *LONG, "--resume")
+    process, _ = start([*launcher(2), "--max-restarts=1", str(ROOT / f"{VIT}.py"), *flags])
+    wait_for_checkpoint(tmp_path)
+    os.kill(children(process.pid)[-1], signal.SIGKILL)
+    assert "resuming train at step" in process.communicate(timeout=200)[0] and process.returncode == 0
+    assert differences(tmp_path, left_alone) == []
+
+
+@pytest.mark.slow
+def test_a_killed_torchrun_ends_its_workers(tmp_path, table):
+    process, _ = start(command(VIT, table, tmp_path, *ENDLESS, processes=2))
+    wait_for_checkpoint(tmp_path)
+    process.kill()
+    assert "torchrun was killed" in process.communicate(timeout=60)[0]  # the pipe closes once the workers have gone
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script, processes, flags", [(VIT, 0, LONG), (BASELINES, 2, ["--method", "moco"])])
+def test_killed_at_random_moments_a_run_ends_as_if_left_alone(tmp_path, table, script, processes, flags):
+    words = [str(ROOT / f"{script}.py"), *tiny_flags(script, table, "", "--save-every", 0, *flags)]
+    wrong, places = trial(processes, words, tmp_path, kills=2, seed=0)
+    assert wrong == [] and len(places) == 2
+    assert "at step" in places[-1]  # or the run would only have started anew

@@ -12,13 +12,10 @@ from kills import differences
 from support import (
     BASELINES,
     CMIXUP,
-    ROOT,
     TINY,
     VIT,
     Spy,
-    command,
     drive,
-    execute,
     make_table,
     probabilities,
     read_csv,
@@ -54,7 +51,7 @@ def test_a_run_folder_holds_the_documented_files_and_keys(runs, name):
 
 def test_the_default_command_learns_the_demo_set_and_says_that_it_is_generated(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    baselines.main(["--arch", "wrn16_2", "--image-size", "16", "--epochs", "8", "--batch-size", "16"])
+    baselines.main(["--arch", "wrn16_2", "--image-size", "12", "--epochs", "6", "--batch-size", "16"])
     metrics = read_json(tmp_path / "runs/demo-supervised-wrn16_2-fold0-seed0/metrics.json")
     assert metrics["accuracy"] > metrics["majority_accuracy"] + 0.2
     assert capsys.readouterr().out.count("GENERATED") == 2
@@ -119,8 +116,10 @@ def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
     assert read_csv(tmp_path / "split.csv") == read_csv(runs[VIT] / "split.csv")
 
 
-@pytest.mark.parametrize("amp", ["bf16", "fp16"])
-@pytest.mark.parametrize("name", [VIT, pytest.param(CMIXUP, marks=pytest.mark.slow)])  # half precision, in software
+@pytest.mark.parametrize(
+    "name, amp",
+    [(VIT, "bf16"), (VIT, "fp16"), *(pytest.param(CMIXUP, amp, marks=pytest.mark.slow) for amp in ("bf16", "fp16"))],
+)
 def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
     table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
     flags = ["--val-fraction", 0, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
@@ -150,11 +149,6 @@ def test_a_class_without_test_images_is_untested_and_moves_no_label(tmp_path):
     assert min(min(p) for p in probabilities(folder / "predictions.csv").values()) > 0
 
 
-def test_an_error_of_use_is_one_message_without_a_traceback(tmp_path):
-    done = execute(command(VIT, tmp_path / "nowhere", tmp_path / "run"), status=1, cwd=ROOT)
-    assert done.stderr == f"error: {tmp_path / 'nowhere'} does not exist.\n"
-
-
 PAPER_STEPS = [
     (cmixup_simsiam.pretrain, "paper"),
     (cmixup_simsiam.fine_tune, "paper"),
@@ -172,9 +166,10 @@ def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
     module = importlib.import_module(loop.__module__)
     args = module.parse_args(["--preset", preset])
     args.image_size = args.image_size or 336
-    networks = [module.build_classifier(vars(args), 2)]
+    with torch.device("meta"):
+        networks = [module.build_classifier(vars(args), 2)]
     if "pretrain" in loop.__name__:
-        networks.append(module.remove_head(networks[0])[1].in_features)
+        networks.append(baselines.remove_head(networks[0])[1].in_features)
     images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device="meta")
     labels = images[:, 0, 0, 0].long()
     (values,) = drive(loop, ["--preset", preset, "--balance", "loss"], images, labels, *networks, device="meta")
