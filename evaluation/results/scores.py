@@ -17,45 +17,32 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 
 
 def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
-    """The scores of metrics.json. Macro averages run over the classes that have test images."""
-
-    def ratio(above: Any, below: Any) -> Any:
-        return above / np.where(below == 0, 1, below)
-
-    def number(value: Any) -> float | None:
-        return None if math.isnan(value) else float(value)  # with no test set; specificity, if it has one class
-
-    def macro(values: np.ndarray) -> float:
-        return values[tested].mean() if total else math.nan
-
+    """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
     counts = confusion.astype(float)
     right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
-    tested = actual > 0
-    per_class = {
-        "precision": ratio(right, predicted),
-        "recall": ratio(right, actual),
-        "specificity": (total - actual - predicted + right) / np.where(actual < total, total - actual, np.nan),
-        "f1": ratio(2 * right, actual + predicted),
-    }
-    variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
-    scores = {
-        "accuracy": right.sum() / (total or math.nan),
-        "balanced_accuracy": macro(per_class["recall"]),
-        **{f"macro_{name}": macro(values) for name, values in per_class.items()},
-        "weighted_f1": per_class["f1"] @ actual / (total or math.nan),
-        "mcc": ratio(right.sum() * total - actual @ predicted, math.sqrt(max(0, variances))) if total else math.nan,
-        "majority_accuracy": actual.max() / (total or math.nan),
-    }
-    return {name: number(value) for name, value in scores.items()} | {
-        "images": int(total),
-        "classes": classes,
-        "untested": [label for label, has in zip(classes, tested, strict=True) if not has],
-        "per_class": {
-            label: {"images": int(actual[i])} | {k: number(v[i]) if tested[i] else None for k, v in per_class.items()}
-            for i, label in enumerate(classes)
-        },
-        "confusion": confusion.tolist(),
-    }
+    tested, variances = actual > 0, (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+    with np.errstate(invalid="ignore"):
+        per_class = {
+            "precision": right / predicted.clip(1),
+            "recall": right / actual,
+            "specificity": (total - actual - predicted + right) / (total - actual),
+            "f1": 2 * right / (actual + predicted),
+        }
+        scores = {
+            "accuracy": right.sum() / total,
+            "balanced_accuracy": per_class["recall"][tested].sum() / tested.sum(),
+            **{f"macro_{name}": values[tested].sum() / tested.sum() for name, values in per_class.items()},
+            "weighted_f1": np.nan_to_num(per_class["f1"]) @ actual / total,
+            "mcc": (right.sum() * total - actual @ predicted) / math.sqrt(max(1, variances)) if total else math.nan,
+            "majority_accuracy": actual.max() / total,
+        }
+    rows: dict[str, Any] = {label: {"images": int(actual[i])} for i, label in enumerate(classes)}
+    for (i, label), (name, values) in itertools.product(enumerate(classes), per_class.items()):
+        rows[label][name] = float(values[i]) if tested[i] and not math.isnan(values[i]) else None
+    untested = [label for label in classes if not rows[label]["images"]]
+    about = {"images": int(total), "classes": classes, "untested": untested, "per_class": rows}
+    numbers = {name: None if math.isnan(value) else float(value) for name, value in scores.items()}
+    return numbers | about | {"confusion": confusion.tolist()}
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -65,15 +52,10 @@ def format_metrics(metrics: dict[str, Any]) -> str:
     for label, scores in metrics["per_class"].items():
         cells = "".join(f"{'untested':>13}" if scores[name] is None else f"{scores[name]:13.3f}" for name in columns)
         lines.append(f"  {label:{width}}{scores['images']:8,}{cells}")
-    overall = (
-        "Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), "
-        "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}"
-    )
-    lines.append(overall.format(**metrics))
-    if (
-        np.count_nonzero(np.sum(metrics["confusion"], 0)) == 1
-        and len(metrics["classes"]) > len(metrics["untested"]) + 1
-    ):
+    lines.append("Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), ".format(**metrics))
+    lines[-1] += "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}".format(**metrics)
+    answers, truths = (np.count_nonzero(np.sum(metrics["confusion"], axis)) for axis in (0, 1))
+    if answers == 1 < truths:
         lines.append("Warning: the model gives one answer, the same class, for all test images.")
     return "\n".join(lines)
 
