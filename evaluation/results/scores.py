@@ -1,5 +1,6 @@
 """A test set's scores, as the training scripts compute them: a test keeps the copies identical."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable
