@@ -40,17 +40,17 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # imported later, it would keep the process group alive, and gloo could abort the exit
+import torch.distributed.nn  # unused, but it must come before any process group, or gloo can abort at exit
 import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
 if TYPE_CHECKING or not __package__:
-    import datasets
+    import datasets  # datasets.py beside this file, not Hugging Face's
 else:
     from . import datasets
 
-SCRIPT = "baselines"
+SCRIPT = "baselines"  # stored with each run. Give a changed copy its own, and its runs their own --name
 DINOV2 = {"arch": "dinov2_small", "weights": "hf:facebook/dinov2-small", "image_size": 112, "balance": "loss"}
 PAPERS = {"pretrain_epochs": 100, "pretrain_lr": 0.01, "epochs": 100}
 SGD = {"optimizer": "sgd", "lr": 0.001}
@@ -64,12 +64,8 @@ PRESETS: dict[str, dict[str, Any]] = {  # with no image size, it is the ViT pape
     "probe": {**DINOV2, "method": "linear"},
     "strong": {**DINOV2, "batch_size": 32, "clip_grad": 1.0, "augment": "varied", "keep": "last", **ADAMW},
 }
-METHODS: dict[str, dict[str, Any]] = {  # with the settings that each fixes
-    "supervised": {"pretrain_epochs": 0},
-    "linear": {"pretrain_epochs": 0, "epochs": 1},
-    "balanced-mixup": {"pretrain_epochs": 0, "balance": "none"},
-    "moco": {},
-}
+# Each method with the settings that it fixes, and the flags that it has no use for. Only MoCo pretrains.
+METHODS: Any = {"supervised": {}, "linear": {"epochs": 1}, "balanced-mixup": {"balance": "none"}, "moco": {}}
 UNUSED_FLAGS = dict.fromkeys(METHODS, "pretrain|moco|mixup") | {"balanced-mixup": "pretrain|moco", "moco": "mixup"}
 UNUSED_FLAGS["linear"] += "|optimizer|lr|head_lr|layer_decay|weight_decay|warmup|clip_grad|augment|keep"
 
@@ -96,12 +92,13 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         parser.error(f"--preset {args.preset} has no pretraining: add --pretrain-epochs and --pretrain-lr")
     if args.preset == "probe" and args.method != "linear":
         parser.error("--preset probe is --method linear. To fine-tune, use --preset strong")
-    for key, value in METHODS[args.method].items():
+    fixed = METHODS[args.method] | ({} if args.method == "moco" else {"pretrain_epochs": 0})
+    for key, value in fixed.items():
         flag = f"--{key.replace('_', '-')}"  # the releases let it pass, and their runs resume by the same command
         if key in typed and getattr(args, key) != value and flag not in (stored or {}).get("command", ""):
             parser.error(f"--method {args.method} always has {flag} {value}: leave out {flag}")
         setattr(args, key, value)
-    unused = sorted(key for key in typed - METHODS[args.method].keys() if re.match(UNUSED_FLAGS[args.method], key))
+    unused = sorted(key for key in typed - fixed.keys() if re.match(UNUSED_FLAGS[args.method], key))
     if unused and os.getenv("RANK", "0") == "0" and not stored:
         print(f"Warning: --method {args.method} has no use for", *(f"--{key.replace('_', '-')}" for key in unused))
     if args.weights == DINOV2["weights"] and args.arch != DINOV2["arch"] and "weights" not in typed:
@@ -243,32 +240,32 @@ def keys_of_all_ranks(run: Run, keys: Tensor, batch_size: int) -> Tensor:
 
 def train_supervised(run: Run, model: nn.Module) -> None:
     """Cross-entropy, from scratch or from --weights; also MoCo's fine-tuning."""
-    args, shares = run.args, np.bincount(run.sides["train"].labels) / len(run.sides["train"])
-    prior = to_device(np.log(shares).astype(np.float32) * (args.balance == "loss"), run.device)  # Menon et al., 2021
-    net = distribute(run, sync_batchnorm(run, model))
+    args, net = run.args, distribute(run, sync_batchnorm(run, model))  # train through `net`, score and save `model`
+    log_shares = np.log(np.bincount(run.sides["train"].labels) / len(run.sides["train"])).astype(np.float32)
+    prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
-    begin_stage(run, "train", args.epochs, args.batch_size, model=model, optimizer=optimizer, scaler=scaler)
+    begin_stage(run, "train", args.epochs, args.batch_size, model, optimizer, scaler)  # or resume it, at run.step
     quicken_batchnorm(model, run.epochs * run.steps_per_epoch)
 
     for _ in range(run.epoch, args.epochs):
         model.train()
-        for images, labels, rng in batches(run, balanced=[args.balance == "sampler"]):
+        for images, labels, rng in batches(run, "balanced" if args.balance == "sampler" else "shuffled"):
             x = augment(images, args.augment, rng, run.normalize)
             with autocast(run):
                 logits = net(x)
             loss = F.cross_entropy(logits.float() + prior, labels)
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
-            scaler.scale(loss * run.loss_weight).backward()
+            scaler.scale(loss * run.rank_weight).backward()
             if args.clip_grad:
                 scaler.unscale_(optimizer)
                 nn.utils.clip_grad_norm_(model.parameters(), args.clip_grad)
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            end_step(run, loss=loss)
-        end_epoch(run, **validate(run, model))
+            end_step(run, loss=loss)  # advances run.step; may save, and on a signal exit
+        end_epoch(run, **validate_and_keep_best(run, model))
 
 
 def train_balanced_mixup(run: Run, model: nn.Module) -> None:
@@ -276,12 +273,12 @@ def train_balanced_mixup(run: Run, model: nn.Module) -> None:
     args, net = run.args, distribute(run, sync_batchnorm(run, model))
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
-    begin_stage(run, "train", args.epochs, args.batch_size, model=model, optimizer=optimizer, scaler=scaler)
+    begin_stage(run, "train", args.epochs, args.batch_size, model, optimizer, scaler)  # or resume it, at run.step
     quicken_batchnorm(model, run.epochs * run.steps_per_epoch)
 
     for _ in range(run.epoch, args.epochs):
         model.train()
-        for images, labels, rng in batches(run, balanced=[False, True]):  # the two batches, one after the other
+        for images, labels, rng in batches(run, "shuffled", "balanced"):  # the two batches, one after the other
             lam = float(np.random.default_rng([args.seed, run.step]).beta(args.mixup_alpha, 1))  # alike on all ranks
             x_instance, x_class = augment(images, args.augment, rng, run.normalize).chunk(2)
             y_instance, y_class = labels.chunk(2)
@@ -292,7 +289,7 @@ def train_balanced_mixup(run: Run, model: nn.Module) -> None:
             loss = (1 - lam) * F.cross_entropy(logits, y_instance) + lam * F.cross_entropy(logits, y_class)
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
-            scaler.scale(loss * run.loss_weight).backward()
+            scaler.scale(loss * run.rank_weight).backward()
             if args.clip_grad:
                 scaler.unscale_(optimizer)
                 nn.utils.clip_grad_norm_(model.parameters(), args.clip_grad)
@@ -300,7 +297,7 @@ def train_balanced_mixup(run: Run, model: nn.Module) -> None:
             scaler.update()
             optimizer.zero_grad()
             end_step(run, loss=loss)
-        end_epoch(run, **validate(run, model))
+        end_epoch(run, **validate_and_keep_best(run, model))
 
 
 def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
@@ -312,14 +309,13 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
     net = distribute(run, moco)  # synchronising BatchNorm would undo the shuffling
     optimizer = make_optimizer([{"params": moco.parameters()}], "sgd", args.pretrain_lr, args.pretrain_weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
-    epochs, batch_size = args.pretrain_epochs, args.pretrain_batch_size
-    begin_stage(run, "pretrain", epochs, batch_size, model=moco, optimizer=optimizer, scaler=scaler)
+    begin_stage(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, moco, optimizer, scaler)
     quicken_batchnorm(moco, run.epochs * run.steps_per_epoch)
     run.say(f"The queue is filling for {math.ceil(length / run.batch_size):,} steps; until then the loss is lower.")
 
-    for _ in range(run.epoch, epochs):
+    for _ in range(run.epoch, args.pretrain_epochs):
         moco.train()
-        for images, _, rng in batches(run):
+        for images, _, rng in batches(run, "shuffled"):
             x_query = augment(images, args.augment, rng, run.normalize)
             x_key = augment(images, args.augment, rng, run.normalize)
             with autocast(run):
@@ -330,7 +326,7 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
             moco.enqueue(keys_of_all_ranks(run, keys, run.batch_size), run.step)
 
             set_learning_rates(run, optimizer, warmup=0, schedule="cosine")
-            scaler.scale(loss * run.loss_weight).backward()
+            scaler.scale(loss * run.rank_weight).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
@@ -357,12 +353,10 @@ def frozen_features(run: Run, encoder: nn.Module, known: dict[int, Tensor]) -> d
 def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     """A linear probe: the encoder stays in evaluation mode, and only the head is fitted."""
     args, records, y = run.args, run.data.side("train"), torch.from_numpy(run.sides["train"].labels)
-    began = time.monotonic()
-    name, head = remove_head(model)
+    began, (name, head) = time.monotonic(), remove_head(model)
     features = frozen_features(run, model.to(run.device), known)
-    weights = torch.ones(len(y), dtype=torch.float64)
-    if args.balance != "none":
-        weights = len(y) / len(run.data.classes) / y.bincount().double()[y]
+    balancing = len(y) / len(run.data.classes) / y.bincount().double()[y]
+    weights = torch.ones_like(balancing) if args.balance == "none" else balancing
     by_group = run.data.split != "random" and all(record.group for record in records)
     parts = datasets.deal(records, by_group, [1 / datasets.FOLDS] * datasets.FOLDS, args.split_seed)
     weight, bias, inverse_penalty = fit_linear_head(features["train"], y, weights, torch.tensor(parts))
@@ -433,7 +427,7 @@ def starting_model(run: Run) -> nn.Module:
 
 def main(argv: list[str] | None = None) -> None:
     features: dict[str, dict[int, Tensor]] = {}  # by the encoder's source, for folds that share one
-    with open_command(sys.argv[1:] if argv is None else argv) as runs:
+    with start_runs(sys.argv[1:] if argv is None else argv) as runs:
         for run in runs:  # one or, with --fold all, one for each fold
             args = run.args
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
@@ -441,10 +435,10 @@ def main(argv: list[str] | None = None) -> None:
             model = starting_model(run)
             run.sides = datasets.open_sides(run.data, args, run.say)
             if args.pretrain_epochs:
-                check_stage(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, least=4)  # 2 a sub-batch
+                check_batches(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, least=4)  # 2 a sub-batch
             if args.epochs and args.method != "linear":
-                check_stage(run, "train", args.epochs, args.batch_size)
-            with own_folder(run, model):
+                check_batches(run, "train", args.epochs, args.batch_size)
+            with locked_folder(run, model):
                 if args.pretrain_epochs and run.stage != "train":
                     name, head = remove_head(model)
                     pretrain_moco(run, model, head.weight.shape[1])
@@ -748,13 +742,13 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
         way_out = "Use --image-size 224" if arch == "maxvit_t" else "Try another --image-size, such as 224"
         raise datasets.UserError(f"{arch} cannot take {size} px images ({error}). {way_out}.") from None
     if arch.startswith(("efficientnet", "mnasnet", "inception")):  # torchvision draws their heads far too large
-        head: Any = model.get_submodule(head_name(model))
-        head.reset_parameters()
+        cast(nn.Linear, model.get_submodule(head_name(model))).reset_parameters()
     if arch.startswith("squeezenet") and settings.get("method") == "linear":
         model.set_submodule("classifier.2", nn.Identity())  # with this ReLU, the head would not be linear
     return model.train()
 
 
+# ---- From here on, each function has the same text in every training script, so a few branches serve the others.
 # ---- The state of a run, and its images: augmentation and loading
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
@@ -776,7 +770,7 @@ class Run:
     status: str = "new"  # as this command found the folder: new, stopped or finished
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
-    sides: dict[str, datasets.Side] = field(default_factory=dict)  # the images of "train", "val" and "test"
+    sides: dict[str, datasets.Side] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
@@ -788,14 +782,14 @@ class Run:
     epochs: int = 0
     steps_per_epoch: int = 0
     batch_size: int = 0
-    loss_weight: float = 1.0  # makes the mean over the processes that over the images, if a batch divides unevenly
-    unread: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
+    rank_weight: float = 1.0  # on a loss that is a mean over images; 1 unless a batch divides unevenly among ranks
+    pending: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
     sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
     seconds: float = 0.0  # that the epoch's steps have taken
     log: list[dict[str, Any]] = field(default_factory=list)
     best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch
-    parts: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
-    last: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
+    training: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
+    last_time: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
 
     @property
     def epoch(self) -> int:
@@ -809,7 +803,7 @@ class Run:
 def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Separate draws for each of `count` images. `cmixup` is the C-Mixup paper's recipe, `capsule` the ViT paper's."""
     draws = {"flip_x": rng.random(count) < 0.5, "flip_y": rng.random(count) < 0.5}
-    if recipe == "capsule":
+    if recipe == "capsule":  # flips, any rotation and Gaussian noise
         return draws | {"degrees": rng.uniform(-180, 180, count), "noise": rng.uniform(0, 0.03, count)}
     if recipe == "varied":  # ours: it varies what tells one camera from another
         return draws | {
@@ -820,7 +814,7 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
             "radius": rng.uniform(0.95, 1.4, count),  # of a round field of view, in half widths
             "blur": rng.uniform(-0.5, 1, count),  # below 0 it sharpens
         }
-    one_of = rng.integers(3, size=count)
+    one_of = rng.integers(3, size=count)  # the recipe `cmixup`
     return draws | {
         "scale": np.where(one_of == 0, rng.uniform(0.95, 1.2, count), 1),
         "shift": np.where(one_of == 1, rng.uniform(-0.05, 0.05, count), 0),
@@ -851,14 +845,14 @@ def jitter(images: Tensor, factors: Tensor) -> None:
     """torchvision's brightness, contrast and saturation, in place, on images [N, 3, H, W] from 0 to 255."""
     brightness, contrast, saturation = factors.T[..., None, None, None]
     images.mul_(brightness).clamp_(max=255)
-    for factor in (contrast, saturation):  # blends with the image's mean grey, then with each pixel's
-        x = images.mean((2, 3), keepdim=True) if factor is contrast else images
+    for factor, is_of_whole_image in ((contrast, True), (saturation, False)):  # each blends with a grey
+        x = images.mean((2, 3), keepdim=True) if is_of_whole_image else images
         grey = (x[:, :1] * GREY[0]).add_(x[:, 1:2], alpha=GREY[1]).add_(x[:, 2:], alpha=GREY[2])
         images.mul_(factor).add_(grey.mul_(1 - factor)).clamp_(0, 255)  # lerp_ is slower when it broadcasts
 
 
 def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: Sequence[float] = IMAGENET) -> Tensor:
-    """uint8 [N, 3, S, S] to normalised float32, on the images' device. With no draws, it only normalises."""
+    """uint8 [N, 3, S, S] to float32 on the same device: what was drawn, if anything, then (x - mean) / deviation."""
     arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
     arrays |= {name: draws[name] for name in ("jitter", "radius", "blur", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
@@ -891,25 +885,25 @@ def augment(images: Tensor, recipe: str, rng: np.random.Generator, normalize: Se
     return apply_augmentation(images, draws, normalize)
 
 
-def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
-    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
-    if not balanced:
+def epoch_order(labels: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
+    """An epoch's positions: each image once if `shuffled`; if `balanced`, as many draws, all classes equally likely."""
+    if kind == "shuffled":
         return rng.permutation(len(labels))
     weights = 1 / np.bincount(labels)[labels]
     return rng.choice(len(labels), len(labels), p=weights / weights.sum())
 
 
-def batches(run: Run, balanced: Sequence[bool] = (False,)) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
-    """The rest of the epoch: this process's images (uint8 [N, 3, S, S]) and labels, and the step's random numbers."""
-    side, seed = run.sides[run.stage], [run.args.seed, int(run.stage == "train")]
-    rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
-    orders = [epoch_order(side.labels, kind, rng)[:used].reshape(-1, run.batch_size) for kind in balanced]
-    mine = np.hstack([order[run.step % run.steps_per_epoch :, run.rank :: run.world] for order in orders])
-    run.last["read"] = time.monotonic()
+def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
+    """The rest of the epoch: this rank's images (uint8 [N, 3, S, S], N of each kind of order), labels and draws."""
+    side, seed, done = run.sides[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
+    order_rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
+    orders = [epoch_order(side.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
+    mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
+    run.last_time["read"] = time.monotonic()
     for images, labels in prefetch(run, (side[positions] for positions in mine)):
-        rng = np.random.default_rng([*seed, 1, run.step, run.rank])
-        torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
-        yield images, labels, rng
+        step_rng = np.random.default_rng([*seed, 1, run.step, run.rank])
+        torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
+        yield images, labels, step_rng
 
 
 def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
@@ -979,7 +973,7 @@ def autocast(run: Run) -> AbstractContextManager:
 
 def memory_format(device: torch.device) -> torch.memory_format:
     """Channels-last is faster, but has wrong gradients on MPS (pytorch#175189) and on CUDA before 2.14 (#188344)."""
-    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
+    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")  # as versions, not text
     return torch.contiguous_format if faulty else torch.channels_last
 
 
@@ -1021,7 +1015,7 @@ def join_processes(args: argparse.Namespace) -> Run:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, scoring above all, is true fp32
+        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, the test above all, is true fp32
     if world == 1:
         return Run(args, device)
     limit = timedelta(minutes=10)
@@ -1107,12 +1101,12 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
     return outputs
 
 
-def validate(run: Run, model: nn.Module) -> dict[str, float | None]:
-    """The validation scores. With --keep best, it keeps the weights if theirs is the best macro F1 so far."""
-    with autocast(run):
+def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None]:
+    """The validation scores. With --keep best, the last epoch with the best macro F1 is the one that is tested."""
+    with autocast(run):  # for speed; the final predictions are in fp32
         scores = score(run, "val", infer(run, model, run.sides["val"]))
-    macro_f1, classes = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels))
-    can_choose = run.args.val_fraction > 0 and 2 * classes >= len(run.data.classes)
+    macro_f1, covered = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels)) / len(run.data.classes)
+    can_choose = run.args.val_fraction > 0 and covered >= 0.5  # else the score would ignore most classes
     if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
         run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
     if run.args.keep == "best" and not can_choose and run.epoch == 1:
@@ -1149,6 +1143,7 @@ def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
 
 FORMAT_VERSION = 1
+PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
 LAUNCHER = os.getppid()
 CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
 # Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
@@ -1192,14 +1187,14 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
     """The typed flags over the preset or, on --resume, over the run's `stored` settings."""
     typed = vars(parser.parse_known_args(argv)[0])
     parser.set_defaults(**{key: stored[key] for key in (typed.keys() & stored.keys()) - MACHINE_SETTINGS})
-    usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"
+    usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"  # the first is the paper's
     if (preset := typed["preset"] or stored.get("preset", usual)) != stored.get("preset"):
         parser.set_defaults(preset=preset, **PRESETS[preset])
     parser.add_argument("-h", "--help", action="help", help="show this, with the preset's values")
     return parser.parse_args(argv, argparse.Namespace(command=shlex.join([f"{SCRIPT}.py", *argv])))
 
 
-def check_stage(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
+def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
     batch_size, needed = min(batch_size, len(run.sides[stage])), run.world * least
     if batch_size < needed:
@@ -1208,37 +1203,37 @@ def check_stage(run: Run, stage: str, epochs: int, batch_size: int, least: int =
     run.say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
 
 
-def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, **parts: Any) -> None:
-    """Take up the checkpoint of a loop's `model`, `optimizer` and `scaler`. From here on, a signal saves and stops."""
+def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
+    """Start a loop, or take up its checkpoint. Only these three are saved: a loss's parameters belong in the model."""
     if run.stage == stage:
-        optimizer, saved = parts["optimizer"], run.checkpoint
-        set_weights(parts["model"], saved["model"])
-        parts["scaler"].load_state_dict(saved["scaler"] or parts["scaler"].state_dict())
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]["state"]})
+        set_weights(model, run.checkpoint["model"])
+        scaler.load_state_dict(run.checkpoint["scaler"] or scaler.state_dict())
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": run.checkpoint["optimizer"]["state"]})
         for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
         run.stage, run.step = stage, 0
     run.epochs, run.batch_size = epochs, min(batch_size, len(run.sides[stage]))
     run.steps_per_epoch = len(run.sides[stage]) // run.batch_size  # the images left over differ from epoch to epoch
-    run.loss_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
-    run.parts, run.checkpoint, run.last = parts, {}, {"saved": time.monotonic(), "shown": -math.inf}
-    with suppress(ValueError):  # only the main thread can take signals
+    run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
+    run.training, run.checkpoint = {"model": model, "optimizer": optimizer, "scaler": scaler}, {}
+    run.last_time = {"saved": time.monotonic(), "shown": -math.inf}
+    with suppress(ValueError):  # from here on a signal saves before it stops; only the main thread can take one
         for number in (signal.SIGINT, signal.SIGTERM):
             before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
             run.cleanup.callback(signal.signal, number, before)
 
 
 def end_step(run: Run, **values: Tensor | float) -> None:
-    """Count the step, and record values whose means over the epoch are logged and printed. It may save, or stop."""
-    run.unread.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
+    """Advance the step; it may save, or stop. The scalars' means are logged, and one named `loss` must be finite."""
+    run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
     run.step += 1
     done = run.step % run.steps_per_epoch
     if run.device.type == "cpu" or done % 20 == 0:  # reading makes a GPU wait; a clock would differ among the ranks
         read_values(run)
-    if done and not run.unread:
+    if done and not run.pending:
         save_or_stop(run)
-        if done >= 5 and time.monotonic() - run.last["shown"] > (0.5 if sys.stdout.isatty() else 30):
+        if done >= 5 and time.monotonic() - run.last_time["shown"] > (0.5 if sys.stdout.isatty() else 30):
             show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
 
@@ -1251,16 +1246,17 @@ def end_epoch(run: Run, **values: Tensor | float | None) -> None:
 
 
 def read_values(run: Run) -> None:
-    """Add up the unread values over all ranks. The signals ride along, so that all ranks stop at one step."""
-    sums = torch.stack([torch.stack(list(step.values())) for step in run.unread]).sum(0) * (run.loss_weight / run.world)
+    """Add up the pending values over all ranks. The signals ride along, so that all ranks stop at one step."""
+    names, share = list(run.pending[0]), run.rank_weight / run.world
+    sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
     sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
     if run.world > 1:
         dist.all_reduce(sums)
     *totals, interrupted, terminated = sums.tolist()
     run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
-    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(run.unread[0], totals, strict=True)}
-    run.seconds += time.monotonic() - run.last["read"]
-    run.unread, run.last["read"] = [], time.monotonic()
+    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
+    run.seconds += time.monotonic() - run.last_time["read"]
+    run.pending, run.last_time["read"] = [], time.monotonic()
     if not math.isfinite(run.sums.get("loss", 0)):
         cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
         raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
@@ -1269,7 +1265,8 @@ def read_values(run: Run) -> None:
 def log_line(run: Run) -> dict[str, Any]:
     epoch, before = divmod(run.step - 1, run.steps_per_epoch)
     means = {key: total / (before + 1) for key, total in run.sums.items()}
-    rate, speed = run.parts["optimizer"].param_groups[0]["lr"], (before + 1) * run.batch_size / max(run.seconds, 1e-9)
+    rate = run.training["optimizer"].param_groups[0]["lr"]
+    speed = (before + 1) * run.batch_size / max(run.seconds, 1e-9)
     return {"stage": run.stage, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
 
 
@@ -1290,20 +1287,20 @@ def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
     values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
     place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
     run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
-    run.last["shown"] = time.monotonic()
+    run.last_time["shown"] = time.monotonic()
 
 
 def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
-    is_due = time.monotonic() - run.last["saved"] >= run.args.save_every or run.epoch == run.epochs
+    is_due = time.monotonic() - run.last_time["saved"] >= run.args.save_every or run.epoch == run.epochs
     if run.rank == 0 and (is_due or run.agreed_signal):
-        saved = {name: part.state_dict() for name, part in run.parts.items()}
+        saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
         saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
         save_file(run.folder / "checkpoint.pt", saved | {"images": torch.tensor([*run.data.fingerprints.values()])})
-        run.last["saved"] = time.monotonic()
+        run.last_time["saved"] = time.monotonic()
     if run.agreed_signal:
         stop(run)
 
@@ -1425,7 +1422,7 @@ def folder_status(folder: Path, args: argparse.Namespace) -> str:
     has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
     if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-    if config if args.fold == "all" else has_folds and not config:
+    if (config and args.fold == "all") or (has_folds and not config and args.fold != "all"):
         held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
     has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
@@ -1478,7 +1475,6 @@ def read_folder(run: Run) -> None:
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
-    packages = {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")}
     return {
         **vars(run.args),
         **datasets.summary(run.data, run.sides),
@@ -1489,7 +1485,7 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
         "device": run.device.type,
         "precision": precision(run),
         "processes": run.world,
-        "versions": {"python": sys.version.split()[0], **packages},
+        "versions": {"python": sys.version.split()[0]} | {name: version(name) for name in PACKAGES},
     }
 
 
@@ -1508,7 +1504,7 @@ def prepare_folder(run: Run) -> None:
 
 
 @contextmanager
-def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
+def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
     args, run.config = run.args, run.config or make_config(run, model)
     millions = run.config["parameters"] / 1e6
@@ -1523,7 +1519,7 @@ def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
         run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
-    run.parts, run.best = {}, None  # the next fold needs their memory
+    run.training, run.best = {}, None  # the next fold needs their memory
     say_scores(run, run.folder)
     if run.agreed_signal and run.folds_to_come:
         stop(run)
@@ -1560,7 +1556,7 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
 
 
 @contextmanager
-def open_command(argv: list[str]) -> Iterator[list[Run]]:
+def start_runs(argv: list[str]) -> Iterator[list[Run]]:
     """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
     first = join_processes(typed := common_flags().parse_known_args(argv)[0])
     if first.rank == 0:
@@ -1670,10 +1666,8 @@ def download_weights(source: str) -> Path:
             return Path(hub.hf_hub_download("/".join(parts[:2]), name))
         except Exception as error:  # the hub and its HTTP client raise many types
             faults.append(" ".join(str(error).split())[:300])
-    raise datasets.UserError(
-        f"--weights {source} could not be downloaded ({faults[0]}). "
-        "Check the name and the network, name the file as hf:OWNER/NAME/FILE, or give --weights PATH."
-    )
+    way_out = "Check the name and the network, name the file as hf:OWNER/NAME/FILE, or give --weights PATH"
+    raise datasets.UserError(f"--weights {source} could not be downloaded ({faults[0]}). {way_out}.")
 
 
 def flatten(content: dict[Any, Any], prefix: str = "") -> dict[str, Tensor]:

@@ -141,6 +141,11 @@ def number(kind: type, low: float, high: float = sys.maxsize) -> Callable[[str],
     return number
 
 
+def counts(text: str) -> list[int]:
+    """An argparse type for `2,6,4`."""
+    return [number(int, 1)(part) for part in text.split(",")]
+
+
 def crop_box(text: str) -> list[float]:
     left, top, right, bottom = box = [float(part) for part in text.split(",")]
     if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
@@ -662,10 +667,8 @@ def _drop_repeated_rows(path: Path, data: Data, classes: str | None) -> None:
     unique: dict[object, Record] = {}
     conflicts = set()
     for record in data.records:
-        first = unique.setdefault(
-            record.filename if record.label in wanted else (record.filename, record.label), record
-        )
-        if first is not record:
+        key = record.filename if record.label in wanted else (record.filename, record.label)
+        if (first := unique.setdefault(key, record)) is not record:
             pairs = zip(astuple(first), astuple(record), strict=True)
             conflicts |= {f"{record.filename} ({a} and {b})".replace("\n", "+") for a, b in pairs if a != b}
     if conflicts:
@@ -759,11 +762,8 @@ def _read_layout(data: Data, layout: str) -> None:
     for record in data.records:
         match = pattern.fullmatch(posixpath.splitext(record.filename)[0] if layout.endswith("}") else record.filename)
         parts = match.groupdict() if match else {}
-        record.label, record.group = (
-            sys.intern(parts.get("label", record.label).strip()),
-            parts.get("group", record.group),
-        )
-        record.split = side_named(parts.get("split", record.split))
+        record.label = sys.intern(parts.get("label", record.label).strip())
+        record.group, record.split = parts.get("group", record.group), side_named(parts.get("split", record.split))
         if not match or ("split" in fields and not record.split):
             strays.add(record.filename)
     data.records = [record for record in data.records if record.filename not in strays]
@@ -813,13 +813,9 @@ def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
 
     named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
     upper = next((place for place in varying if place not in named), varying[0])
-    readings = [
-        reading(upper, next((p for p in named if p != upper), last)),
-        f"or {reading(last, [*named, *varying][0])}",
-    ]
-    data.warn(
-        "two_readings", "The last folder is read as the class, but this tree has two readings. Choose one", readings
-    )
+    first = reading(upper, next((place for place in named if place != upper), last))
+    text = "The last folder is read as the class, but this tree has two readings. Choose one"
+    data.notices.append(Notice("two_readings", text, (first, f"or {reading(last, [*named, *varying][0])}")))
 
 
 def read_folder(root: Path, layout: str | None = None) -> Data:
@@ -942,12 +938,9 @@ def _layout_for_groups(name: str, has_label: bool = False) -> str:
 
 def check_root(root: Path, names: Sequence[str]) -> None:
     if names and not any(os.path.isfile(root / name) for name in names):
-        way_out = "Give --image-root the folder that the table's file names start from"
-        if "/" not in names[0]:
-            way_out = (
-                f"If they lie in a folder for each class, give the folder of those, not the table. Else: {way_out}"
-            )
-        raise UserError(f"None of the {len(names):,} files is there: the first would be {root / names[0]}. {way_out}.")
+        cause = f"None of the {len(names):,} files is there: the first would be {root / names[0]}"
+        bare = " If they lie in a folder for each class, give the folder of those instead." * ("/" not in names[0])
+        raise UserError(f"{cause}.{bare} --image-root gives the folder that a table's file names start from.")
 
 
 def _class_key(name: str) -> str:
@@ -1055,7 +1048,8 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
     if data.split == "group" and max(sizes) > 2 / FOLDS:
         shares = ", ".join(f"{size:.0%}" for size in sizes)
-        data.warn("unequal_folds", f"The folds are far from equal, as a group is very large: they test {shares}")
+        text = f"The folds are far from equal, as a group is very large: they test {shares} of the images"
+        data.warn("unequal_folds", text)
     if 0 < sizes.count(0) < len(sizes):
         text = f"There are too few groups or images for {FOLDS} folds: {{count}} of them have no test set"
         data.notices.append(Notice("empty_folds", text, count=sizes.count(0)))
@@ -1152,13 +1146,13 @@ def _split_off_test(data: Data, args: argparse.Namespace) -> None:
     if given - {"train"}:
         data.warn("split_replaced", f"--split {data.split} replaces the split that came with the data")
     elif given and args.split is None:
-        data.warn(
-            "only_train", "The data's own split says only train, so the test set is a fold of it. See --split none"
-        )
+        text = "The data's own split says only train, so the test set is a fold of it. See --split none"
+        data.warn("only_train", text)
     if data.split == "random" and not has_groups:
         way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
-        name = next(iter(data.identities.get("the paths") or (record.filename for record in data.records)), "")
-        if layout := _layout_for_groups(name, data.kind != "label table"):
+        folders = {posixpath.dirname(record.filename): record.filename for record in data.records}
+        names = data.identities.get("the paths") or (folders.values() if len(folders) > len(data.classes) else [""])
+        if layout := _layout_for_groups(next(iter(names)), data.kind != "label table"):
             way_out += f". If the paths name patients or videos, give --layout '{layout}'"
         data.warn("no_groups", f"No groups are known: one patient may be on both sides, which flatters scores{way_out}")
     for record in data.records:
@@ -1268,14 +1262,46 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
     return {0: first} | {k: _split(copy.deepcopy(listing), _with(args, fold=k)) for k in range(1, first.folds)}
 
 
+def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:
+    """counts[class][side] = {"images": ..., "groups": ...}"""
+    counts = {label: {side: {"images": 0, "groups": 0} for side in SIDES} for label in data.classes}
+    for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
+        counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
+    return counts
+
+
+def describe(data: Data, fold: int) -> str:
+    """What was recognised, the split, the images and groups per class and side, and the notes."""
+    if not data.records:
+        return f"Data: {data.kind} in {data.root}"
+    source = f"{data.kind} in {data.root}"
+    if data.kind == "demo":
+        source = "GENERATED demo images, not real endoscopy (give --data for your own)"
+    rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
+    rule = rules.get(data.split, f"from {data.split}")
+    sides = ", ".join(f"{len(data.side(side)):,} {side}" for side in SIDES)
+    width = max(map(len, [*data.classes, "images (groups)"]))
+    lines = [
+        f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
+        f"Split: {rule}" + (f", fold {fold} of {data.folds}" if data.folds else "") + f"; {sides}",
+        f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
+        f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SIDES),
+    ]
+    for label, counts in class_counts(data).items():
+        cells = [f"{n['images']:,}" + (f" ({n['groups']:,})" if n["groups"] else "") for n in counts.values()]
+        lines.append(f"  {label:{width}}" + "".join(f"{cell:>14}" for cell in cells))
+    return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
+
+
+# ---- A run's own record of its data
+
+
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
     """What the run in a folder has learned from. The releases kept the groups only in split.csv."""
     groups, table = folder / "seen_groups.npy", folder / "split.csv"
     listed = {r.group for r in read_own_split(table) if r.split != "test"} - {""} if table.exists() else ()
-    return {
-        "seen": np.load(folder / "seen.npy"),
-        "seen_groups": np.load(groups) if groups.exists() else group_digests(listed),
-    }
+    digests = np.load(groups) if groups.exists() else group_digests(listed)
+    return {"seen": np.load(folder / "seen.npy"), "seen_groups": digests}
 
 
 def write_own_data(folder: Path, data: Data) -> None:
@@ -1308,9 +1334,7 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     rows = [{astuple(record) for record in records if record.labeled} for records in (data.records, own.records)]
     other = {row[0] for row in rows[0] ^ rows[1]} - {fault.partition(": ")[0] for fault in config["skipped"]}
     if changed or (other and folds_to_come):  # later folds would be dealt from other rows
-        raise UserError(
-            f"Cannot resume: the data or its split has changed, for {some(changed or other, 5)}. Undo that."
-        )
+        raise UserError(f"Cannot resume: the data or the split has changed, for {some(changed or other, 5)}. Undo it.")
     if other and now:
         text = "The run keeps its own split.csv, although {count} images are now new, or split or grouped otherwise"
         data.notices = [Notice.about("own_split", text, other, 3)]
@@ -1321,37 +1345,6 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     data.kind, data.classes, data.split, data.folds = (config[k] for k in ("data_kind", "classes", "split", "folds"))
     data.known = set() if fingerprints is None or folds_to_come else set(fingerprints.tolist())
     return config
-
-
-def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:
-    """counts[class][side] = {"images": ..., "groups": ...}"""
-    counts = {label: {side: {"images": 0, "groups": 0} for side in SIDES} for label in data.classes}
-    for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
-        counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
-    return counts
-
-
-def describe(data: Data, fold: int) -> str:
-    """What was recognised, the split, the images and groups per class and side, and the notes."""
-    if not data.records:
-        return f"Data: {data.kind} in {data.root}"
-    source = f"{data.kind} in {data.root}"
-    if data.kind == "demo":
-        source = "GENERATED demo images, not real endoscopy (give --data for your own)"
-    rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
-    rule = rules.get(data.split, f"from {data.split}")
-    sides = ", ".join(f"{len(data.side(side)):,} {side}" for side in SIDES)
-    width = max(map(len, [*data.classes, "images (groups)"]))
-    lines = [
-        f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
-        f"Split: {rule}" + (f", fold {fold} of {data.folds}" if data.folds else "") + f"; {sides}",
-        f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
-        f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SIDES),
-    ]
-    for label, counts in class_counts(data).items():
-        cells = [f"{n['images']:,}" + (f" ({n['groups']:,})" if n["groups"] else "") for n in counts.values()]
-        lines.append(f"  {label:{width}}" + "".join(f"{cell:>14}" for cell in cells))
-    return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
 
 
 # ---- The demo set

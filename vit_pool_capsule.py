@@ -38,17 +38,18 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 import torch
 import torch.distributed as dist
-import torch.distributed.nn  # imported later, it would keep the process group alive, and gloo could abort the exit
+import torch.distributed.nn  # unused, but it must come before any process group, or gloo can abort at exit
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 if TYPE_CHECKING or not __package__:
-    import datasets
+    import datasets  # datasets.py beside this file, not Hugging Face's
 else:
     from . import datasets
 
-SCRIPT = "vit_pool_capsule"
-RECIPE = {"optimizer": "adam", "lr": 0.001, "warmup": 0.1, "augment": "capsule"}
+SCRIPT = "vit_pool_capsule"  # stored with each run. Give a changed copy its own, and its runs their own --name
+RECIPE = {"optimizer": "adam", "lr": 0.001, "augment": "capsule"}  # the paper's; the next line is our choice
+RECIPE |= {"warmup": 0.1, "lr_schedule": "cosine", "weight_decay": 0.0, "balance": "none", "keep": "best"}
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": RECIPE | {"arch": "paper", "epochs": 100, "batch_size": 128},  # at 336 px, or 320 px on RLE
     "quick": RECIPE | {"arch": "small", "epochs": 40, "image_size": 64},
@@ -64,19 +65,14 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argparse.Namespace:
-    count = datasets.number(int, 1)
-
-    def counts(text: str) -> list[int]:
-        return [count(part) for part in text.split(",")]
-
-    parser = common_flags()
+    parser, positive = common_flags(), datasets.number(int, 1)
     add = parser.add_argument_group("the network").add_argument
     add("--arch", choices=SHAPES, help="a shape, which the flags below override")
-    add("--depths", type=counts, nargs="+", help="blocks in each stage, as 2,6,4; one stage is a plain ViT")
-    add("--heads", type=counts, nargs="+", help="attention heads in each stage")
-    add("--head-dim", type=count, help="channels a head")
-    add("--patch-size", type=count, help="a patch's side in pixels")
-    add("--patch-stride", type=count, help="pixels between patches; by default they overlap as much as in --arch")
+    add("--depths", type=datasets.counts, nargs="+", help="blocks in each stage, as 2,6,4; one makes a plain ViT")
+    add("--heads", type=datasets.counts, nargs="+", help="attention heads in each stage")
+    add("--head-dim", type=positive, help="channels a head")
+    add("--patch-size", type=positive, help="a patch's side in pixels")
+    add("--patch-stride", type=positive, help="pixels between patches; by default they overlap as much as in --arch")
     args = parse_over_preset(parser, argv, stored or {})
     if not args.epochs:
         parser.error("with --epochs 0 there is nothing to train")
@@ -116,18 +112,18 @@ class Block(nn.Module):
 
 
 class Pooling(nn.Module):
-    """Section 3.3: tokens [N, 1 + side^2, width] become [N, 1 + ceil(side / 2)^2, wider]."""
+    """Section 3.3: tokens [N, 1 + grid_size^2, width] become [N, 1 + ceil(grid_size / 2)^2, wider]."""
 
     def __init__(self, width: int, wider: int) -> None:
         super().__init__()
         self.patches = nn.Conv2d(width, wider, kernel_size=3, stride=2, padding=1, groups=width)
-        self.class_token = nn.Linear(width, wider)
+        self.class_token = nn.Linear(width, wider)  # which only widens it
 
     def forward(self, tokens: Tensor) -> Tensor:
-        side = math.isqrt(tokens.shape[1] - 1)
-        grid = tokens[:, 1:].unflatten(1, (side, side)).permute(0, 3, 1, 2)  # [N, width, side, side]
+        grid_size = math.isqrt(tokens.shape[1] - 1)
+        grid = tokens[:, 1:].unflatten(1, (grid_size, grid_size)).permute(0, 3, 1, 2)  # [N, width, rows, columns]
         patches = self.patches(grid).flatten(2).transpose(1, 2)
-        return torch.cat([self.class_token(tokens[:, :1]), patches], dim=1).to(tokens.dtype)
+        return torch.cat([self.class_token(tokens[:, :1]), patches], dim=1).to(tokens.dtype)  # fp32, under autocast too
 
 
 class PoolingViT(nn.Module):
@@ -145,9 +141,9 @@ class PoolingViT(nn.Module):
     ) -> None:
         super().__init__()
         widths = [count * head_dim for count in heads]
-        side = (image_size - patch_size) // patch_stride + 1
+        grid_size = (image_size - patch_size) // patch_stride + 1
         self.embed = nn.Conv2d(3, widths[0], patch_size, patch_stride)
-        self.position = nn.Parameter(nn.init.trunc_normal_(torch.empty(1, side * side, widths[0]), std=0.02))
+        self.position = nn.Parameter(nn.init.trunc_normal_(torch.empty(1, grid_size * grid_size, widths[0]), std=0.02))
         self.class_token = nn.Parameter(nn.init.trunc_normal_(torch.empty(1, 1, widths[0]), std=0.02))
         self.layers = nn.ModuleList()
         for stage, width in enumerate(widths):
@@ -163,14 +159,14 @@ class PoolingViT(nn.Module):
         *layers, last = self.layers
         for layer in layers:
             tokens = layer(tokens)
-        # The head reads the class token alone, so the last block need not update the patches.
+        # The head reads the class token alone, so the last block skips the patches. For a loss on them, pass False.
         return self.head(self.norm(last(tokens, class_token_only=True)[:, 0]))
 
 
 def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     size, patch, stride, heads = (settings[key] for key in ("image_size", "patch_size", "patch_stride", "heads"))
-    if len(heads) != len(settings["depths"]) or any(b % a for a, b in itertools.pairwise(heads)):
-        raise datasets.UserError("--heads needs a number for each stage of --depths, each a multiple of the last.")
+    if len(heads) != len(settings["depths"]) or any(b % a for a, b in itertools.pairwise(heads)):  # for Pooling
+        raise datasets.UserError("Give --heads a number for each of --depths, each a multiple of the one before.")
     if size < patch or (size - patch) % stride:
         below = max(patch, size - (size - patch) % stride)
         cause = f"Patches of {patch} px at stride {stride} do not tile {size} px"
@@ -179,45 +175,46 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
 
 
 def train(run: Run, model: nn.Module) -> None:
-    """From scratch, with cross-entropy."""
-    args, shares = run.args, np.bincount(run.sides["train"].labels) / len(run.sides["train"])
-    prior = to_device(np.log(shares).astype(np.float32) * (args.balance == "loss"), run.device)  # Menon et al., 2021
-    net = distribute(run, model)
+    """From scratch, with cross-entropy. `run` (see Run, below) holds the flags, the images and the step."""
+    args, net = run.args, distribute(run, model)  # one set of weights: train through `net`, score and save `model`
+    log_shares = np.log(np.bincount(run.sides["train"].labels) / len(run.sides["train"])).astype(np.float32)
+    prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer([{"params": model.parameters()}], args.optimizer, args.lr, args.weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
-    begin_stage(run, "train", args.epochs, args.batch_size, model=model, optimizer=optimizer, scaler=scaler)
+    begin_stage(run, "train", args.epochs, args.batch_size, model, optimizer, scaler)  # or resume it, at run.step
 
     for _ in range(run.epoch, args.epochs):
         model.train()
-        for images, labels, rng in batches(run, balanced=[args.balance == "sampler"]):
+        for images, labels, rng in batches(run, "balanced" if args.balance == "sampler" else "shuffled"):
             x = augment(images, args.augment, rng, run.normalize)
             with autocast(run):
                 logits = net(x)
             loss = F.cross_entropy(logits.float() + prior, labels)
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
-            scaler.scale(loss * run.loss_weight).backward()
+            scaler.scale(loss * run.rank_weight).backward()
             scaler.step(optimizer)
             scaler.update()
             optimizer.zero_grad()
-            end_step(run, loss=loss)
-        end_epoch(run, **validate(run, model))
+            end_step(run, loss=loss)  # advances run.step; may save, and on a signal exit
+        end_epoch(run, **validate_and_keep_best(run, model))
 
 
 def main(argv: list[str] | None = None) -> None:
-    with open_command(sys.argv[1:] if argv is None else argv) as runs:
+    with start_runs(sys.argv[1:] if argv is None else argv) as runs:
         for run in runs:  # one or, with --fold all, one for each fold
             args = run.args
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
             torch.manual_seed(args.seed)
             model = build_classifier(vars(args), len(run.data.classes))
             run.sides = datasets.open_sides(run.data, args, run.say)
-            check_stage(run, "train", args.epochs, args.batch_size)
-            with own_folder(run, model):
+            check_batches(run, "train", args.epochs, args.batch_size)
+            with locked_folder(run, model):
                 train(run, model)
                 test_and_save(run, model)
 
 
+# ---- From here on, each function has the same text in every training script, so a few branches serve the others.
 # ---- The state of a run, and its images: augmentation and loading
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
@@ -239,7 +236,7 @@ class Run:
     status: str = "new"  # as this command found the folder: new, stopped or finished
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
-    sides: dict[str, datasets.Side] = field(default_factory=dict)  # the images of "train", "val" and "test"
+    sides: dict[str, datasets.Side] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
@@ -251,14 +248,14 @@ class Run:
     epochs: int = 0
     steps_per_epoch: int = 0
     batch_size: int = 0
-    loss_weight: float = 1.0  # makes the mean over the processes that over the images, if a batch divides unevenly
-    unread: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
+    rank_weight: float = 1.0  # on a loss that is a mean over images; 1 unless a batch divides unevenly among ranks
+    pending: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
     sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
     seconds: float = 0.0  # that the epoch's steps have taken
     log: list[dict[str, Any]] = field(default_factory=list)
     best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch
-    parts: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
-    last: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
+    training: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
+    last_time: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
 
     @property
     def epoch(self) -> int:
@@ -272,7 +269,7 @@ class Run:
 def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """Separate draws for each of `count` images. `cmixup` is the C-Mixup paper's recipe, `capsule` the ViT paper's."""
     draws = {"flip_x": rng.random(count) < 0.5, "flip_y": rng.random(count) < 0.5}
-    if recipe == "capsule":
+    if recipe == "capsule":  # flips, any rotation and Gaussian noise
         return draws | {"degrees": rng.uniform(-180, 180, count), "noise": rng.uniform(0, 0.03, count)}
     if recipe == "varied":  # ours: it varies what tells one camera from another
         return draws | {
@@ -283,7 +280,7 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
             "radius": rng.uniform(0.95, 1.4, count),  # of a round field of view, in half widths
             "blur": rng.uniform(-0.5, 1, count),  # below 0 it sharpens
         }
-    one_of = rng.integers(3, size=count)
+    one_of = rng.integers(3, size=count)  # the recipe `cmixup`
     return draws | {
         "scale": np.where(one_of == 0, rng.uniform(0.95, 1.2, count), 1),
         "shift": np.where(one_of == 1, rng.uniform(-0.05, 0.05, count), 0),
@@ -314,14 +311,14 @@ def jitter(images: Tensor, factors: Tensor) -> None:
     """torchvision's brightness, contrast and saturation, in place, on images [N, 3, H, W] from 0 to 255."""
     brightness, contrast, saturation = factors.T[..., None, None, None]
     images.mul_(brightness).clamp_(max=255)
-    for factor in (contrast, saturation):  # blends with the image's mean grey, then with each pixel's
-        x = images.mean((2, 3), keepdim=True) if factor is contrast else images
+    for factor, is_of_whole_image in ((contrast, True), (saturation, False)):  # each blends with a grey
+        x = images.mean((2, 3), keepdim=True) if is_of_whole_image else images
         grey = (x[:, :1] * GREY[0]).add_(x[:, 1:2], alpha=GREY[1]).add_(x[:, 2:], alpha=GREY[2])
         images.mul_(factor).add_(grey.mul_(1 - factor)).clamp_(0, 255)  # lerp_ is slower when it broadcasts
 
 
 def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: Sequence[float] = IMAGENET) -> Tensor:
-    """uint8 [N, 3, S, S] to normalised float32, on the images' device. With no draws, it only normalises."""
+    """uint8 [N, 3, S, S] to float32 on the same device: what was drawn, if anything, then (x - mean) / deviation."""
     arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
     arrays |= {name: draws[name] for name in ("jitter", "radius", "blur", "noise") if name in draws}
     arrays |= {"theta": inverse_affine(draws)} if draws else {}
@@ -354,25 +351,25 @@ def augment(images: Tensor, recipe: str, rng: np.random.Generator, normalize: Se
     return apply_augmentation(images, draws, normalize)
 
 
-def epoch_order(labels: np.ndarray, balanced: bool, rng: np.random.Generator) -> np.ndarray:
-    """An epoch's positions: each image once or, if balanced, as many draws with every class equally likely."""
-    if not balanced:
+def epoch_order(labels: np.ndarray, kind: str, rng: np.random.Generator) -> np.ndarray:
+    """An epoch's positions: each image once if `shuffled`; if `balanced`, as many draws, all classes equally likely."""
+    if kind == "shuffled":
         return rng.permutation(len(labels))
     weights = 1 / np.bincount(labels)[labels]
     return rng.choice(len(labels), len(labels), p=weights / weights.sum())
 
 
-def batches(run: Run, balanced: Sequence[bool] = (False,)) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
-    """The rest of the epoch: this process's images (uint8 [N, 3, S, S]) and labels, and the step's random numbers."""
-    side, seed = run.sides[run.stage], [run.args.seed, int(run.stage == "train")]
-    rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
-    orders = [epoch_order(side.labels, kind, rng)[:used].reshape(-1, run.batch_size) for kind in balanced]
-    mine = np.hstack([order[run.step % run.steps_per_epoch :, run.rank :: run.world] for order in orders])
-    run.last["read"] = time.monotonic()
+def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
+    """The rest of the epoch: this rank's images (uint8 [N, 3, S, S], N of each kind of order), labels and draws."""
+    side, seed, done = run.sides[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
+    order_rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
+    orders = [epoch_order(side.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
+    mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
+    run.last_time["read"] = time.monotonic()
     for images, labels in prefetch(run, (side[positions] for positions in mine)):
-        rng = np.random.default_rng([*seed, 1, run.step, run.rank])
-        torch.manual_seed(int(rng.integers(2**63)))  # for dropout and noise
-        yield images, labels, rng
+        step_rng = np.random.default_rng([*seed, 1, run.step, run.rank])
+        torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
+        yield images, labels, step_rng
 
 
 def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
@@ -442,7 +439,7 @@ def autocast(run: Run) -> AbstractContextManager:
 
 def memory_format(device: torch.device) -> torch.memory_format:
     """Channels-last is faster, but has wrong gradients on MPS (pytorch#175189) and on CUDA before 2.14 (#188344)."""
-    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")
+    faulty = device.type == "mps" or (device.type == "cuda" and torch.__version__ < "2.14")  # as versions, not text
     return torch.contiguous_format if faulty else torch.channels_last
 
 
@@ -476,7 +473,7 @@ def join_processes(args: argparse.Namespace) -> Run:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, scoring above all, is true fp32
+        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, the test above all, is true fp32
     if world == 1:
         return Run(args, device)
     limit = timedelta(minutes=10)
@@ -562,12 +559,12 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
     return outputs
 
 
-def validate(run: Run, model: nn.Module) -> dict[str, float | None]:
-    """The validation scores. With --keep best, it keeps the weights if theirs is the best macro F1 so far."""
-    with autocast(run):
+def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None]:
+    """The validation scores. With --keep best, the last epoch with the best macro F1 is the one that is tested."""
+    with autocast(run):  # for speed; the final predictions are in fp32
         scores = score(run, "val", infer(run, model, run.sides["val"]))
-    macro_f1, classes = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels))
-    can_choose = run.args.val_fraction > 0 and 2 * classes >= len(run.data.classes)
+    macro_f1, covered = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels)) / len(run.data.classes)
+    can_choose = run.args.val_fraction > 0 and covered >= 0.5  # else the score would ignore most classes
     if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
         run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
     if run.args.keep == "best" and not can_choose and run.epoch == 1:
@@ -586,6 +583,7 @@ def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
 
 FORMAT_VERSION = 1
+PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
 LAUNCHER = os.getppid()
 CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
 # Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
@@ -629,14 +627,14 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
     """The typed flags over the preset or, on --resume, over the run's `stored` settings."""
     typed = vars(parser.parse_known_args(argv)[0])
     parser.set_defaults(**{key: stored[key] for key in (typed.keys() & stored.keys()) - MACHINE_SETTINGS})
-    usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"
+    usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"  # the first is the paper's
     if (preset := typed["preset"] or stored.get("preset", usual)) != stored.get("preset"):
         parser.set_defaults(preset=preset, **PRESETS[preset])
     parser.add_argument("-h", "--help", action="help", help="show this, with the preset's values")
     return parser.parse_args(argv, argparse.Namespace(command=shlex.join([f"{SCRIPT}.py", *argv])))
 
 
-def check_stage(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
+def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
     batch_size, needed = min(batch_size, len(run.sides[stage])), run.world * least
     if batch_size < needed:
@@ -645,37 +643,37 @@ def check_stage(run: Run, stage: str, epochs: int, batch_size: int, least: int =
     run.say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
 
 
-def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, **parts: Any) -> None:
-    """Take up the checkpoint of a loop's `model`, `optimizer` and `scaler`. From here on, a signal saves and stops."""
+def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
+    """Start a loop, or take up its checkpoint. Only these three are saved: a loss's parameters belong in the model."""
     if run.stage == stage:
-        optimizer, saved = parts["optimizer"], run.checkpoint
-        set_weights(parts["model"], saved["model"])
-        parts["scaler"].load_state_dict(saved["scaler"] or parts["scaler"].state_dict())
-        optimizer.load_state_dict(optimizer.state_dict() | {"state": saved["optimizer"]["state"]})
+        set_weights(model, run.checkpoint["model"])
+        scaler.load_state_dict(run.checkpoint["scaler"] or scaler.state_dict())
+        optimizer.load_state_dict(optimizer.state_dict() | {"state": run.checkpoint["optimizer"]["state"]})
         for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
         run.stage, run.step = stage, 0
     run.epochs, run.batch_size = epochs, min(batch_size, len(run.sides[stage]))
     run.steps_per_epoch = len(run.sides[stage]) // run.batch_size  # the images left over differ from epoch to epoch
-    run.loss_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
-    run.parts, run.checkpoint, run.last = parts, {}, {"saved": time.monotonic(), "shown": -math.inf}
-    with suppress(ValueError):  # only the main thread can take signals
+    run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
+    run.training, run.checkpoint = {"model": model, "optimizer": optimizer, "scaler": scaler}, {}
+    run.last_time = {"saved": time.monotonic(), "shown": -math.inf}
+    with suppress(ValueError):  # from here on a signal saves before it stops; only the main thread can take one
         for number in (signal.SIGINT, signal.SIGTERM):
             before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
             run.cleanup.callback(signal.signal, number, before)
 
 
 def end_step(run: Run, **values: Tensor | float) -> None:
-    """Count the step, and record values whose means over the epoch are logged and printed. It may save, or stop."""
-    run.unread.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
+    """Advance the step; it may save, or stop. The scalars' means are logged, and one named `loss` must be finite."""
+    run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
     run.step += 1
     done = run.step % run.steps_per_epoch
     if run.device.type == "cpu" or done % 20 == 0:  # reading makes a GPU wait; a clock would differ among the ranks
         read_values(run)
-    if done and not run.unread:
+    if done and not run.pending:
         save_or_stop(run)
-        if done >= 5 and time.monotonic() - run.last["shown"] > (0.5 if sys.stdout.isatty() else 30):
+        if done >= 5 and time.monotonic() - run.last_time["shown"] > (0.5 if sys.stdout.isatty() else 30):
             show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
 
@@ -688,16 +686,17 @@ def end_epoch(run: Run, **values: Tensor | float | None) -> None:
 
 
 def read_values(run: Run) -> None:
-    """Add up the unread values over all ranks. The signals ride along, so that all ranks stop at one step."""
-    sums = torch.stack([torch.stack(list(step.values())) for step in run.unread]).sum(0) * (run.loss_weight / run.world)
+    """Add up the pending values over all ranks. The signals ride along, so that all ranks stop at one step."""
+    names, share = list(run.pending[0]), run.rank_weight / run.world
+    sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
     sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
     if run.world > 1:
         dist.all_reduce(sums)
     *totals, interrupted, terminated = sums.tolist()
     run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
-    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(run.unread[0], totals, strict=True)}
-    run.seconds += time.monotonic() - run.last["read"]
-    run.unread, run.last["read"] = [], time.monotonic()
+    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
+    run.seconds += time.monotonic() - run.last_time["read"]
+    run.pending, run.last_time["read"] = [], time.monotonic()
     if not math.isfinite(run.sums.get("loss", 0)):
         cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
         raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
@@ -706,7 +705,8 @@ def read_values(run: Run) -> None:
 def log_line(run: Run) -> dict[str, Any]:
     epoch, before = divmod(run.step - 1, run.steps_per_epoch)
     means = {key: total / (before + 1) for key, total in run.sums.items()}
-    rate, speed = run.parts["optimizer"].param_groups[0]["lr"], (before + 1) * run.batch_size / max(run.seconds, 1e-9)
+    rate = run.training["optimizer"].param_groups[0]["lr"]
+    speed = (before + 1) * run.batch_size / max(run.seconds, 1e-9)
     return {"stage": run.stage, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
 
 
@@ -727,20 +727,20 @@ def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
     values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
     place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
     run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
-    run.last["shown"] = time.monotonic()
+    run.last_time["shown"] = time.monotonic()
 
 
 def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
-    is_due = time.monotonic() - run.last["saved"] >= run.args.save_every or run.epoch == run.epochs
+    is_due = time.monotonic() - run.last_time["saved"] >= run.args.save_every or run.epoch == run.epochs
     if run.rank == 0 and (is_due or run.agreed_signal):
-        saved = {name: part.state_dict() for name, part in run.parts.items()}
+        saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
         saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
         save_file(run.folder / "checkpoint.pt", saved | {"images": torch.tensor([*run.data.fingerprints.values()])})
-        run.last["saved"] = time.monotonic()
+        run.last_time["saved"] = time.monotonic()
     if run.agreed_signal:
         stop(run)
 
@@ -862,7 +862,7 @@ def folder_status(folder: Path, args: argparse.Namespace) -> str:
     has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
     if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-    if config if args.fold == "all" else has_folds and not config:
+    if (config and args.fold == "all") or (has_folds and not config and args.fold != "all"):
         held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
     has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
@@ -915,7 +915,6 @@ def read_folder(run: Run) -> None:
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
-    packages = {package: version(package) for package in ("torch", "torchvision", "numpy", "pillow")}
     return {
         **vars(run.args),
         **datasets.summary(run.data, run.sides),
@@ -926,7 +925,7 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
         "device": run.device.type,
         "precision": precision(run),
         "processes": run.world,
-        "versions": {"python": sys.version.split()[0], **packages},
+        "versions": {"python": sys.version.split()[0]} | {name: version(name) for name in PACKAGES},
     }
 
 
@@ -945,7 +944,7 @@ def prepare_folder(run: Run) -> None:
 
 
 @contextmanager
-def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
+def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
     args, run.config = run.args, run.config or make_config(run, model)
     millions = run.config["parameters"] / 1e6
@@ -960,7 +959,7 @@ def own_folder(run: Run, model: nn.Module) -> Iterator[None]:
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
         run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
-    run.parts, run.best = {}, None  # the next fold needs their memory
+    run.training, run.best = {}, None  # the next fold needs their memory
     say_scores(run, run.folder)
     if run.agreed_signal and run.folds_to_come:
         stop(run)
@@ -997,7 +996,7 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
 
 
 @contextmanager
-def open_command(argv: list[str]) -> Iterator[list[Run]]:
+def start_runs(argv: list[str]) -> Iterator[list[Run]]:
     """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
     first = join_processes(typed := common_flags().parse_known_args(argv)[0])
     if first.rank == 0:

@@ -84,7 +84,7 @@ def race_script(
     """
     rates, batches, began, last = defaultdict(list), script.batches, 0.0, None
 
-    def timed_batches(run: Any, **options: Any) -> Iterator[Any]:
+    def timed_batches(run: Any, *kinds: str) -> Iterator[Any]:
         nonlocal began, last
         images = run.steps_per_epoch * run.batch_size
         if last:
@@ -97,7 +97,7 @@ def race_script(
                 yield from [last] * run.steps_per_epoch
                 rates["its bare step"].append(images / (clock() - began))
         began = clock()
-        for last in batches(run, **options):  # noqa: UP028
+        for last in batches(run, *kinds):  # noqa: UP028
             yield last
 
     flags = [*flags, "--preset", "quick", "--device", args.device.type, "--cache-dir", args.scratch / "cache"]

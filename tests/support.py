@@ -139,7 +139,7 @@ def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes
     side = datasets.Side(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
     run = module.Run(args, torch.device(device), sides={"train": side, "val": side, "pretrain": side})
 
-    def batches(run, balanced=None):
+    def batches(run, *kinds):
         for step in range(steps):
             yield images, labels, np.random.default_rng(step)
             run.step += 1
@@ -147,7 +147,7 @@ def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes
     with pytest.MonkeyPatch.context() as patch, run.cleanup:
         patch.setattr(module, "batches", batches)
         patch.setattr(module, "end_step", lambda run, **values: recorded.append(values))
-        for name in ("end_epoch", "validate", "knn_accuracy"):
+        for name in ("end_epoch", "validate_and_keep_best", "knn_accuracy"):
             patch.setattr(module, name, lambda *given, **values: {}, raising=False)
         loop(run, *networks)
     return recorded

@@ -104,8 +104,8 @@ def test_balanced_mixup_mixes_images_and_labels_by_one_lambda_from_beta_alpha_1(
 def test_balanced_mixups_second_half_is_drawn_by_class(tmp_path, monkeypatch):
     halves, batches = [], script.batches
 
-    def spy(*given, **options):
-        for images, labels, rng in batches(*given, **options):
+    def spy(*given):
+        for images, labels, rng in batches(*given):
             halves.append(labels.view(2, -1))
             yield images, labels, rng
 

@@ -163,5 +163,5 @@ def test_kvasir_capsules_own_list_leads_to_the_folder_and_a_class_left_out_is_no
     data = load(table, *column, "--classes", "Erosion,Ulcer")
     erosions = {row["filename"] for row in official_rows(table) if row["finding_class"] == "Erosion"}
     assert {record.filename for record in data.records if record.label == "Erosion"} == erosions
-    with pytest.raises(UserError, match="give the folder of those, not the table"):
+    with pytest.raises(UserError, match="give the folder of those instead"):
         datasets.check_root(data.root, [record.filename for record in data.records[:10]])

@@ -73,7 +73,7 @@ def test_learning_rates_match_hand_worked_values():
 
 def test_the_sampler_draws_classes_evenly():
     labels = np.repeat([0, 1, 2], [9000, 900, 100])
-    drawn = labels[script.epoch_order(labels, True, np.random.default_rng(0))]
+    drawn = labels[script.epoch_order(labels, "balanced", np.random.default_rng(0))]
     assert np.bincount(drawn) / 10_000 == pytest.approx([1 / 3] * 3, abs=0.02)
 
 
