@@ -29,7 +29,7 @@ def test_the_docs_three_edits_train_and_predict(tmp_path, table, capsys):
     for name, wanted in probabilities(tmp_path / "run/predictions.csv").items():
         assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)
     cli(capsys, "report", tmp_path / "run")
-    assert "There is no saliency" in (tmp_path / "run/report.html").read_text("utf-8")
+    assert "--script PATH" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 def test_a_second_parameter_group_keeps_its_own_rate_also_after_a_resume(tmp_path, table, monkeypatch):

@@ -25,13 +25,18 @@ def galar_table(folder, written=str):
     return write_csv(folder / "train.csv", [["path", "ulcer", "active bleeding", "stomach", "colon"], *rows])
 
 
-@pytest.mark.parametrize("written", [str, float, bool])
+@pytest.mark.parametrize("written", [str, float, bool, "{:.2E}".format])
 def test_no_mark_is_normal_and_of_two_the_rarer_stands(tmp_path, written):
     data = load(galar_table(tmp_path, written), *FLAGS)
     first = [record.label for record in data.records if record.group == "001"]
     assert first == ["ulcer"] * 5 + ["active bleeding"] * 2 + ["normal"] * 23
     assert [(notice.kind, notice.count) for notice in data.notices] == [("several_labels", 10)]
     assert data.split == "group" and len({(record.group, record.split) for record in data.records}) == 10
+
+
+def test_classes_are_spelled_as_the_flag_spells_them(tmp_path):
+    data = load(galar_table(tmp_path), "--label-columns", "Ulcer, Active_Bleeding")
+    assert data.classes == ["Active_Bleeding", "Ulcer", "normal"]
 
 
 def test_without_the_flags_the_message_gives_them_to_paste(tmp_path):

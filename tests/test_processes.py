@@ -102,7 +102,7 @@ script.augment = recorded"""
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads thread names from /proc")
 @pytest.mark.parametrize(
-    "script, flags", [(VIT, []), (CMIXUP, []), (BASELINES, ["--method", "moco", "--epochs", 1, "--fold", "all"])]
+    "script, flags", [(VIT, []), (CMIXUP, []), (BASELINES, ["--method", "moco", "--epochs", 1, "--pretrain-epochs", 1])]
 )
 def test_two_processes_write_what_one_does_and_no_gloo_thread_outlives_main(tmp_path, table, runs, script, flags):
     """Such a thread could abort Python's exit."""
@@ -120,10 +120,15 @@ def checked_main():
     assert gloo_threads() == 0
 script.main, script.save_results = checked_main, checked_results"""
     assert "Next:" in ranks(tmp_path, table, *flags, script=script, patch=patch).end()
-    run = tmp_path / ("run/fold4" if flags else "run")
+    run = tmp_path / "run"
     assert list(read_log(run)[-1]) == list(read_log(runs[script])[-1])
     assert list(weights(run)) == list(weights(runs[script]))
     assert set(os.listdir(run)) >= set(os.listdir(runs[script]))
+
+
+def test_two_processes_train_all_folds(tmp_path, table):
+    assert "all 5 folds" in ranks(tmp_path, table, "--fold", "all", "--epochs", 1).end()
+    assert read_json(tmp_path / "run/metrics.json")["images"] == 60
 
 
 def nodes(tmp_path, tables, *flags):

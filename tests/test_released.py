@@ -172,4 +172,5 @@ def test_links_in_the_docs_lead_somewhere():
             path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
             assert path.exists(), (page, target)
             headings = re.findall(r"(?m)^#+ (.*)", DOCS.get(path.name, ""))
-            assert not anchor or anchor in [heading.lower().replace(" ", "-") for heading in headings], (page, anchor)
+            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+            assert not anchor or anchor in anchors, (page, anchor)
