@@ -51,7 +51,538 @@ ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
 SIDE_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
 SIDE_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
 CAPSULE_FRAME = re.compile(r"([0-9a-f]{16})_\d+\.\w+")
-CAPSULE_LANDMARK = re.compile(r"(?i)[01]([.,]0+)?(e\+0+)?|true|false")  # a cell of a 0/1 column, as tools write it
+CAPSULE_LANDMARKS = {"Ampulla of Vater", "Ileocecal valve", "Pylorus"}
+CAPSULE_CLASSES = {*CAPSULE_LANDMARKS, "Normal clean mucosa", "Reduced Mucosal View", "Foreign Body", "Polyp", "Ulcer"}
+CAPSULE_CLASSES |= {"Angiectasia", "Blood - fresh", "Blood - hematin", "Erosion", "Erythema", "Lymphangiectasia"}
+BETWEEN_GRADES = {f"ulcerative-colitis-grade-{grade}-{grade + 1}" for grade in range(3)}
+DROPPED_BY_PAPER = {
+    "Kvasir-Capsule": CAPSULE_LANDMARKS,
+    "HyperKvasir": {"ileum", "hemorrhoids", "barretts", "barretts-short-segment", *BETWEEN_GRADES},
+}
+
+
+class UserError(Exception):
+    """A fault of use or input. Its text gives the cause and the way out; commands show it without a traceback."""
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning as data. Only `names` may name a file, a patient or a video, so that a page can leave them out."""
+
+    kind: str  # what programs go by, as the wording may change
+    text: str  # with no full stop at its end; `{count}` stands for the count
+    names: tuple[str, ...] = ()  # the first few of what is counted
+    count: int = 0
+
+    @staticmethod
+    def about(kind: str, text: str, names: Collection[str], most: int = 8) -> "Notice":
+        return Notice(kind, text, tuple(sorted(names)[:most]), len(names))
+
+    def __str__(self) -> str:
+        more = f" and {self.count - len(self.names):,} more" if self.count > len(self.names) else ""
+        listed = f": {', '.join(self.names)}{more}" if self.names else ""
+        return f"{self.text.replace('{count}', f'{self.count:,}')}{listed}."
+
+
+@dataclass(slots=True)
+class Record:
+    filename: str  # relative to Data.root
+    label: str
+    group: str = ""
+    split: str = ""
+    labeled: bool = True  # False where --label-fraction withholds the label
+
+
+@dataclass
+class Data:
+    root: Path = Path()
+    kind: str = ""  # "class folders", "label table", "unlabelled images", "demo" or a published dataset's name
+    records: list[Record] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    notices: list[Notice] = field(default_factory=list)
+    unlabeled: Path | None = None
+    split: str = "given"  # "group", "random", "none", "given" or the path of a split table
+    folds: int | None = None  # how many folds the split has, where that is known
+    unused_columns: list[str] = field(default_factory=list)
+    grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
+    identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
+    skipped: list[str] = field(default_factory=list)  # unreadable files, each with its fault
+    fingerprints: dict[str, int] = field(default_factory=dict)  # of the images in use
+    seen: dict[str, np.ndarray] = field(default_factory=lambda: dict.fromkeys(SEEN, np.zeros(0, np.int64)))
+    begun: dict[str, Any] = field(default_factory=dict)  # the config of a run that is resumed
+    known: set[int] = field(default_factory=set)  # and its fingerprints, where they settle its pretraining images
+
+    @property
+    def notes(self) -> list[str]:
+        return [str(notice) for notice in self.notices]
+
+    def warn(self, kind: str, text: str, names: Collection[str] | None = None, most: int = 8) -> None:
+        """Add a notice, unless it is about names and there are none."""
+        if names is None or names:
+            self.notices.append(Notice.about(kind, text, names or (), most))
+
+    def side(self, name: str) -> list[Record]:
+        return [record for record in self.records if record.split == name and record.labeled]
+
+
+class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescriptionHelpFormatter):
+    """Shows the defaults, and the docstring as written."""
+
+
+def number(kind: type, low: float, high: float = sys.maxsize) -> Callable[[str], Any]:
+    """An argparse type for a number from `low` to `high`."""
+
+    def number(text: str) -> Any:
+        if not low <= kind(text) <= high:
+            limits = f"at least {low}" if high == sys.maxsize else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"must be {limits}, not {text}")
+        return kind(text)
+
+    return number
+
+
+def counts(text: str) -> list[int]:
+    """An argparse type for `2,6,4`."""
+    return [number(int, 1)(part) for part in text.split(",")]
+
+
+def crop_box(text: str) -> list[float]:
+    left, top, right, bottom = box = [float(part) for part in text.split(",")]
+    if not (0 <= left < right <= 1 and 0 <= top < bottom <= 1):
+        raise argparse.ArgumentTypeError("must be left,top,right,bottom as fractions, such as 0.35,0,1,1")
+    return box
+
+
+def add_reading_flags(add: Callable[..., Any]) -> None:
+    """The flags that `find` takes."""
+    add("--layout", metavar="PATTERN", help="how to read the files' paths, such as '{label}/{group}/*'")
+    add("--filename-column", help="the table's column of file names, if not filename")
+    add("--label-column", help="the table's column of classes, if not label or class")
+    add("--label-columns", metavar="A,B,C", help="the table's 0/1 columns, one for each class; no 1 means normal")
+    add("--group-column", help="the table's patient, case or video column; by default found by its name")
+    add("--image-root", metavar="DIR", help="where a table's file names start from; by default its own folder")
+
+
+def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> None:
+    def fold(text: str) -> int | str:
+        return text if all_folds and text == "all" else number(int, 0)(text)
+
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cleanendo"
+    add = parser.add_argument_group("data").add_argument
+    add("--data", help="class folders, a label table or a published dataset; without it, generated images")
+    add_reading_flags(add)
+    add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
+    add("--per-group", type=number(int, 1), metavar="N", help="keep at most N images of a class from each group")
+    add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
+    add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
+    add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
+    add("--val-fraction", type=number(float, 0, 0.9), default=0.1, help="share of the training side for validation")
+    add("--label-fraction", type=number(float, 1e-6, 1), default=1.0, help="share of the labels kept, per class")
+    add("--crop", type=crop_box, metavar="L,T,R,B", help="the part of each image to keep, as fractions")
+    add("--mask", metavar="circle|FILE", help="black out all but a centred circle, or where the file is black")
+    add("--skip-bad", action="store_true", help="go on without unreadable files")
+    add("--cache-dir", default=str(cache), help="where decoded images are kept")
+    add("--no-cache", action="store_true", help="decode the files every time")
+
+
+def some(names: Iterable[str], most: int = 8) -> str:
+    """Names for a message: the first few, and how many more."""
+    names = sorted(names)
+    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def loose(name: str) -> str:
+    """A name without its case, spaces and punctuation: `Blood - fresh` and `blood_fresh` agree."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+def digest(content: bytes) -> int:
+    """A 63-bit hash that is never 0, and is the same on every machine."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1 or 1
+
+
+@contextmanager
+def replacing(path: Path, partial: str = "partial") -> Iterator[BinaryIO]:
+    """Write a file by rename: whatever happens meanwhile, `path` is either as it was or complete."""
+    if path.is_dir():
+        raise UserError(f"{path} is a folder. Give the name of a file.")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{path.name}.{partial}")
+    try:
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        error.filename = error.filename or str(path)  # a full disk names no file
+        raise
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode(errors="backslashreplace"))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Empty if there is no such file."""
+    try:
+        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is damaged ({error}).") from None
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+# ---- Identity: which columns and path parts name a patient, a case or a video
+
+IDENTITY_WORDS = (  # from the widest kind to the narrowest: a patient has cases, and a case has videos
+    ("patient", "subject", "participant", "person", "mrn", "hospitalnumber", "pseudo", "subj", "sub", "pat", "pt", "p"),
+    ("case", "examination", "exam", "study", "procedure", "session", "visit", "accession", "c"),
+    ("video", "clip", "recording", "sequence", "lesion", "vid", "seq", "v"),
+)
+NEED_ID = {"study", "procedure", "session", "visit", "sequence", "seq", "lesion", "sub", "p", "c", "v"}  # or they count
+AFFIXES = "u*id|instance|identifier|no|nr|num|number|code|name|key|index|idx|file|path|hash|source|study|deid"
+AFFIXES += "|anon(ymous|ymi[sz]ed)?|pseudo(nym)?|s"
+IDS_IN_PATHS = [  # for each kind
+    re.compile(rf"(?i)(?<![a-z])({words})[ _-]?(id[ _-]?)?(?P<number>\d+)")
+    for words in (r"patient|subject|subj|pat|(?<![^/])p(?=[ _-]?\d+[/ _-])", "case|exam", "video|clip")
+]
+NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")  # as tools write a blank
+NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
+
+
+def identity_kind(column: str) -> int | None:
+    """The place in IDENTITY_WORDS of what a column of this name holds, if it holds ids."""
+    for kind, words in enumerate(IDENTITY_WORDS):
+        for word in words:
+            pattern = f"{word}(instance)?u*ids?" if word in NEED_ID else f"({AFFIXES})*{word}({AFFIXES})*"
+            if re.fullmatch(pattern, loose(column)[:60]):
+                return kind
+    return None
+
+
+def id_key(text: str) -> tuple[str | int, ...]:
+    """An id as its words and numbers. `1`, `01` and `1.0` agree, and so do `p17`, `P-017` and `p17.mp4`."""
+    text = re.sub(r"\.(mp4|m4v|avi|mpe?g|mkv|mov|webm|wmv)$", "", unicodedata.normalize("NFKC", text).casefold())
+    if re.fullmatch(r"\d+([.,]0{1,2}|\.0+|([.,]\d+)?e\+\d\d)", text):
+        text = f"{float(text.replace(',', '.')):.0f}" if "e" in text else re.split("[.,]", text)[0]
+    elif re.fullmatch(r"\d{1,3}(,\d{3})+", text):
+        text = text.replace(",", "")
+    parts = re.findall(r"\d{1,99}|^-|-$|[^\d\s_.,:;/\\#()-]+", text)
+    return tuple(int(part) if part.isdecimal() else part for part in parts) or (text,)
+
+
+def grouped(items: Iterable[T], key: Callable[[T], Any]) -> Collection[list[T]]:
+    """The items that share each key, in their order."""
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups.values()
+
+
+def _spellings(names: Iterable[str], key: Callable[[str], Any]) -> Collection[list[str]]:
+    return grouped(sorted(set(names), key=lambda name: (len(name), name)), key)
+
+
+def merge_ids(ids: Iterable[str], notices: list[Notice]) -> dict[str, str]:
+    """For each id, the one spelling that stands for it. An id with a single spelling stays as it is written."""
+    spellings = _spellings(ids, id_key)
+    if merged := [" = ".join(names) for names in spellings if len(names) > 1]:
+        notices += [Notice.about("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)]
+    return {name: names[0] for names in spellings for name in names}
+
+
+def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
+    """The ids that stand beside more than one group."""
+    pairs = {(id_key(name), id_key(group)): name for name, group in sorted(set(zip(ids, groups, strict=True))) if name}
+    counts = Counter(key for key, _ in pairs)
+    return set({key: name for (key, _), name in pairs.items() if counts[key] > 1}.values())
+
+
+def _has_lost_digits(name: str) -> bool:
+    """A spreadsheet shows 202101004017 as 2.02101E+11, and saves what it shows."""
+    match = re.fullmatch(r"(?i)\d[.,]?(\d*)e\+(\d\d)", name)
+    return match is not None and len(match[1]) < int(match[2])
+
+
+def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, str]:
+    """The name of each column that holds ids, by its key."""
+    columns = {column_key(name): name for name in header if name}
+    if chosen and column_key(chosen) not in columns:
+        raise UserError(f"{path} has no column {chosen!r} for --group-column. It has {some(columns.values(), 20)}.")
+    named = ("group", column_key(chosen or "group"))
+    is_id = {key: identity_kind(name) is not None and not key.startswith("p_") for key, name in columns.items()}
+    return {key: name for key, name in columns.items() if key in named or is_id[key]}
+
+
+def _group_column(ids: dict[str, list[str]]) -> str:
+    """The first of `group`, `patient_id` and `video_id`, unless a wider kind of id joins some of its groups."""
+    by_key = {column_key(name): name for name in ids}
+    if any(ids.get(by_key.get("group", ""), ())):  # in the split.csv of data without groups, it is blank throughout
+        return by_key["group"]
+    column = by_key.get("patientid") or by_key.get("videoid", "")
+    kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
+    for name in sorted(kinds, key=lambda name: (-kinds[name], name)):
+        is_wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
+        if is_wider and FOLDS <= len(set(ids[name]) - {""}) < len(ids[name]) and (kinds[name] == 0 or all(ids[name])):
+            column = name
+    return column
+
+
+def _known_ids(columns: dict[str, list[str]]) -> dict[str, list[str]]:
+    missing = {cell for cells in columns.values() for cell in set(cells) if NO_ID.fullmatch(cell)}
+    return {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
+
+
+def _other_ids(columns: dict[str, list[str]], column: str, groups: list[str]) -> dict[str, list[str]]:
+    """The columns besides the groups' that name someone. One that counts each patient's videos from 1 does not."""
+    kinds = {name: kind for name in columns if (kind := identity_kind(name)) is not None}
+    others = _known_ids({name: columns[name] for name in kinds if name != column})
+    narrower = {name for name in others if kinds[name] > kinds.get(column, math.inf)}
+    counters = {name for name in narrower if 2 * len(spanning(others[name], groups)) > len(set(others[name]))}
+    return {name: cells for name, cells in others.items() if name not in counters}
+
+
+def choose_groups(
+    path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
+) -> tuple[str, list[str]]:
+    """Of a table's columns of ids, the one to split and resample by, and each row's group."""
+    ids = _known_ids(columns)
+    column = next(name for name in ids if column_key(name) == column_key(chosen)) if chosen else _group_column(ids)
+    groups = ids.get(column, [""] * len(lines))
+    if blank := [line for line, cell in zip(lines, groups, strict=True) if column and not cell]:
+        cause = f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all)"
+        raise UserError(f"{cause}. Give each row its {column}, or name another column with --group-column.")
+    check_spelling("Groups", set(groups))
+    if rounded := {cell for cells in ids.values() for cell in set(cells) if _has_lost_digits(cell)}:
+        text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
+        notices.append(Notice.about("rounded_ids", text, rounded, 3))
+    for name, cells in _other_ids(ids, column, groups).items():
+        if spread := spanning(cells, groups):
+            text = f"Some ids in {name} stand under more than one {column} (see --group-column)"
+            notices.append(Notice.about("spread_ids", text, spread))
+    spelling = merge_ids(groups, notices)
+    return column, [spelling[cell] for cell in groups]
+
+
+def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
+    """The ids, given for each record, that are both on the sides `one` and on the sides `other`."""
+    pairs = {(name, record.split) for record, name in zip(records, ids, strict=True) if name}
+    first = {id_key(name): name for name, side in sorted(pairs) if side in one}
+    return {first[key] for name, side in pairs if side in other and (key := id_key(name)) in first}
+
+
+def shared_groups(data: Data) -> set[str]:
+    """Groups on both the training side (validation included) and the test side."""
+    return shared_ids(data.records, (record.group for record in data.records), ["test"], ["train", "val"])
+
+
+def every_identity(data: Data) -> dict[str, list[str]]:
+    """Each record's id, for the groups and for every other column or path part that names someone."""
+    others = {name: [ids.get(r.filename, "") for r in data.records] for name, ids in data.identities.items()}
+    return {data.grouped_by: [record.group for record in data.records]} | others
+
+
+def note_shared_ids(data: Data) -> None:
+    for name, ids in every_identity(data).items():
+        what = "groups" if name == data.grouped_by else f"ids in {name}"
+        for side, words, learned in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
+            text = f"{{count}} {what} are on both the training and the {words} side"
+            data.warn(f"shared_with_{side}", text, shared_ids(data.records, ids, [side], learned))
+
+
+def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
+    """Each word's letters and numbers, at any of which an id may end. A hash is one piece."""
+    words = [(word, id_key(word)) for word in re.findall(r"[^\s_.,:;#()-]+", text)]
+    return [
+        [key] if re.fullmatch(r"[0-9a-f]{8,}", word) else [(part,) for part in key if part not in ("id", "no")]
+        for word, key in words
+    ]
+
+
+def held_out_filter(data: Data) -> Callable[[str], bool]:
+    """Whether an unlabelled file's path names a validation or test patient, case or video.
+
+    It matches more loosely than the split: `p17`, `17` and `patient_17` are taken for one. A short bare number counts
+    only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
+    """
+    leading: set[tuple[str | int, ...]] = set()
+    for column, ids in every_identity(data).items():
+        kind = identity_kind(column)
+        for name in {name for record, name in zip(data.records, ids, strict=True) if name and record.split != "train"}:
+            key = tuple(part for part in id_key(re.split(r"[/\\](?=.*\.)", name)[-1]) if part not in ("id", "no"))
+            leading.add(key)
+            for place, words in enumerate(IDENTITY_WORDS if 0 < len(key) <= 2 and isinstance(key[-1], int) else ()):
+                if key[0] in words or (len(key) == 1 and kind in (place, None)):
+                    leading |= {key[-1:], *((word, key[-1]) for word in words)}
+    anywhere = {key for key in leading if any(part >= 10**6 if isinstance(part, int) else key[1:] for part in key)}
+
+    def names_one(path: str) -> bool:
+        parts = posixpath.splitext(path)[0].split("/")
+        for place, part in enumerate(parts, 1):
+            words, numbers_a_frame = _path_words(part), place == len(parts) and part.isdecimal()
+            for start in range(len(words)):
+                runs = itertools.accumulate(piece for word in words[start:] for piece in word)
+                if not (anywhere if start or numbers_a_frame else leading).isdisjoint(runs):
+                    return True
+        return False
+
+    return names_one if leading else lambda path: False
+
+
+def group_digests(groups: Iterable[str]) -> np.ndarray:
+    """For a model to recognise the groups that it has learned from, without holding their names."""
+    return np.array([digest(ascii(id_key(group)).encode()) for group in groups], np.int64)
+
+
+# ---- Tables
+
+OTHER_HEADERS = {
+    "filename": ("file", "filepath", "path", "image", "imagename", "imagefile", "imagepath"),
+    "label": ("class", "classname", "classlabel"),
+}
+
+
+def _header_keys(header: list[str], chosen: dict[str, str | None]) -> list[str]:
+    """The key of each column. `chosen` says which column a flag has named as the filename or the label."""
+    keys = [column_key(cell) for cell in header]
+    for role, others in OTHER_HEADERS.items():
+        wanted = [column_key(chosen.get(role) or role)]
+        if not chosen.get(role) and role not in keys and sum(key in others for key in keys) == 1:
+            wanted = list(others)
+        keys = [role if key in wanted else "" if key == role else key for key in keys]
+    return keys
+
+
+def read_table(
+    path: Path, *required: str, **chosen: str | None
+) -> tuple[list[str], Iterator[tuple[int, dict[str, str]]]]:
+    """The header as written, and each row's line number and cells. Cells are keyed by `column_key`."""
+    if path.stat().st_size > MAX_TABLE_BYTES:
+        raise UserError(f"{path} is over the limit of {MAX_TABLE_BYTES >> 30} GiB for a table. Remove unused columns.")
+    try:
+        (content := path.read_bytes()).decode()
+    except UnicodeDecodeError:
+        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")  # a StringIO would take four bytes a character
+    needed, widest = {*required, *(role for role, name in chosen.items() if name)}, [""]
+    for start, line in enumerate(itertools.islice(text, 100), 1):
+        for separator in ",;\t|":
+            header = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
+            keys = _header_keys(header, chosen)
+            if needed <= set(keys):
+                if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
+                    raise UserError(f"{path} has more than one column named {some(twice)}. Keep one.")
+                return header, _table_rows(path, text, separator, header, keys, start)
+            widest = max(widest, header, key=lambda cells: sum(map(bool, cells)))
+    names = " and ".join(chosen.get(role) or role for role in sorted(needed))
+    flags = " and ".join(f"--{role}-column" for role in chosen)
+    raise UserError(
+        f"{path} needs a header row with the columns {names}, but seems to have {', '.join(widest)[:200]!r}."
+        + f" Name other columns with {flags}." * bool(chosen)
+    )
+
+
+def column_key(name: str) -> str:
+    """`File Name` and `filename` are one column. A probability column keeps its class's spelling."""
+    return "p_" + name[2:].strip() if name[:2].lower() in ("p_", "p ") else loose(name)
+
+
+def _table_rows(
+    path: Path, text: Iterable[str], separator: str, header: list[str], keys: list[str], start: int
+) -> Iterator[tuple[int, dict[str, str]]]:
+    reader, titles = csv.reader(text, delimiter=separator, skipinitialspace=True), list(map(loose, header))
+    try:
+        for row in reader:
+            cells = [*map(str.strip, row), *[""] * (len(keys) - len(row))]
+            whole = "".join(cells)  # which is far quicker to search than each cell
+            if not whole or all(map(str.__eq__, titles, map(loose, cells))):
+                continue  # an empty row, or the header again
+            if any(cells[len(keys) :]):
+                raise csv.Error(f"more cells than the header has. Put quotes round cells that hold {separator!r}")
+            if "\n" in whole and any("\n" in cell and cell.count(separator) >= len(keys) - 1 > 0 for cell in cells):
+                raise csv.Error("a quotation mark opened further up swallows whole rows. Close or remove it")
+            if "'" in whole:
+                cells = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
+            yield start + reader.line_num, dict(zip(keys, cells, strict=False))
+    except csv.Error as error:
+        raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from None
+
+
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def table_row(cells: Iterable[Any]) -> str:
+    """A line of CSV. Text that a spreadsheet would run gets a leading apostrophe, which `read_table` takes off."""
+    line = io.StringIO()
+    csv.writer(line).writerow(f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell for cell in cells)
+    return line.getvalue()[:-2] + "\n"
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]) -> None:
+    with replacing(path) as file:
+        file.writelines(table_row(row).encode(errors="backslashreplace") for row in itertools.chain([header], rows))
+
+
+def refuse_overwriting(path: Path, header: str, flag: str = "--out") -> None:
+    """A command replaces only a table of its own kind, whose first line matches the pattern `header`."""
+    if path.is_dir():
+        raise UserError(f"{flag} would write {path}, which is a folder. Give another name.")
+    if path.exists():
+        with path.open(encoding="utf-8", errors="replace") as file:
+            first = file.readline(1_000_000).strip()
+        if path.stat().st_size and not re.fullmatch(header, first):
+            raise UserError(f"{flag} would overwrite {path}, which is not this command's table. Give another name.")
+
+
+def write_split(path: Path, data: Data) -> None:
+    rows = ((r.filename, r.label, r.group, r.split) for r in data.records if r.labeled)
+    write_table(path, ("filename", "label", "group", "split"), rows)
+
+
+def read_own_split(path: Path) -> list[Record]:
+    """A run's split.csv, exactly as `write_split` wrote it."""
+    rows = read_table(path, "filename", "label", "group", "split")[1]
+    return [Record(row["filename"], row["label"], row["group"], row["split"]) for _, row in rows]
+
+
+def write_predictions(path: Path, data: Data, side: str, probabilities: np.ndarray) -> None:
+    rows = (
+        [record.filename, record.label, record.group, data.classes[p.argmax()], *p.tolist()]
+        for record, p in zip(data.side(side), probabilities, strict=True)
+    )
+    write_table(path, ["filename", "label", "group", "predicted", *(f"p_{name}" for name in data.classes)], rows)
+
+
+def clean_filename(cell: str) -> str:
+    return posixpath.normpath(cell.replace("\\", "/"))
+
+
+def config_beside(table: Path) -> dict[str, Any]:
+    """The config of the run whose own table this is; empty for any other table."""
+    with suppress(OSError, UserError):
+        config = read_json(table.with_name("config.json"))
+        if table.name in ("split.csv", "predictions.csv", "val_predictions.csv") and "data_root" in config:
+            return config
+    return {}
+
+
+@functools.cache
+def side_named(name: str) -> str:
+    """The side that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
+    words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    sides = {SIDE_NAMES.get(re.sub(r"(?<=train)val$|(data)?sets?$", "", word)) for word in words} - {None}
+    if not {"not", "non"}.isdisjoint(words):
+        return ""
+    return "train" if sides == {"train", "val"} else str(*sides) if len(sides) == 1 else ""
+
+
+MARK = re.compile(r"(?i)[01]([.,]0+)?(e\+0+)?|true|false")  # a cell of a 0/1 column, as tools write it
 
 
 def _advise_on_labels(path: Path, filename_column: str | None) -> None:
