@@ -1681,10 +1681,8 @@ def _take_fingerprints(data: Data, sides: dict[str, Side]) -> None:
         raise UserError("Cannot resume: --mask is another. Undo that, or use a new --run-dir.")
     if before and before["data_digest"] != now["data_digest"]:
         new = [name for name, value in data.fingerprints.items() if data.known and value not in data.known]
-        cause = (
-            f"in the content of {some(new, 5)}" if new else f"in content, or from {before['sizes']} to {now['sizes']}"
-        )
-        raise UserError(f"Cannot resume: the data has changed, {cause}. Undo that, or use a new --run-dir.")
+        which = some(new, 5) or f"it had {before['sizes']} images, and has {now['sizes']}"
+        raise UserError(f"Cannot resume: the data has changed in content ({which}). Undo that, or use a new --run-dir.")
 
 
 def _add_to_seen(data: Data, sides: dict[str, Side]) -> None:

@@ -44,7 +44,7 @@ def check(release: Path, folder: Path, case: str, processes: int) -> dict[str, l
     for code, name in [(release, "released"), (ROOT, "new"), (ROOT, "stopped")]:
         process, places[name] = begin(code, name)
         finish(process)
-    titles = {"new": "from the start", "stopped": f"resumed from {places['stopped']}"}
+    titles = {"new": "from the start", "stopped": f"resumed from {parts[len(parts) // 2] or places['stopped']}"}
     return {
         title: [wrong for part in parts for wrong in differences(folder / "released" / part, folder / name / part)]
         for name, title in titles.items()

@@ -57,6 +57,15 @@ def test_two_processes_train_on_however_many_gpus_there_are(tmp_path, table, scr
     assert read_json(tmp_path / "metrics.json")["images"] == 12
 
 
+def test_two_processes_train_one_of_timms_networks_with_synchronised_batchnorm(tmp_path, table):
+    pytest.importorskip("timm")
+    flags = ["--arch", "timm:test_efficientnet", "--image-size", 32, "--device", "cuda"]
+    execute(command(BASELINES, table, tmp_path / "run", *flags, processes=2))
+    evaluate.main(["predict", str(tmp_path / "run"), str(table.parent), "--out", str(tmp_path / "out.csv")])
+    for name, p in probabilities(tmp_path / "run/predictions.csv").items():
+        assert p == pytest.approx(probabilities(tmp_path / "out.csv")[name], abs=1e-3)
+
+
 def test_compiling_changes_little(tmp_path, table):
     plain = train(VIT, table, tmp_path / "plain", "--device", "cuda")
     compiled = train(VIT, table, tmp_path / "compiled", "--device", "cuda", "--compile")

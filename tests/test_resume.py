@@ -264,3 +264,39 @@ def test_a_checkpoint_from_another_memory_format_gives_the_same_step(tmp_path, t
     resumed = train(BASELINES, table, tmp_path / "run", *flags, "--resume")
     steps = [(weights(run)["1.branch.2.weight"] - before).flatten() for run in (alone, resumed)]
     assert torch.cosine_similarity(*(step / step.norm() for step in steps), dim=0) > 0.999
+
+
+@pytest.mark.parametrize("folds, steps", [([], 1), (["--fold", "all"], 4)])
+def test_pretraining_resumes_with_withheld_labels_and_skipped_files(tmp_path, folds, steps):
+    table = make_table(tmp_path)
+    (tmp_path / "frames/f8.bmp").write_text("no image")
+    flags = ["--method", "moco", "--pretrain-epochs", 1, "--epochs", 1, "--image-size", 8, *folds]
+    flags += ["--label-fraction", 0.5, "--skip-bad"]
+    stop_after(steps, BASELINES, table, tmp_path / "run", *flags)
+    resumed = train(BASELINES, table, tmp_path / "run", *flags, "--resume") / ("fold1" if folds else "")
+    alone = train(BASELINES, table, tmp_path / "alone", *flags, "--fold", len(folds) // 2)
+    assert differences(resumed, alone) == []
+
+
+def test_a_command_that_fails_before_training_leaves_no_folder_and_a_finished_run_refuses_other_settings(
+    tmp_path, table, runs, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match="do not tile"):
+        train(VIT, table, "", "--image-size", 18)
+    assert os.listdir("runs") == []
+    with pytest.raises(UserError, match="--epochs was 3, is now 4"):
+        train(VIT, table, runs[VIT], "--resume", "--epochs", 4)
+
+
+def test_a_job_that_finishes_the_run_meanwhile_is_not_overwritten(tmp_path, table, monkeypatch):
+    open_sides = datasets.open_sides
+
+    def another_job_runs_meanwhile(*given):
+        monkeypatch.setattr(datasets, "open_sides", open_sides)
+        train(VIT, table, tmp_path, "--lr", 0.1)
+        return open_sides(*given)
+
+    monkeypatch.setattr(datasets, "open_sides", another_job_runs_meanwhile)
+    with pytest.raises(UserError, match="used by another job meanwhile"):
+        train(VIT, table, tmp_path, "--resume")

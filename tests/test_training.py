@@ -140,6 +140,12 @@ def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
     assert torch.load(folder / "checkpoint.pt")["step"] == 2 * max(1, images // batch)
 
 
+def test_a_batch_too_small_for_the_processes_is_refused():
+    run = script.Run(script.parse_args([]), torch.device("cpu"), world=4, sides={"train": range(7)})
+    with pytest.raises(UserError, match="batches have 7 images, but 4 processes need 8"):
+        script.check_batches(run, "train", 1, 64)
+
+
 def test_a_class_without_test_images_is_untested_and_moves_no_label(tmp_path):
     sides = ["test" if index < 12 and index % 3 != 1 else "train" for index in range(60)]
     folder = train(VIT, make_table(tmp_path, sides=sides), tmp_path / "run", "--epochs", 8, "--lr", 0.01)
