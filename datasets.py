@@ -1344,6 +1344,7 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     records = own.records + [replace(now[name], labeled=False) for name in withheld]
     data.records, data.seen, data.begun = sorted(records, key=lambda record: record.filename), own.seen, config
     data.kind, data.classes, data.split, data.folds = (config[k] for k in ("data_kind", "classes", "split", "folds"))
+    data.grouped_by = config.get("grouped_by", "the run's split.csv")
     data.known = set() if fingerprints is None or folds_to_come else set(fingerprints.tolist())
     return config
 
