@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
+from ..model.video import clock
 from ..pages.markup import Html, html_table, page, tag
 from ..results.statistics import percent
 from .names import organ_key
-from .video import clock
 
 COUNTS = {"frames": "Frames", "findings": "Findings", "findings_left_out": "Left out", "frames_to_read": "To read"}
 COUNTS |= {"lesions": "Lesions", "lesions_hit": "Hit", "false_peaks": "False peaks"}

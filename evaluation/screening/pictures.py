@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, datasets
+from ..model.video import Video
 from .examination import Examination
 from .findings import Finding
-from .video import Video
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier

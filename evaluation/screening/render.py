@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .. import datasets
+from ..model.video import Video, clock
 from ..pages.markup import Html, asset, html_table, page, tag
 from .examination import Examination
 from .findings import Finding
 from .page_data import page_findings, rows_to_show, timeline
 from .pictures import heat_maps, keep_pictures
-from .video import Video, clock
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier

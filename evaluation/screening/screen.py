@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .. import UserError, some
 from ..console import EXIT_SKIPPED, note, owning
+from ..model.video import clock
 from .demo import write_demo_examination
 from .flags import add_screening_flags, load_models, read_settings
 from .record import holds_work, read_record
@@ -16,7 +17,6 @@ from .source import Source, name_of
 from .steps import Outcome, screen_examination
 from .table import is_table
 from .truth import Truth, match_examinations, read_truth
-from .video import clock
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:

@@ -8,10 +8,10 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..model.frames import Frame, list_files, read_files
+from ..model.video import Video
 from .examination import Examination
 from .names import in_time_order, number_in
 from .record import digest_of
-from .video import Video
 
 SAMPLE = 2**20  # bytes at each end of a video, by which it is known again
 

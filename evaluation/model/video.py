@@ -16,7 +16,7 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..console import import_extra
-from ..model.frames import Frame
+from .frames import Frame
 
 OLDEST_PYAV = 18  # 15 and 16 misread BT.709 and full-range colours, and 17 a USB camera's MJPEG
 HARMLESS = re.compile(r"\b(SEI|APP\d*|VUI|EXIF)\b")  # FFmpeg's errors about data that stands beside the picture
