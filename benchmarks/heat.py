@@ -19,8 +19,8 @@ from real_data import REAL_DATA
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import datasets  # noqa: E402
-from evaluation.model.classifier import load_model  # noqa: E402
 from evaluation.model.heat import class_activation, saliency  # noqa: E402
+from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 
 METHODS = {"class activation map": class_activation, "gradient": saliency}

@@ -135,7 +135,7 @@ def calibrate(
     add_summaries(model.folds, runs, script)
     content = model.folds[0] if len(runs) == 1 else {"folds": model.folds, "classes": model.classes}
     stored = {"calibration": fitted, "seen": torch.from_numpy(model.seen()), "format_version": FORMAT_VERSION}
-    save_file(out, content | stored)
+    save_file(out, content | stored | {"runs": [str(run.resolve()) for run in runs]})  # where compress finds its frames
     return fitted, len(runs)
 
 

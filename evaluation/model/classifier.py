@@ -1,4 +1,4 @@
-"""Saved models: a model.pt, a folder of folds, or the file that `calibrate` writes."""
+"""Saved models: a model.pt, a folder of folds, or a file that `calibrate` or `compress` writes."""
 
 import itertools
 from dataclasses import dataclass
@@ -11,10 +11,20 @@ import torch
 from torch import Tensor, nn
 
 from .. import Notice, UserError, datasets
+from ..console import import_extra
 from ..results.runs import fold_folders
 from .familiar import strangeness
 from .files import read_model_file
-from .networks import SCRIPTS, ChangedNetwork, head_name, import_script, probe_image, set_weights, stock_script
+from .networks import (
+    SCRIPTS,
+    ChangedNetwork,
+    head_name,
+    import_script,
+    probe_image,
+    set_weights,
+    stock_script,
+    with_features,
+)
 from .threshold import threshold_notice
 
 
@@ -35,15 +45,16 @@ class Classifier(nn.Module):
     gain: Tensor
     keep: Tensor | None
 
-    def __init__(self, path: Path, script: Path | None = None) -> None:
+    def __init__(self, path: Path, script: Path | None = None, saved: dict[str, Any] | None = None) -> None:
+        """`saved` is what the file holds, if that is at hand."""
         super().__init__()
         self.path = path
-        runs = fold_folders(path) or [path]
-        self.files = [run / "model.pt" if run.is_dir() else run for run in runs]
-        finished = [file for file in self.files if file.exists()] or self.files
-        saved = [read_model_file(file) for file in finished]
-        self.folds: list[dict[str, Any]] = [fold for content in saved for fold in content.get("folds", [content])]
-        self.calibration: dict[str, Any] = saved[0].get("calibration", {})
+        runs = [path] if saved else fold_folders(path) or [path]
+        files = [run / "model.pt" if run.is_dir() else run for run in runs]
+        finished = [file for file in files if file.exists()] or files
+        contents = [saved] if saved else [read_model_file(file) for file in finished]
+        self.folds: list[dict[str, Any]] = [fold for content in contents for fold in content.get("folds", [content])]
+        self.calibration: dict[str, Any] = contents[0].get("calibration", {})
         self.settings, self.classes = self.folds[0]["settings"], list(self.folds[0]["classes"])
         self.preprocessing = given = self.folds[0]["preprocessing"]
         for fold in self.folds:
@@ -57,7 +68,9 @@ class Classifier(nn.Module):
         if runs != [path] and len(finished) < (self.settings["folds"] or 0):
             text = f"Only {len(finished)} of the {self.settings['folds']} folds have finished"
             self.notices.append(Notice("unfinished_folds", text))
-        self.is_from_folds = len(self.folds) > 1
+        self.compression: dict[str, Any] = contents[0].get("compression", {})
+        self.runs = [Path(run) for run in contents[0].get("runs", [file.parent for file in finished])]
+        self.is_from_folds = self.compression.get("folds", len(self.folds)) > 1
 
         self.size, keep = int(given["image_size"]), given.get("mask")
         self.framing = datasets.Framing(self.size, given.get("crop"), None if keep is None else keep.numpy())
@@ -89,6 +102,8 @@ class Classifier(nn.Module):
         script = own_copy or (stock_script(name) if name in SCRIPTS else None)
         if script is None:
             raise ChangedNetwork(f"{self.path} is not the model.pt of a CleanEndo run. {way_out}")
+        if str(saved["settings"].get("arch")).startswith("timm:"):
+            import_extra("timm", "timm", str(self.path))
         changed = f"{self.path} holds another network than {Path(str(script.__file__)).name} builds"
         try:
             network = script.build_classifier(saved["settings"], len(self.classes)).eval()
@@ -102,6 +117,12 @@ class Classifier(nn.Module):
                 raise ChangedNetwork(f"{changed}: a fixed image gets other outputs than in training. {way_out}")
         return network
 
+    @property
+    def about(self) -> str:
+        words = [str(self.settings["name"]), f"from {self.path.resolve().name}"]
+        words += [f"the mean of {len(self.folds)} folds"] * (len(self.folds) > 1)
+        return ", ".join(words + ["calibrated"] * bool(self.calibration) + ["compressed"] * bool(self.compression))
+
     def seen(self, key: str = "seen") -> np.ndarray:
         """Digests of the files, or with `seen_groups` of the groups, that any fold has learned from."""
         return np.unique(
@@ -112,57 +133,56 @@ class Classifier(nn.Module):
         """The one line that is worth repeating whenever the threshold is used."""
         return [threshold_notice(self.calibration)] if self.calibration else []
 
+    def normalize(self, images: Tensor) -> Tensor:
+        return (images.float() - self.mean) * self.gain
+
     def prepare(self, images: Tensor) -> Tensor:
         """Framed images as the networks take them."""
-        x = images.float() if self.keep is None else images.float() * self.keep
-        return (x - self.mean) * self.gain
+        return self.normalize(images if self.keep is None else images * self.keep)
+
+    def join(self, outputs: list[Tensor]) -> Tensor:
+        """The networks' logits as one, before the temperature."""
+        logits = torch.cat(outputs, dim=1)
+        if len(self.folds) == 1:
+            return logits
+        return logits.unflatten(1, (len(self.folds), -1)).log_softmax(2).logsumexp(1)
+
+    def tempered(self, logits: Tensor) -> Tensor:
+        return logits / self.calibration.get("temperature", 1.0)
 
     def forward(self, images: Tensor) -> Tensor:
         x = self.prepare(images)
-        logits = torch.cat([network(x) for network in self.networks], dim=1)
-        if len(self.folds) > 1:
-            logits = logits.unflatten(1, (len(self.folds), -1)).log_softmax(2).logsumexp(1)
-        return logits / self.calibration.get("temperature", 1.0)
+        return self.tempered(self.join([network(x) for network in self.networks]))
 
-    def run(self, pixels: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The probabilities, and what each network's head reads."""
-        read: list[Tensor] = []
-        heads = [network.get_submodule(head_name(network)) for network in self.networks]
-        hooks = [head.register_forward_pre_hook(lambda _, given: read.append(given[0])) for head in heads]
-        try:
-            with torch.no_grad():
-                logits = self(torch.from_numpy(pixels).to(self.mean.device))
-        finally:
-            for hook in hooks:
-                hook.remove()
-        features = [(x.mean((2, 3)) if x.ndim == 4 else x).float().cpu().numpy() for x in read]
-        return logits.cpu().double().softmax(1).numpy().copy(), features
+    def traceable(self, images: Tensor) -> Tensor:
+        """The logits of `assess`, by steps that do not depend on the images."""
+        return self(images)
+
+    @torch.no_grad()
+    def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The logits before the temperature, and the features of each network that saw all the images."""
+        x = self.prepare(images)
+        outputs, features = zip(*(with_features(network, x) for network in self.networks), strict=True)
+        return self.join(list(outputs)), list(features)
+
+    def summaries(self) -> list[dict[str, Tensor] | None]:
+        return [fold.get("feature_summary") for fold in self.folds]
+
+    def assess(self, pixels: np.ndarray) -> Assessed:
+        """Each fold judges by its own summary whether a frame is familiar, and their mean decides."""
+        logits, features = self.run(torch.from_numpy(pixels).to(self.mean.device))
+        distances = [
+            strangeness(x.cpu().numpy(), {key: value.numpy() for key, value in summary.items()})
+            for x, summary in zip(itertools.cycle(features), self.summaries())
+            if summary
+        ]
+        unfamiliar = np.mean(distances or [np.zeros(len(pixels))], axis=0) > 1
+        return Assessed(self.tempered(logits).cpu().double().softmax(1).numpy().copy(), unfamiliar)
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        return self.run(pixels)[0]
+        return self.assess(pixels).probabilities
 
     def embeddings(self, pixels: np.ndarray) -> np.ndarray:
         """What the head reads. Those of folds with their own encoders stand side by side."""
-        return np.concatenate(self.run(pixels)[1], axis=1)
-
-    def assess(self, pixels: np.ndarray) -> Assessed:
-        """Each fold judges by its own summary, and their mean decides."""
-        probabilities, features = self.run(pixels)
-        if not all("feature_summary" in fold for fold in self.folds):
-            return Assessed(probabilities, np.zeros(len(pixels), bool))
-        summaries = ({key: value.numpy() for key, value in fold["feature_summary"].items()} for fold in self.folds)
-        distances = [strangeness(x, summary) for x, summary in zip(itertools.cycle(features), summaries)]
-        return Assessed(probabilities, np.mean(distances, axis=0) > 1)
-
-
-def choose_device(wanted: str) -> torch.device:
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    kind = next(filter(present.get, present)) if wanted == "auto" else wanted
-    if not present[kind]:
-        raise UserError(f"--device {kind} is not available here. Use --device auto.")
-    torch.backends.cudnn.allow_tf32 = False  # so that a GPU's scores are those of a CPU
-    return torch.device(kind)
-
-
-def load_model(path: Path, script: Path | None = None, device: str = "cpu") -> Classifier:
-    return Classifier(path, script).to(choose_device(device))
+        x = self.prepare(torch.from_numpy(pixels).to(self.mean.device))
+        return torch.cat([with_features(network, x)[1] for network in self.networks], dim=1).cpu().numpy()

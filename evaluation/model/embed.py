@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".npz":
         raise UserError(f"--out {args.out} must end in .npz.")
     with owning(args.out):
-        from .classifier import load_model
+        from .loading import load_model
 
         model, (root, names) = load_model(args.model, args.script, args.device), list_images(args)
         read, parts, notices = [], [], list(model.notices)

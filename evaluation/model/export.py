@@ -14,6 +14,7 @@ from ..console import import_extra, owning
 from .flags import add_model, add_script
 
 if TYPE_CHECKING:
+    from torch import Tensor
     from torch.export import ExportedProgram
 
     from .classifier import Classifier
@@ -31,9 +32,17 @@ def trace(model: Classifier) -> ExportedProgram:
     import torch
     from torch import nn
 
+    class Exported(nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, input: Tensor) -> Tensor:  # callers may give it by this name
+            return self.model.traceable(input).softmax(1)
+
     example = torch.zeros(2, 3, model.size, model.size, dtype=torch.uint8)  # a batch of 1 would fix the batch size
     shapes = ({0: torch.export.Dim.DYNAMIC},)
-    program = torch.export.export(nn.Sequential(model, nn.Softmax(1)).eval(), (example,), dynamic_shapes=shapes)
+    program = torch.export.export(Exported().eval(), (example,), dynamic_shapes=shapes)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # its paths would give away a user name
     return program
@@ -65,9 +74,9 @@ def run(args: argparse.Namespace) -> None:
     if args.out.suffix == ".onnx":
         import_extra("onnxscript", "onnx", "Export to .onnx")
     with owning(args.out):
-        from .classifier import Classifier
+        from .loading import load_model
 
-        model = Classifier(args.model, args.script)
+        model = load_model(args.model, args.script)
         about = {
             "classes": model.classes,
             "image_size": model.size,

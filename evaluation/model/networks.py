@@ -54,3 +54,17 @@ def probe_image(size: int) -> Tensor:
 def head_name(model: nn.Module) -> str:
     """The layer that gives the logits: the last linear one, or SqueezeNet's last convolution."""
     return [name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
+
+
+def is_dino(network: nn.Module) -> bool:
+    """Whether it is baselines.py's own DINOv2, whose insides are known. A user's copy may differ in anything."""
+    return type(network).__name__ == "DinoV2" and type(network).__module__.endswith("baselines")
+
+
+def with_features(network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The logits, and what the head reads [N, D], both in fp32."""
+    read: list[Tensor] = []
+    head = network.get_submodule(head_name(network))
+    with head.register_forward_pre_hook(lambda _, given: read.append(given[0])):
+        logits = network(x)
+    return logits.float(), (read[0].mean((2, 3)) if read[0].ndim == 4 else read[0]).float()

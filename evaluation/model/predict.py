@@ -143,7 +143,7 @@ def run(args: argparse.Namespace) -> None:
     if args.out.suffix.lower() != ".csv" or is_taken:
         raise UserError(f"--out {args.out} must end in .csv, and be neither the input nor one of a run's tables.")
     with owning(args.out):
-        from .classifier import load_model
+        from .loading import load_model
 
         datasets.refuse_overwriting(args.out, OWN_HEADER)
         model, rename = load_model(args.model, args.script, args.device), LabelMap(args.label_map)

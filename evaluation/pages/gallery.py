@@ -89,7 +89,7 @@ class Gallery:
         """Only a run folder has one, so a table never waits for torch."""
         folder = self.results[table].path
         if table not in self.models and (folder / "model.pt").exists():
-            from ..model.classifier import load_model
+            from ..model.loading import load_model
             from ..model.networks import ChangedNetwork
 
             try:

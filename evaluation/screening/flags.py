@@ -44,7 +44,7 @@ def load_models(path: Path | None, args: argparse.Namespace) -> Models:
     models = Models(batch_size=args.batch_size, digests={"model": "", "model of organs": ""})
     models.organ_table = args.organs if args.organs and is_table(args.organs) else None
     if path or (args.organs and not models.organ_table):
-        from ..model.classifier import load_model
+        from ..model.loading import load_model
     if path:
         models.findings = load_model(path, args.script, args.device)
         models.digests["model"] = file_digest(path)

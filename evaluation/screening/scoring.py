@@ -42,9 +42,7 @@ def plan_scoring(model: Classifier, chosen_normal: str | None) -> Examination:
     """An examination with no frames yet, so that what is wrong with the model is said before any work."""
     stored = model.calibration.get("normal")
     normal = stored if stored and not chosen_normal else normal_classes(model.classes, chosen_normal)
-    about = f"{model.settings['name']}, from {model.path.resolve().name}"
-    about += f", the mean of {len(model.folds)} folds" * (len(model.folds) > 1) + ", calibrated" * bool(stored)
-    exam = Examination(model.classes, normal, 0.5, about, list(model.notices))
+    exam = Examination(model.classes, normal, 0.5, model.about, list(model.notices))
     if stored == normal:
         exam.threshold = model.calibration["threshold"]
         exam.notices += model.threshold_notices()

@@ -1,0 +1,48 @@
+"""Cheaper arithmetic for a compressed model, where the processor has instructions for it."""
+
+import copy
+
+import torch
+from torch import Tensor, nn
+
+from .networks import head_name
+
+
+class Int8Linear(nn.Module):
+    """A linear layer in 8-bit integers. Each token has its own scale, so no frame's score depends on its batch."""
+
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.scales = layer.weight.abs().amax(1).clamp(min=1e-30) / 127
+        self.integers = (layer.weight / self.scales[:, None]).round().to(torch.int8).T
+        self.bias = layer.bias
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        rows = tokens.flatten(0, -2)
+        scales = rows.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
+        sums = torch._int_mm((rows / scales).round_().to(torch.int8), self.integers)
+        return sums.float().mul_(scales).mul_(self.scales).add_(self.bias).unflatten(0, tokens.shape[:-1])
+
+
+def fastest(device: torch.device) -> str:
+    """bf16, int8 or fp32. Without its instructions, either of the first two is many times slower than fp32."""
+    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
+        return "fp32"  # a GPU waits for the decoder anyway
+    if torch.cpu._is_avx512_bf16_supported():
+        return "bf16"
+    return "int8" if torch.cpu._is_vnni_supported() else "fp32"
+
+
+def converted(network: nn.Module, arithmetic: str) -> nn.Module:
+    """A copy of a DINOv2 for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
+    network, name = copy.deepcopy(network).requires_grad_(False), head_name(network)
+    if arithmetic == "bf16":
+        head = copy.deepcopy(network.get_submodule(name))
+        network.bfloat16().set_submodule(name, head)
+        network.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
+        head.register_forward_pre_hook(lambda _, given: given[0].float())
+    elif arithmetic == "int8":
+        for place, layer in list(network.named_modules()):
+            if isinstance(layer, nn.Linear) and place != name:
+                network.set_submodule(place, Int8Linear(layer))
+    return network
