@@ -4,7 +4,8 @@ python evaluate.py audit --data labels.csv
 python evaluate.py report runs/my-run
 python evaluate.py compare runs/*
 python evaluate.py calibrate runs/my-run --out model.pt
-python evaluate.py screen model.pt examination.mp4 --out review/
+python evaluate.py compress model.pt --out fast.pt
+python evaluate.py screen fast.pt examination.mp4 --out review/
 """
 
 import argparse
@@ -16,6 +17,7 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
     "compare": ("results.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
+    "compress": ("model.compress", "one fast model from a run, its folds or a calibrated model"),
     "predict": ("model.predict", "classify a file or a folder tree"),
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),
     "study": ("screening.study", "screen many examinations, and count the lesions hit over all of them"),

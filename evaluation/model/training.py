@@ -1,16 +1,35 @@
-"""The way back from a model to the images that it trained on."""
+"""The way back from a model to the images that it trained on, and to further frames that it may learn from."""
 
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
-from .. import datasets
+from .. import UserError, datasets
 from ..console import note
 from .classifier import Classifier
 from .familiar import SUMMARISED, summarize_features
-from .frames import read_files
+from .frames import Frame, list_files, list_table, read_files
+from .video import Video
+
+Item = TypeVar("Item")
+STRETCH = 64  # neighbouring frames that count as a group where none is known
+
+
+@dataclass
+class Example:
+    record: datasets.Record  # its label may be blank, and its group made up
+    pixels: np.ndarray
+    digest: int  # 0 for a video's frame
+
+
+def evenly(items: Sequence[Item], most: int) -> list[Item]:
+    return [items[place] for place in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
 def stored_summary(features: np.ndarray, groups: list[str]) -> dict[str, torch.Tensor]:
@@ -25,7 +44,7 @@ def add_summaries(folds: list[dict[str, Any]], runs: list[Path], script: Path | 
         if "feature_summary" in fold:
             continue
         records = [record for record in datasets.read_own_split(run / "split.csv") if record.split == "train"]
-        records = records[:: -(-len(records) // SUMMARISED)]
+        records = records[:: math.ceil(len(records) / SUMMARISED)]
         root, names = Path(fold["settings"]["data_root"]), [record.filename for record in records]
         if len(records) < 2 or not all((root / name).is_file() for name in names):
             note(f"The training images are not in {root}, so this model cannot tell when frames look unlike them.")
@@ -38,3 +57,66 @@ def add_summaries(folds: list[dict[str, Any]], runs: list[Path], script: Path | 
         batches = (frames[start : start + 32] for start in range(0, len(frames), 32))
         features = [model.embeddings(np.stack([frame.pixels for frame in batch])) for batch in batches]
         fold["feature_summary"] = stored_summary(np.concatenate(features), [record.group for record in records])
+
+
+def stored_splits(model: Classifier) -> list[datasets.Record]:
+    """The rows of its runs' split.csv. A file that does not name its runs is looked up by their --run-dir."""
+    typed = Path(model.settings.get("run_dir") or "")
+    for runs in (model.runs, [typed, *typed.glob("fold*")]):
+        tables = [run / "split.csv" for run in runs]
+        digests = {fold["settings"].get("data_digest") for fold in model.folds}
+        if own := [table for table in tables if datasets.config_beside(table).get("data_digest", 0) in digests]:
+            return [record for table in own for record in datasets.read_own_split(table)]
+    return []
+
+
+def own_examples(model: Classifier, most: int) -> list[Example]:
+    """Of the images that some fold has learned from, as many of each class as `most` allows."""
+    root, by_class = Path(model.settings["data_root"]), defaultdict(list)
+    learned = {record.filename: record for record in stored_splits(model) if record.split != "test"}
+    for place, name in enumerate(sorted(learned)):
+        learned[name].group = learned[name].group or f"stretch {place // STRETCH}"
+        by_class[learned[name].label].append(learned[name])
+    records: list[datasets.Record] = []
+    for left, own in enumerate(sorted(by_class.values(), key=len)):  # what a rare class leaves goes to the others
+        records += evenly(own, (most - len(records)) // (len(by_class) - left))
+    records = [record for record in records if (root / record.filename).is_file()]
+    seen, frames = set(model.seen().tolist()), read_files(root, [r.filename for r in records], model.framing, [])
+    return [Example(records[frame.number], frame.pixels, frame.digest) for frame in frames if frame.digest in seen]
+
+
+def test_digests(model: Classifier) -> set[int]:
+    """Of the images that test the model: no fold has learned from them, and so nothing else may."""
+    records, root = stored_splits(model), Path(model.settings["data_root"])
+    names = {record.filename for record in records} - {r.filename for r in records if r.split != "test"}
+    return {datasets.digest((root / name).read_bytes()) for name in names if (root / name).is_file()}
+
+
+def thinned(frames: Iterable[Frame], most: int) -> list[Frame]:
+    """Evenly spaced, of a stream whose length is not known. No more than twice `most` are held."""
+    kept: list[Frame] = []
+    step = 1
+    for frame in frames:
+        if frame.number % step == 0:
+            kept.append(frame)
+        if len(kept) == 2 * most:
+            kept, step = kept[::2], 2 * step
+    return evenly(kept, most)
+
+
+def further_examples(path: Path, framing: datasets.Framing, most: int) -> list[Example]:
+    """From a folder, a table or a video."""
+    if not path.exists():
+        raise UserError(f"--frames {path} does not exist.")
+    is_table = path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
+    if is_table or path.is_dir() or path.suffix.lower() in datasets.IMAGE_SUFFIXES:
+        root, names = list_table(path) if is_table else list_files(path)
+        frames = list(read_files(root, evenly(names, most), framing, []))
+    else:
+        frames = thinned(Video(path).frames(framing), most)
+    if not frames:
+        raise UserError(f"--frames {path} has no frame that can be read.")
+    return [
+        Example(datasets.Record(frame.name, "", f"{path} {place // STRETCH}"), frame.pixels, frame.digest)
+        for place, frame in enumerate(frames)
+    ]

@@ -1,0 +1,246 @@
+"""compress, on the tiny ViT's folds and on a DINOv2 that is 32 numbers wide."""
+
+import json
+import shutil
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from support import BASELINES, VIT, cli, make_examination, make_table, probabilities, read_csv, save_image, train
+
+import baselines
+import datasets
+import evaluate
+from datasets import UserError
+from evaluation.console import owning
+from evaluation.model import arithmetic, cascade, compress, compressed, shrink, training
+from evaluation.model.frames import Frame
+from evaluation.model.heat import heat_map
+from evaluation.model.loading import load_model
+
+SIZE = 56
+
+
+@pytest.fixture(scope="module", autouse=True)
+def narrow_dino():
+    def build(classes, size):
+        return baselines.DinoV2(classes, size, width=32, heads=2)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", build)
+        patch.setattr(compressed, "fastest", lambda device: "fp32")  # so that tests are alike on every processor
+        patch.setattr(shrink, "LEAST_VIEWS", 400)
+        yield
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, narrow_dino):
+    """A folder with the probe's folds, `m.pt` calibrated from them, and `fast.pt` compressed from that."""
+    folder = tmp_path_factory.mktemp("compress")
+    table = make_table(folder / "data", 120, ("bleeding", "normal", "ulcer"))
+    flags = ["--arch", "dinov2_small", "--image-size", SIZE, "--method", "linear", "--fold", "all"]
+    run = train(BASELINES, table, folder / "run", *flags)
+    evaluate.main(["calibrate", str(run), "--out", str(folder / "m.pt")])
+    with mock.patch.object(shrink, "WORTHWHILE", 2):  # keep the small network, however much it passes on
+        evaluate.main(["compress", str(folder / "m.pt"), "--out", str(folder / "fast.pt"), "--device", "cpu"])
+    return folder
+
+
+def new_frames(folder, size, count=30):
+    paths = [save_image(folder / f"{index}.png", 7000 + index, channel=index) for index in range(count)]
+    return np.stack([datasets.decode(path, size) for path in paths])
+
+
+def test_the_large_network_has_the_folds_mean_weights_and_keeps_their_record(made):
+    folds, fast = load_model(made / "m.pt"), load_model(made / "fast.pt")
+    heads = torch.stack([fold["weights"]["head.weight"] for fold in folds.folds])
+    torch.testing.assert_close(fast.networks[0].head.weight, heads.sum(0) / 5)
+    assert len(fast.networks) == 1 and len(fast.small.blocks) == 3 and fast.small_size == 42
+    assert all(np.array_equal(fast.seen(key), folds.seen(key)) for key in ("seen", "seen_groups"))
+    assert fast.calibration["threshold"] <= folds.calibration["threshold"] and fast.is_from_folds
+
+
+def test_each_frame_gets_the_small_networks_answer_or_if_that_is_doubtful_the_large_ones(tmp_path, made):
+    model, images = load_model(made / "fast.pt"), torch.from_numpy(new_frames(tmp_path, SIZE))
+    small = model.small(cascade.resized(model.prepare(images), 42))
+    assert (small.argmax(1) == torch.arange(30) % 3).float().mean() > 0.9
+    sureness = cascade.certainty(small, model.classes, model.calibration)
+    model.compression["margin"] = sureness.sort().values[9:11].mean().item()
+    wanted = model.tempered(small)
+    wanted[sureness.argsort()[:10]] = model(images)[sureness.argsort()[:10]]
+    np.testing.assert_allclose(model.probabilities(images.numpy()), wanted.softmax(1), atol=1e-5)
+    torch.testing.assert_close(model.traceable(images), wanted)
+    assert (model.passed_on, model.frames) == (10, 30)
+
+
+def test_certainty_is_the_distance_to_the_nearer_of_another_class_and_the_threshold():
+    logits, classes = 2 * torch.tensor([[0.1, 0.8, 0.1], [0.45, 0.1, 0.45]]).log(), ["a", "normal", "b"]
+    calibration = {"temperature": 2, "threshold": 0.1, "normal": ["normal"]}
+    assert cascade.certainty(logits, classes, calibration).tolist() == pytest.approx([np.log(9 / 4), 0], abs=1e-6)
+    assert cascade.certainty(logits, classes, {})[0] == pytest.approx(2 * np.log(8))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_margin_is_the_least_that_leaves_few_enough_wrong_frames(seed):
+    rng = np.random.default_rng(seed)
+    sureness = rng.uniform(0, 8, rng.integers(1, 900))
+    is_wrong = rng.random(len(sureness)) < rng.uniform(0, 0.5) * np.exp(-sureness / 2)
+    margins = [m for m in [1, *sureness] if m >= 1 and (is_wrong & (sureness > m)).mean() <= 0.005]
+    assert shrink.fit_margin(sureness, is_wrong) == min(margins)
+
+
+def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
+    cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
+    monkeypatch.setattr(shrink, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(shrink, "KEPT_FLAGGED", 0.5)
+    monkeypatch.setattr(shrink, "averaged", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
+    figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    tables = []
+    for name in ("m", "fast"):
+        cli(capsys, "predict", tmp_path / f"{name}.pt", folds.parent / "data", "--out", tmp_path / f"{name}.csv")
+        tables.append([(row["predicted"], row["flagged"]) for row in read_csv(tmp_path / f"{name}.csv")])
+    pairs = list(zip(*tables, strict=True))
+    assert figures["changed"] == sum(a != b for a, b in pairs) > 0
+    assert figures["lost"] == sum(a[1] > b[1] for a, b in pairs) == figures["flagged"] // 2
+    assert "lost too much" in figures["warnings"][0]
+
+
+def test_folds_that_cannot_be_averaged_teach_one_network(tmp_path, folds, capsys):
+    run = shutil.copytree(folds, tmp_path / "run")
+    for fold in (1, 3):  # the same function, from other weights
+        saved = torch.load(run / f"fold{fold}/model.pt")
+        for name in ("norm.weight", "norm.bias", "head.weight"):
+            saved["weights"][name] *= -1
+        saved["weights"]["head.weight"] /= 50
+        saved["weights"]["norm.weight"] *= 50
+        saved["weights"]["norm.bias"] *= 50
+        torch.save(saved, run / f"fold{fold}/model.pt")
+    said = cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
+    assert "taught by all" in said and "never accuracy" in said and "has no threshold" in said
+    pixels = new_frames(tmp_path, 16)
+    before, after = (load_model(path).probabilities(pixels).argmax(1) for path in (run, tmp_path / "fast.pt"))
+    assert (before == after).mean() > 0.9
+
+
+def test_any_other_large_network_gets_the_pooling_vit_in_front(tmp_path, table, capsys, monkeypatch):
+    monkeypatch.setattr(cascade, "VIT", cascade.VIT | {"depths": [1], "heads": [1]})
+    monkeypatch.setattr(shrink, "fit_margin", lambda sureness, is_wrong: float(np.median(sureness)))
+    run = train(BASELINES, table, tmp_path / "run", "--epochs", 8, "--batch-size", 8, "--lr", 0.003)
+    assert "A small network decides" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
+    model = load_model(tmp_path / "fast.pt")
+    assert type(model.small).__name__ == "PoolingViT"
+    assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
+
+
+def test_a_small_network_that_saves_no_time_is_left_out(tmp_path, made, capsys, monkeypatch):
+    monkeypatch.setattr(shrink, "teach", lambda *given: None)  # its head stays at zero, so it doubts everything
+    figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
+
+
+def test_every_command_takes_the_compressed_model(tmp_path, made, capsys):
+    fast, exam = made / "fast.pt", make_examination(tmp_path / "exam")
+    assert "bleeding" in cli(capsys, "screen", fast, exam, "--out", tmp_path / "screen")
+    assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("calibrated, compressed")
+    cli(capsys, "predict", fast, exam, "--out", tmp_path / "out.csv")
+    cli(capsys, "embed", fast, exam, "--out", tmp_path / "out.npz")
+    assert np.load(tmp_path / "out.npz")["embedding"].shape == (100, 64)
+    cli(capsys, "export", fast, "--out", tmp_path / "fast.pt2")
+    pixels = np.stack([datasets.decode(exam / name, SIZE) for name in probabilities(tmp_path / "out.csv")])
+    exported = torch.export.load(tmp_path / "fast.pt2").module()(torch.from_numpy(pixels))
+    np.testing.assert_allclose(exported, list(probabilities(tmp_path / "out.csv").values()), atol=1e-4)
+    assert heat_map(load_model(fast), pixels[9], 0).max() == 1
+    said = cli(capsys, "predict", fast, made / "data/labels.csv", "--labeled", "--out", tmp_path / "own.csv")
+    assert "learned from 120 of these" in said and "Accuracy" not in said
+
+
+def test_further_frames_are_recorded_as_seen_and_test_images_are_never_learned(tmp_path, table, runs, capsys):
+    new_frames(tmp_path / "more", 16)
+    cli(capsys, "compress", runs[VIT], "--out", tmp_path / "fast.pt", "--frames", tmp_path / "more", table)
+    added = set(load_model(tmp_path / "fast.pt").seen()) - set(load_model(runs[VIT]).seen())
+    assert added == {datasets.digest(path.read_bytes()) for path in (tmp_path / "more").iterdir()}
+
+
+def test_a_video_gives_frames_and_its_name_is_recorded(tmp_path, runs, capsys):
+    av = pytest.importorskip("av")
+    with av.open(tmp_path / "patient 7.avi", "w") as container:
+        stream = container.add_stream("mpeg4", 5, width=16, height=16)
+        for pixels in new_frames(tmp_path, 16):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels.transpose(1, 2, 0).copy())))
+        container.mux(stream.encode())
+    shutil.copy(runs[VIT] / "model.pt", tmp_path / "alone.pt")
+    words = ["compress", tmp_path / "alone.pt", "--out", tmp_path / "fast.pt", "--frames", tmp_path / "patient 7.avi"]
+    assert json.loads(cli(capsys, *words, "--json"))["frames"] == 48 + 30
+    assert datasets.group_digests(["patient 7"])[0] in load_model(tmp_path / "fast.pt").seen("seen_groups")
+
+
+@pytest.mark.parametrize("length", [1, 9, 10, 11, 20, 39, 1000])
+def test_a_stream_is_thinned_over_its_whole_length(length):
+    numbers = [frame.number for frame in training.thinned((Frame(n, "", None) for n in range(length)), 10)]
+    assert len(set(numbers)) == min(10, length) and np.diff([0, *numbers, length]).max() <= max(1, length / 5)
+
+
+def test_a_rare_class_keeps_all_its_images_when_there_are_too_many(tmp_path):
+    run = train(VIT, make_table(tmp_path, 60, ("a", "a", "a", "a", "a", "b")), tmp_path / "run", "--epochs", 1)
+    labels = [example.record.label for example in training.own_examples(load_model(run), 20)]
+    assert (labels.count("a"), labels.count("b")) == (12, 8)
+
+
+def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys):
+    moved = torch.load(made / "m.pt")
+    moved["folds"][0]["settings"]["data_root"] = str(tmp_path)
+    torch.save(moved, tmp_path / "moved.pt")
+    for message, words in {
+        "compressed already": ["compress", made / "fast.pt", "--out", tmp_path / "a.pt"],
+        "only a compressed model": ["compress", made / "run", "--out", made / "m.pt"],
+        "only a calibrated model": ["calibrate", made / "run", "--out", made / "fast.pt"],
+        "were not found.*--frames": ["compress", tmp_path / "moved.pt", "--out", tmp_path / "a.pt"],
+        "does not exist": ["compress", made / "m.pt", "--out", tmp_path / "a.pt", "--frames", tmp_path / "none"],
+    }.items():
+        with pytest.raises(UserError, match=message):
+            cli(capsys, *words)
+    with owning(tmp_path / "a.pt"), pytest.raises(UserError, match="another job"):
+        cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "a.pt")
+
+
+@pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
+def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
+    figures = {"frames": 100, "changed": changed, "flagged": 50, "lost": lost, "threshold": 0.5}
+    assert bool(compress.figure_notices(figures)) == warned
+
+
+@pytest.mark.parametrize("kind", ["bf16", "int8"])
+def test_cheaper_arithmetic_changes_little_and_no_frame_depends_on_its_batch(tmp_path, made, kind):
+    model = load_model(made / "fast.pt")
+    x, fast = (
+        model.prepare(torch.from_numpy(new_frames(tmp_path, SIZE, 6))),
+        arithmetic.converted(model.networks[0], kind),
+    )
+    exact, cheap = model.networks[0](x), fast(x)
+    assert cheap.dtype == torch.float32 and 0 < (cheap - exact).abs().max() < 0.05 * exact.abs().max()
+    torch.testing.assert_close(fast(torch.cat([x[:1], 9 * x[1:]]))[0], cheap[0])
+
+
+@pytest.mark.parametrize(
+    "capability, bf16, vnni, wanted",
+    [
+        ("AVX2", False, False, "fp32"),
+        ("AVX512", False, False, "fp32"),
+        ("AVX512", False, True, "int8"),
+        ("AVX512", True, True, "bf16"),
+    ],
+)
+def test_only_instructions_that_exist_are_used(monkeypatch, capability, bf16, vnni, wanted):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
+    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
+    assert (arithmetic.fastest(torch.device("cpu")), arithmetic.fastest(torch.device("cuda"))) == (wanted, "fp32")
+
+
+@pytest.mark.gpu
+def test_a_model_compressed_on_the_gpu_runs_alike_there_and_on_the_cpu(tmp_path, made, capsys):
+    cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--device", "cuda")
+    pixels = new_frames(tmp_path, SIZE)
+    on_gpu, on_cpu = (load_model(tmp_path / "fast.pt", device=name).probabilities(pixels) for name in ("cuda", "cpu"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)
