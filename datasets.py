@@ -289,12 +289,16 @@ def _spellings(names: Iterable[str], key: Callable[[str], Any]) -> Collection[li
     return grouped(sorted(set(names), key=lambda name: (len(name), name)), key)
 
 
-def merge_ids(ids: Iterable[str], notices: list[Notice]) -> dict[str, str]:
-    """For each id, the one spelling that stands for it. An id with a single spelling stays as it is written."""
+def set_groups(data: Data, source: str, ids: list[str]) -> None:
+    """Give each record its group, in the one spelling that stands for that id. Earlier groups are still checked."""
+    if data.grouped_by:
+        data.identities[data.grouped_by] = {record.filename: record.group for record in data.records}
     spellings = _spellings(ids, id_key)
-    if merged := [" = ".join(names) for names in spellings if len(names) > 1]:
-        notices += [Notice.about("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)]
-    return {name: names[0] for names in spellings for name in names}
+    merged = [" = ".join(names) for names in spellings if len(names) > 1]
+    data.warn("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)
+    data.grouped_by, standard = source, {name: names[0] for names in spellings for name in names}
+    for record, name in zip(data.records, ids, strict=True):
+        record.group = standard[name]
 
 
 def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
@@ -320,13 +324,12 @@ def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, s
     return {key: name for key, name in columns.items() if key in named or is_id[key]}
 
 
-def _group_column(ids: dict[str, list[str]]) -> str:
-    """The first of `group`, `patient_id` and `video_id`, unless a wider kind of id joins some of its groups."""
+def _group_column(ids: dict[str, list[str]], kinds: dict[str, int], chosen: str | None) -> str:
+    """The chosen one or `group`. Else `patient_id` or `video_id`, unless a wider kind of id joins its groups."""
     by_key = {column_key(name): name for name in ids}
-    if any(ids.get(by_key.get("group", ""), ())):  # in the split.csv of data without groups, it is blank throughout
-        return by_key["group"]
+    if chosen or any(ids.get(by_key.get("group", ""), ())):  # the split.csv of data without groups has it blank
+        return by_key[column_key(chosen or "group")]
     column = by_key.get("patientid") or by_key.get("videoid", "")
-    kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
     for name in sorted(kinds, key=lambda name: (-kinds[name], name)):
         is_wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
         if is_wider and FOLDS <= len(set(ids[name]) - {""}) < len(ids[name]) and (kinds[name] == 0 or all(ids[name])):
@@ -334,40 +337,27 @@ def _group_column(ids: dict[str, list[str]]) -> str:
     return column
 
 
-def _known_ids(columns: dict[str, list[str]]) -> dict[str, list[str]]:
-    missing = {cell for cells in columns.values() for cell in set(cells) if NO_ID.fullmatch(cell)}
-    return {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
-
-
-def _other_ids(columns: dict[str, list[str]], column: str, groups: list[str]) -> dict[str, list[str]]:
-    """The columns besides the groups' that name someone. One that counts each patient's videos from 1 does not."""
-    kinds = {name: kind for name in columns if (kind := identity_kind(name)) is not None}
-    others = _known_ids({name: columns[name] for name in kinds if name != column})
-    narrower = {name for name in others if kinds[name] > kinds.get(column, math.inf)}
-    counters = {name for name in narrower if 2 * len(spanning(others[name], groups)) > len(set(others[name]))}
-    return {name: cells for name, cells in others.items() if name not in counters}
-
-
-def choose_groups(
-    path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None, notices: list[Notice]
-) -> tuple[str, list[str]]:
-    """Of a table's columns of ids, the one to split and resample by, and each row's group."""
-    ids = _known_ids(columns)
-    column = next(name for name in ids if column_key(name) == column_key(chosen)) if chosen else _group_column(ids)
+def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None) -> None:
+    """One of a table's columns of ids gives its records their groups. The split is checked against the others."""
+    written = set[str]().union(*columns.values())
+    missing = set(filter(NO_ID.fullmatch, written))
+    ids = {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
+    kinds = {name: kind for name in ids if (kind := identity_kind(name)) is not None}
+    column = _group_column(ids, kinds, chosen)
     groups = ids.get(column, [""] * len(lines))
     if blank := [line for line, cell in zip(lines, groups, strict=True) if column and not cell]:
         cause = f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all)"
         raise UserError(f"{cause}. Give each row its {column}, or name another column with --group-column.")
     check_spelling("Groups", set(groups))
-    if rounded := {cell for cells in ids.values() for cell in set(cells) if _has_lost_digits(cell)}:
-        text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
-        notices.append(Notice.about("rounded_ids", text, rounded, 3))
-    for name, cells in _other_ids(ids, column, groups).items():
-        if spread := spanning(cells, groups):
-            text = f"Some ids in {name} stand under more than one {column} (see --group-column)"
-            notices.append(Notice.about("spread_ids", text, spread))
-    spelling = merge_ids(groups, notices)
-    return column, [spelling[cell] for cell in groups]
+    text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
+    data.warn("rounded_ids", text, set(filter(_has_lost_digits, written)), 3)
+    for name in [name for name in kinds if name != column]:
+        spread = spanning(ids[name], groups)
+        if kinds[name] > kinds.get(column, math.inf) and 2 * len(spread) > len(set(ids[name])):
+            continue  # it counts each patient's videos from 1, and names nobody
+        data.identities[name] = {record.filename: cell for record, cell in zip(data.records, ids[name], strict=True)}
+        data.warn("spread_ids", f"Some ids in {name} stand under more than one {column} (see --group-column)", spread)
+    set_groups(data, column, groups)
 
 
 def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
@@ -651,11 +641,7 @@ def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
-    data.grouped_by, groups = choose_groups(path, ids, lines, flags.group_column, data.notices)
-    for record, group in zip(data.records, groups, strict=True):
-        record.group = group
-    for name, cells in _other_ids(ids, data.grouped_by, groups).items():
-        data.identities[name] = {record.filename: cell for record, cell in zip(data.records, cells, strict=True)}
+    group_rows(data, path, ids, lines, flags.group_column)
     _drop_repeated_rows(path, data, getattr(flags, "classes", None))
     if marks:
         _keep_the_rarest(data)
@@ -760,14 +746,12 @@ def _read_layout(data: Data, layout: str) -> None:
         raise UserError(f"--layout {layout} may have {{group}} and {{split}} once, and on a folder needs {{label}}.")
     meaning = {"*": "[^/]*?", "**/": "(?:[^/]*/)*"} | {f"{{{name}}}": f"(?P<{name}>[^/]+?)" for name in fields}
     pattern = re.compile("".join(meaning.get(piece) or re.escape(piece) for piece in pieces), re.IGNORECASE)
-    if "group" in fields and data.grouped_by:  # the table's own groups are still checked
-        data.identities[data.grouped_by] = {record.filename: record.group for record in data.records}
-    strays = set()
+    strays, groups = set(), {}
     for record in data.records:
         match = pattern.fullmatch(posixpath.splitext(record.filename)[0] if layout.endswith("}") else record.filename)
         parts = match.groupdict() if match else {}
         record.label = sys.intern(parts.get("label", record.label).strip())
-        record.group, record.split = parts.get("group", record.group), side_named(parts.get("split", record.split))
+        record.split, groups[record.filename] = side_named(parts.get("split", record.split)), parts.get("group", "")
         if not match or ("split" in fields and not record.split):
             strays.add(record.filename)
     data.records = [record for record in data.records if record.filename not in strays]
@@ -775,9 +759,7 @@ def _read_layout(data: Data, layout: str) -> None:
         raise UserError(f"No image in {data.root} matches --layout {layout}. Its paths are like {some(strays, 3)}.")
     data.warn("strays", "Left out {count} images that do not match --layout", strays, 3)
     if "group" in fields:
-        data.grouped_by, spelling = "the paths", merge_ids((record.group for record in data.records), data.notices)
-        for record in data.records:
-            record.group = spelling[record.group]
+        set_groups(data, "the paths", [groups[record.filename] for record in data.records])
 
 
 def _folder_sides(folders: set[str]) -> dict[str, tuple[int, str]]:

@@ -204,7 +204,7 @@ def test_a_run_keeps_its_own_split_and_says_so_where_the_data_would_give_another
         add_a_video(table)
     elif cause == "other rules":
         monkeypatch.setattr(datasets, "READING_RULES", datasets.READING_RULES + 1)
-        monkeypatch.setattr(datasets, "_group_column", lambda ids: "")
+        monkeypatch.setattr(datasets, "_group_column", lambda *ids: "")
     else:
         table.unlink()
     assert differences(train(VIT, table, tmp_path / "run", "--resume"), runs[VIT]) == []

@@ -157,11 +157,12 @@ def read_groups(result: Result, header: list[str], table: Table, chosen: str | N
     if result.config and not chosen:
         return [row.get("group", "") for _, row in table]
     ids = {name: [row[key] for _, row in table] for key, name in columns.items() if key in table[0][1]}
-    column, groups = datasets.choose_groups(result.path, ids, [line for line, _ in table], chosen, result.notices)
-    if not column and (unused := [name for name, cells in ids.items() if 1 < len(set(cells)) < len(cells)]):
+    data = datasets.Data(records=[datasets.Record("", "") for _ in table], notices=result.notices)
+    datasets.group_rows(data, result.path, ids, [line for line, _ in table], chosen)
+    if not data.grouped_by and (unused := [name for name, cells in ids.items() if 1 < len(set(cells)) < len(cells)]):
         text = f"The column {unused[0]} is not taken as the groups. If it names patients or videos, see --group-column"
         result.notices.append(Notice("unused_ids", text))
-    return groups
+    return [record.group for record in data.records]
 
 
 def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None) -> Result:
