@@ -360,30 +360,20 @@ def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: lis
     set_groups(data, column, groups)
 
 
-def shared_ids(records: list[Record], ids: Iterable[str], one: Sequence[str], other: Sequence[str]) -> set[str]:
-    """The ids, given for each record, that are both on the sides `one` and on the sides `other`."""
-    pairs = {(name, record.split) for record, name in zip(records, ids, strict=True) if name}
-    first = {id_key(name): name for name, side in sorted(pairs) if side in one}
-    return {first[key] for name, side in pairs if side in other and (key := id_key(name)) in first}
-
-
-def shared_groups(data: Data) -> set[str]:
-    """Groups on both the training side (validation included) and the test side."""
-    return shared_ids(data.records, (record.group for record in data.records), ["test"], ["train", "val"])
-
-
-def every_identity(data: Data) -> dict[str, list[str]]:
-    """Each record's id, for the groups and for every other column or path part that names someone."""
-    others = {name: [ids.get(r.filename, "") for r in data.records] for name, ids in data.identities.items()}
-    return {data.grouped_by: [record.group for record in data.records]} | others
+def ids_on(data: Data, *sides: str) -> dict[str, set[str]]:
+    """The ids on these sides, for the groups and for every other column or path part that names someone."""
+    records = [record for record in data.records if record.split in sides]
+    others = {name: {ids.get(r.filename, "") for r in records} - {""} for name, ids in data.identities.items()}
+    return {data.grouped_by: {record.group for record in records} - {""}} | others
 
 
 def note_shared_ids(data: Data) -> None:
-    for name, ids in every_identity(data).items():
-        what = "groups" if name == data.grouped_by else f"ids in {name}"
-        for side, words, learned in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
-            text = f"{{count}} {what} are on both the training and the {words} side"
-            data.warn(f"shared_with_{side}", text, shared_ids(data.records, ids, [side], learned))
+    for side, words, learning in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
+        learned = {name: set(map(id_key, ids)) for name, ids in ids_on(data, *learning).items()}
+        for name, ids in ids_on(data, side).items():
+            what = "groups" if name == data.grouped_by else f"ids in {name}"
+            shared = [spellings[0] for spellings in _spellings(ids, id_key) if id_key(spellings[0]) in learned[name]]
+            data.warn(f"shared_with_{side}", f"{{count}} {what} are on both the training and the {words} side", shared)
 
 
 def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
@@ -402,9 +392,9 @@ def held_out_filter(data: Data) -> Callable[[str], bool]:
     only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
     """
     leading: set[tuple[str | int, ...]] = set()
-    for column, ids in every_identity(data).items():
+    for column, ids in ids_on(data, "val", "test").items():
         kind = identity_kind(column)
-        for name in {name for record, name in zip(data.records, ids, strict=True) if name and record.split != "train"}:
+        for name in ids:
             key = tuple(part for part in id_key(re.split(r"[/\\](?=.*\.)", name)[-1]) if part not in ("id", "no"))
             leading.add(key)
             for place, words in enumerate(IDENTITY_WORDS if 0 < len(key) <= 2 and isinstance(key[-1], int) else ()):

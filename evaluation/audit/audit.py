@@ -22,6 +22,10 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
+def groups_on(data: datasets.Data, *sides: str) -> set[tuple[str | int, ...]]:
+    return {datasets.id_key(record.group) for record in data.records if record.group and record.split in sides}
+
+
 def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Path | None, seed: int) -> dict[str, Any]:
     import torch
 
@@ -52,7 +56,7 @@ def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Pa
         "counts": datasets.class_counts(data),
         "untested": [name for name, count in zip(data.classes, tested, strict=True) if not count],
         "unreadable": images.faults(),
-        "shared_groups": len(datasets.shared_groups(data)),
+        "shared_groups": len(groups_on(data, "test") & groups_on(data, "train", "val")),
         **{key: len(found) for key, found in copies.items()},
         "majority_accuracy": float(tested.max() / tested.sum()) if test.any() else None,
         **thumbnail_scores(pixels, labels, test, data.classes),
