@@ -752,30 +752,23 @@ def _read_layout(data: Data, layout: str) -> None:
         set_groups(data, "the paths", [groups[record.filename] for record in data.records])
 
 
-def _folder_sides(folders: set[str]) -> dict[str, tuple[int, str]]:
-    """For each folder within a side, which part of its path names the side, and that side.
+def _folder_sides(folders: set[str]) -> dict[str, str]:
+    """The side of each folder that is within one: by its outermost plain name, else by its innermost longer one.
 
     Names like `test_set` count only beside another side's: alone, they may be any project's folder.
     """
-    exact: dict[str, tuple[int, str]] = {}
-    loosely: dict[str, tuple[int, str]] = {}
-    for folder in folders:
-        parts = folder.split("/")
-        for place, part in enumerate(parts):
-            if part.lower() in SIDE_NAMES:
-                exact.setdefault(folder, (place, SIDE_NAMES[part.lower()]))
-            elif place < len(parts) - 1 and side_named(part):
-                loosely[folder] = place, side_named(part)
-    both = loosely | exact
-    return both if len({side for _, side in both.values()}) > 1 else exact
+    plain = {f: SIDE_NAMES[part] for f in folders for part in reversed(f.lower().split("/")) if part in SIDE_NAMES}
+    longer = {f: side_named(part) for f in folders for part in f.split("/")[:-1] if side_named(part)}
+    return longer | plain if len(set((longer | plain).values())) > 1 else plain
 
 
-def _note_other_layouts(data: Data, sides: dict[str, tuple[int, str]]) -> None:
+def _note_other_layouts(data: Data, sides: dict[str, str]) -> None:
     """Where folders above the last one vary, they may be the classes, or the patients."""
     paths = {folder: folder.split("/") for folder in {posixpath.dirname(r.filename) for r in data.records}}
     deepest = max(sorted(paths), key=lambda folder: len(paths[folder]))
     levels = [set(names) - {None} for names in itertools.zip_longest(*paths.values())]
-    last, side = len(levels) - 1, sides.get(deepest, (-1,))[0]
+    as_sides = [SIDE_NAMES.get(part.lower()) or side_named(part) for part in paths[deepest]]
+    last, side = len(levels) - 1, as_sides.index(sides[deepest]) if deepest in sides else -1
     varying = [place for place in range(last) if len(levels[place]) > 1 and place != side]
     if not varying or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
         return
@@ -813,7 +806,7 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
     sides = _folder_sides(set(holders.values()))
     for name, folder in holders.items():
         if folder and (label := posixpath.basename(folder).strip()).lower() not in SIDE_NAMES:
-            data.records.append(Record(name, sys.intern(label), split=sides.get(folder, (0, ""))[1]))
+            data.records.append(Record(name, sys.intern(label), split=sides.get(folder, "")))
     if not data.records:
         return Data(root, "unlabelled images", unlabeled=root)
     strays = holders.keys() - {record.filename for record in data.records}

@@ -99,7 +99,12 @@ def test_masks_are_neither_a_class_nor_training_images(tmp_path, mask):
 
 @pytest.mark.parametrize(
     "learned, tested",
-    [("train_and_validation_sets", "test_set"), ("TrainVal", "Testset"), ("kvasir-train", "kvasir-test")],
+    [
+        ("train_and_validation_sets", "test_set"),
+        ("TrainVal", "Testset"),
+        ("kvasir-train", "kvasir-test"),
+        ("Train", "HoldOut"),
+    ],
 )
 def test_sides_are_known_by_their_longer_names(tmp_path, learned, tested):
     data = load(touch(tmp_path, [f"{side}/{c}/{i}.jpg" for side in (learned, tested) for c in "ab" for i in TEN]))
