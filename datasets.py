@@ -41,6 +41,7 @@ READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "lab
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "mask", "skip_bad"}  # a resume may change these
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
 SIDES = ("train", "val", "test")
+OWN_SPLITS = (None, "group", "random", "none")  # any other --split is the path of a table
 SEEN = ("seen", "seen_groups")  # digests of the files, and of the groups, that weights have learned from
 MAX_CLASSES = 500
 MAX_PIXELS = 64_000_000
@@ -593,9 +594,11 @@ def _keep_the_rarest(data: Data) -> None:
         record.label = rarest[record.label]
 
 
-def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
+def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") -> Data:
+    if flags.group_column and "{group}" in layout:
+        raise UserError("--group-column and --layout both give the groups. Keep one.")
     marks = {column_key(name.strip()): name.strip() for name in (flags.label_columns or "").split(",") if name.strip()}
-    has_label = not marks and "{label}" not in (flags.layout or "")
+    has_label = not marks and "{label}" not in layout
     chosen = {"filename": flags.filename_column} | ({"label": flags.label_column} if has_label else {})
     try:
         header, rows = read_table(path, *chosen, **chosen)
@@ -612,7 +615,8 @@ def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
         return "\n".join(names) if all(map(MARK.fullmatch, cells)) else None
 
     columns = {key: name for key, name in id_columns(path, header, flags.group_column).items() if key in keys}
-    data = Data(Path(config_beside(path).get("data_root", path.parent)), "label table")
+    root = Path(flags.image_root or config_beside(path).get("data_root", path.parent))
+    data = Data(root.expanduser().absolute(), "label table")
     ids: dict[str, list[str]] = {name: [] for name in columns.values()}
     lines, split = list[int](), ""
     for line, row in rows:
@@ -635,6 +639,8 @@ def read_label_table(path: Path, flags: argparse.Namespace) -> Data:
     _drop_repeated_rows(path, data, getattr(flags, "classes", None))
     if marks:
         _keep_the_rarest(data)
+    if layout and data.records:
+        _read_layout(data, layout)
     used = ("", "filename", "label", "group", split, *marks)
     data.unused_columns = [name for name, key in zip(header, keys, strict=True) if key not in used]
     return data
@@ -860,18 +866,12 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
         raise UserError(f"{path} does not exist.")
     if source.name.lower().endswith(ARCHIVE_SUFFIXES) and source.is_file():
         raise UserError(f"{path} is an archive that is still packed. Unpack it, and give the folder.")
-    if source.is_dir() and any(getattr(flags, name) for name in READING_FLAGS if name != "layout"):
+    has_table = not source.is_dir() or getattr(flags, "split", None) not in OWN_SPLITS
+    if not has_table and any(getattr(flags, name) for name in READING_FLAGS if name != "layout"):
         raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
-    if flags.group_column and "{group}" in (flags.layout or ""):
-        raise UserError("--group-column and --layout both give the groups. Keep one.")
-    data = read_folder(source, flags.layout) if source.is_dir() else read_label_table(source, flags)
-    data.root = Path(flags.image_root).expanduser().absolute() if flags.image_root else data.root
-    if flags.layout and data.kind == "label table" and data.records:
-        _read_layout(data, flags.layout)
+    data = read_folder(source, flags.layout) if source.is_dir() else read_label_table(source, flags, flags.layout or "")
     data.records.sort(key=lambda record: record.filename)
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
-    if getattr(flags, "per_group", None):
-        _thin(data, flags.per_group)
     for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
         if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
             data.identities["the paths"] = found
@@ -1064,9 +1064,9 @@ def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) 
     return not (agree and all(longer.endswith(shorter) for shorter, longer in paths))
 
 
-def _split_by_table(data: Data, args: argparse.Namespace) -> None:
+def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
     path = Path(data.split).expanduser()
-    table = _read_split(path, args.fold, NO_FLAGS if data.kind == "label table" else _with(args, layout=None))
+    table = _read_split(path, fold, NO_FLAGS if data.kind == "label table" else args)
     # Official tables, and runs that were given the data from another folder, agree on the last part of a name only.
     whole = bool({row.filename for row in table.records} & {record.filename for record in data.records})
     key: Callable[[str], str] = str if whole else posixpath.basename
@@ -1080,8 +1080,8 @@ def _split_by_table(data: Data, args: argparse.Namespace) -> None:
             f"{data.split} is the split of other data: its file names are like those in {data.root}, but the folders, "
             "labels, groups or contents are not. If they are the same images, give a copy with the present names."
         )
-    if args.fold and data.folds is None:
-        data.warn("one_test_set", f"The split table has one test set, so --fold {args.fold} only numbers this run")
+    if fold and data.folds is None:
+        data.warn("one_test_set", f"The split table has one test set, so --fold {fold} only numbers this run")
     if data.grouped_by and any(row.group not in ("", ours.group) for ours, row in pairs):
         table.identities[table.grouped_by] = {row.filename: row.group for _, row in pairs}
     for name, ids in table.identities.items():
@@ -1097,13 +1097,13 @@ def _split_by_table(data: Data, args: argparse.Namespace) -> None:
     select_classes(data, args.classes or "all")
 
 
-def _split_off_test(data: Data, args: argparse.Namespace) -> None:
+def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
     select_classes(data, args.classes)
     has_groups, given = any(record.group for record in data.records), {record.split for record in data.records} - {""}
     if args.split is None and given - {"train"}:
         if outside := [record.filename for record in data.records if not record.split]:
             raise UserError(f"These are outside train, val and test: {some(outside, 3)}. Move them, or give --split.")
-        if args.fold:
+        if fold:
             raise UserError("This data comes already split, so it has no folds. For folds, add --split group|random.")
         return
     if args.split == "group" and not has_groups:
@@ -1124,7 +1124,7 @@ def _split_off_test(data: Data, args: argparse.Namespace) -> None:
     for record in data.records:
         record.split = "train"
     if data.split != "none":
-        _split_by_folds(data, args.fold, args.split_seed)
+        _split_by_folds(data, fold, args.split_seed)
 
 
 def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
@@ -1160,41 +1160,36 @@ def check_split(data: Data, fold: int) -> None:
         refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
 
 
-def _with(args: argparse.Namespace, **changes: Any) -> argparse.Namespace:
-    return argparse.Namespace(**vars(args) | changes)
-
-
 def _list(args: argparse.Namespace) -> Data:
     unlabeled = getattr(args, "unlabeled", None)
-    if args.data and Path(args.data).expanduser().is_dir() and args.split not in (None, "group", "random", "none"):
-        data = find(args.data, _with(args, **vars(NO_FLAGS) | {"layout": args.layout}))  # the others are the table's
-    elif args.data:
+    if args.data:
         data = find(args.data, args)
     elif unlabeled:
         data = Data(Path(unlabeled), "unlabelled images")
     else:
-        data = find(str(write_demo(Path(args.cache_dir).expanduser())), _with(args, **vars(NO_FLAGS)))
-        data.kind = "demo"
+        data = replace(find(str(write_demo(Path(args.cache_dir).expanduser()))), kind="demo")
+    if args.per_group:
+        _thin(data, args.per_group)
     data.unlabeled = Path(unlabeled).expanduser().absolute() if unlabeled else data.unlabeled
     if data.unlabeled and not data.unlabeled.is_dir():
         raise UserError(f"--unlabeled {unlabeled} is not a folder.")
     return data
 
 
-def _split(data: Data, args: argparse.Namespace) -> Data:
+def _split(data: Data, args: argparse.Namespace, fold: int) -> Data:
     if data.kind == "unlabelled images":
         if getattr(args, "epochs", None) != 0:
             raise UserError(f"{data.root} has no labels. Give a folder for each class, a --layout, or a label table.")
         return data
-    if args.split in (None, "group", "random", "none"):
-        _split_off_test(data, args)
+    if args.split in OWN_SPLITS:
+        _split_off_test(data, args, fold)
     else:
         data.split = args.split
-        _split_by_table(data, args)
+        _split_by_table(data, args, fold)
     _split_off_validation(data, args)
     if args.label_fraction < 1:
         _withhold_labels(data, args.label_fraction, args.split_seed)
-    check_split(data, args.fold)
+    check_split(data, fold)
     if data.split != "none":
         untested = set(data.classes) - {record.label for record in data.side("test")}
         data.warn("untested", "Untested, as the test set has none", untested, 30)
@@ -1204,7 +1199,7 @@ def _split(data: Data, args: argparse.Namespace) -> Data:
 
 def load(args: argparse.Namespace) -> Data:
     """List and split the data that the data flags name. No image is decoded, but for RLE's masks."""
-    return _split(_list(args), args)
+    return _split(_list(args), args, args.fold)
 
 
 def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, Data]:
@@ -1221,11 +1216,11 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
             data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
             return {args.fold: data}
     listing = _list(args)
-    if not (first := _split(copy.deepcopy(listing), _with(args, fold=0))).folds:
+    if not (first := _split(copy.deepcopy(listing), args, 0)).folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
     if too_few := [notice for notice in first.notices if notice.kind == "empty_folds"]:
         raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
-    return {0: first} | {k: _split(copy.deepcopy(listing), _with(args, fold=k)) for k in range(1, first.folds)}
+    return {0: first} | {k: _split(copy.deepcopy(listing), args, k) for k in range(1, first.folds)}
 
 
 def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:

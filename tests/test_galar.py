@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import ROOT, VIT, load, python, read_csv, read_json, save_image, train, write_csv
+from support import ROOT, VIT, data_args, load, python, read_csv, read_json, save_image, train, write_csv
 
 import datasets
 from datasets import UserError
@@ -104,6 +104,6 @@ def test_the_docs_join_the_tables_of_single_videos(tmp_path):
         write_csv(tmp_path / f"galar/labels/{video}.csv", [header, *rows])
     python("-c", re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/galar.md").read_text("utf-8"))[1], cwd=tmp_path)
     assert read_csv(tmp_path / "galar/galar.csv")[4]["path"] == "012/frame_000105.PNG"
-    flags = datasets._with(datasets.NO_FLAGS, label_columns="stomach,colon", layout="{group}/*")
+    flags = data_args("--label-columns", "stomach,colon", "--layout", "{group}/*")
     records = datasets.find(str(tmp_path / "galar/galar.csv"), flags).records
     assert Counter((r.group, r.label) for r in records) == {("001", "stomach"): 3, ("012", "stomach"): 3}
