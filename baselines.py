@@ -239,8 +239,10 @@ def keys_of_all_ranks(run: Run, keys: Tensor, batch_size: int) -> Tensor:
 
 
 def train_supervised(run: Run, model: nn.Module) -> None:
-    """Cross-entropy, from scratch or from --weights; also MoCo's fine-tuning."""
+    """Cross-entropy, from scratch or from --weights; also Balanced-MixUp, and MoCo's fine-tuning."""
     args, net = run.args, distribute(run, sync_batchnorm(run, model))  # train through `net`, score and save `model`
+    mixes = args.method == "balanced-mixup"  # its two batches come as one: first by instance, then by class
+    orders = ["shuffled", "balanced"] if mixes else ["balanced" if args.balance == "sampler" else "shuffled"]
     log_shares = np.log(np.bincount(run.sides["train"].labels) / len(run.sides["train"])).astype(np.float32)
     prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
@@ -250,11 +252,18 @@ def train_supervised(run: Run, model: nn.Module) -> None:
 
     for _ in range(run.epoch, args.epochs):
         model.train()
-        for images, labels, rng in batches(run, "balanced" if args.balance == "sampler" else "shuffled"):
+        for images, labels, rng in batches(run, *orders):
             x = augment(images, args.augment, rng, run.normalize)
+            if mixes:  # by one lambda ~ Beta(alpha, 1), alike on all ranks
+                lam = float(np.random.default_rng([args.seed, run.step]).beta(args.mixup_alpha, 1))
+                (x_instance, x_class), (y_instance, y_class) = x.chunk(2), labels.chunk(2)
+                x = torch.lerp(x_instance, x_class, lam)
             with autocast(run):
-                logits = net(x)
-            loss = F.cross_entropy(logits.float() + prior, labels)
+                logits = net(x).float()
+            if mixes:
+                loss = (1 - lam) * F.cross_entropy(logits, y_instance) + lam * F.cross_entropy(logits, y_class)
+            else:
+                loss = F.cross_entropy(logits + prior, labels)
 
             set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
             scaler.scale(loss * run.rank_weight).backward()
@@ -265,38 +274,6 @@ def train_supervised(run: Run, model: nn.Module) -> None:
             scaler.update()
             optimizer.zero_grad()
             end_step(run, loss=loss)  # advances run.step; may save, and on a signal exit
-        end_epoch(run, **validate_and_keep_best(run, model))
-
-
-def train_balanced_mixup(run: Run, model: nn.Module) -> None:
-    """A batch drawn by instance and one drawn by class mix by one lambda ~ Beta(alpha, 1)."""
-    args, net = run.args, distribute(run, sync_batchnorm(run, model))
-    optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
-    scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
-    begin_stage(run, "train", args.epochs, args.batch_size, model, optimizer, scaler)  # or resume it, at run.step
-    quicken_batchnorm(model, run.epochs * run.steps_per_epoch)
-
-    for _ in range(run.epoch, args.epochs):
-        model.train()
-        for images, labels, rng in batches(run, "shuffled", "balanced"):  # the two batches, one after the other
-            lam = float(np.random.default_rng([args.seed, run.step]).beta(args.mixup_alpha, 1))  # alike on all ranks
-            x_instance, x_class = augment(images, args.augment, rng, run.normalize).chunk(2)
-            y_instance, y_class = labels.chunk(2)
-            x = torch.lerp(x_instance, x_class, lam)
-            with autocast(run):
-                logits = net(x)
-            logits = logits.float()
-            loss = (1 - lam) * F.cross_entropy(logits, y_instance) + lam * F.cross_entropy(logits, y_class)
-
-            set_learning_rates(run, optimizer, args.warmup, args.lr_schedule)
-            scaler.scale(loss * run.rank_weight).backward()
-            if args.clip_grad:
-                scaler.unscale_(optimizer)
-                nn.utils.clip_grad_norm_(model.parameters(), args.clip_grad)
-            scaler.step(optimizer)
-            scaler.update()
-            optimizer.zero_grad()
-            end_step(run, loss=loss)
         end_epoch(run, **validate_and_keep_best(run, model))
 
 
@@ -447,7 +424,7 @@ def main(argv: list[str] | None = None) -> None:
                 if args.method == "linear":
                     train_linear(run, model, features.setdefault(weights_source(args), {}))
                 elif args.epochs:
-                    (train_balanced_mixup if args.method == "balanced-mixup" else train_supervised)(run, model)
+                    train_supervised(run, model)
                     test_and_save(run, model, feature_summary=feature_summary(run, model))
 
 

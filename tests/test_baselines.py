@@ -93,7 +93,8 @@ def test_a_head_for_two_classes_starts_as_small_as_torchs_linear_layer(arch):
 def test_balanced_mixup_mixes_images_and_labels_by_one_lambda_from_beta_alpha_1():
     images = torch.tensor([0, 0, 255, 255], dtype=torch.uint8).view(4, 1, 1, 1).expand(4, 3, 1, 1)
     spy, flags = Spy(torch.tensor([[2.0, 0.0], [1.0, 0.0]])), ["--augment", "none", "--mixup-alpha", 0.3]
-    recorded = drive(script.train_balanced_mixup, flags, images, torch.tensor([0, 0, 1, 1]), spy, steps=1000)
+    flags += ["--method", "balanced-mixup"]
+    recorded = drive(script.train_supervised, flags, images, torch.tensor([0, 0, 1, 1]), spy, steps=1000)
     drawn = [(mixed[:, 0].flatten() * 0.229 + 0.485).tolist() for mixed in spy.inputs]  # 0 mixed with 1 is lambda
     for values, (lam, other) in zip(recorded, drawn, strict=True):
         assert lam == other

@@ -62,7 +62,7 @@ def test_a_script_holds_only_what_it_uses(script):
     [
         (CMIXUP, {"pretrain", "fine_tune"}),
         (VIT, {"train"}),
-        (BASELINES, {"train_supervised", "train_balanced_mixup", "pretrain_moco"}),
+        (BASELINES, {"train_supervised", "pretrain_moco"}),
     ],
 )
 def test_each_loop_is_written_out_before_main_with_its_forward_backward_and_step(script, loops):

@@ -159,7 +159,7 @@ PAPER_STEPS = [
     (cmixup_simsiam.pretrain, "paper"),
     (cmixup_simsiam.fine_tune, "paper"),
     (script.train, "paper"),
-    (baselines.train_balanced_mixup, "paper-cmixup"),
+    (baselines.train_supervised, "paper-cmixup --method balanced-mixup --balance none"),
     (baselines.pretrain_moco, "paper-cmixup"),
     (baselines.train_supervised, "paper-vit"),
     (baselines.train_supervised, "strong"),
@@ -170,7 +170,8 @@ PAPER_STEPS = [
 def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
     """The meta device raises on a stray CPU tensor, .item(), .numpy() or a boolean mask."""
     module = importlib.import_module(loop.__module__)
-    args = module.parse_args(["--preset", preset])
+    flags = ["--balance", "loss", "--preset", *preset.split()]
+    args = module.parse_args(flags)
     args.image_size = args.image_size or 336
     with torch.device("meta"):
         networks = [module.build_classifier(vars(args), 2)]
@@ -178,7 +179,7 @@ def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
         networks.append(baselines.remove_head(networks[0])[1].in_features)
     images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device="meta")
     labels = images[:, 0, 0, 0].long()
-    (values,) = drive(loop, ["--preset", preset, "--balance", "loss"], images, labels, *networks, device="meta")
+    (values,) = drive(loop, flags, images, labels, *networks, device="meta")
     assert all(value.is_meta and value.shape == () for value in values.values())
 
 
