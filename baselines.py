@@ -473,18 +473,13 @@ class WideBlock(nn.Module):
         return self.branch(active) + (x if self.project is None else self.project(active))
 
 
-def three_stages(block: type[CifarBlock | WideBlock], blocks: int, widen: int) -> list[nn.Module]:
+def three_stages(block: type[CifarBlock | WideBlock], blocks: int, widen: int, classes: int) -> nn.Module:
+    """A ResNet of depth 6 * blocks + 2 or, with pre-activation, a wide one of depth 6 * blocks + 4."""
     widths = [16] + [width * widen for width in (16, 32, 64) for _ in range(blocks)]
-    return [block(widths[i], widths[i + 1], 2 if i in (blocks, 2 * blocks) else 1) for i in range(3 * blocks)]
-
-
-def cifar_resnet(depth: int, classes: int) -> nn.Module:
-    stages = three_stages(CifarBlock, (depth - 2) // 6, 1)
-    return nn.Sequential(conv_norm(3, 16, 3), nn.ReLU(), *stages, *pooled_head(64, classes))
-
-
-def wide_resnet(depth: int, widen: int, classes: int) -> nn.Module:
-    stages, width = three_stages(WideBlock, (depth - 4) // 6, widen), 64 * widen
+    stages = [block(widths[i], widths[i + 1], 2 if i in (blocks, 2 * blocks) else 1) for i in range(3 * blocks)]
+    width = widths[-1]
+    if block is CifarBlock:
+        return nn.Sequential(conv_norm(3, 16, 3), nn.ReLU(), *stages, *pooled_head(width, classes))
     return nn.Sequential(conv(3, 16, 3), *stages, nn.BatchNorm2d(width), nn.ReLU(), *pooled_head(width, classes))
 
 
@@ -666,10 +661,10 @@ class DinoV2(nn.Module):
 
 
 WRITTEN_OUT: dict[str, Callable[[int, int], nn.Module]] = {
-    "resnet32": lambda classes, size: cifar_resnet(32, classes),
-    "resnet56": lambda classes, size: cifar_resnet(56, classes),
-    "wrn16_2": lambda classes, size: wide_resnet(16, 2, classes),
-    "wrn40_2": lambda classes, size: wide_resnet(40, 2, classes),
+    "resnet32": lambda classes, size: three_stages(CifarBlock, 5, 1, classes),
+    "resnet56": lambda classes, size: three_stages(CifarBlock, 9, 1, classes),
+    "wrn16_2": lambda classes, size: three_stages(WideBlock, 2, 2, classes),
+    "wrn40_2": lambda classes, size: three_stages(WideBlock, 6, 2, classes),
     "shufflenet_v1": lambda classes, size: shufflenet_v1(classes),
     "cait": CaiT,
     "dinov2_small": lambda classes, size: DinoV2(classes, size, width=384, heads=6),
