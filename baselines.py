@@ -187,14 +187,12 @@ def fit_linear_head(features: Tensor, y: Tensor, weights: Tensor, parts: Tensor)
 class MoCo(nn.Module):
     """A query encoder, a key encoder that trails it, and a queue of earlier keys [length, dim]."""
 
-    queue: Tensor
-
     def __init__(self, backbone: nn.Module, width: int, length: int, momentum: float, dim: int = 128) -> None:
         super().__init__()
         self.momentum = momentum
         self.query_encoder = nn.Sequential(backbone, nn.Linear(width, width), nn.ReLU(), nn.Linear(width, dim))
         self.key_encoder = copy.deepcopy(self.query_encoder).requires_grad_(False)
-        self.register_buffer("queue", torch.zeros(length, dim))
+        self.queue = nn.Buffer(torch.zeros(length, dim))
 
     def forward(self, x_query: Tensor, x_key: Tensor, shuffle: Tensor) -> tuple[Tensor, Tensor]:
         # BatchNorm statistics would tell a query which key is its own. So both encoders work in sub-batches, as the
@@ -601,8 +599,6 @@ DINO_NAMES = {  # from the authors', timm's and Hugging Face's names to ours
 class DinoV2(nn.Module):
     """Oquab et al., 2023. The head reads the class token beside the mean patch token, and starts at zero."""
 
-    registers: nn.Parameter | None
-
     def __init__(self, classes: int, image_size: int, width: int, heads: int) -> None:
         super().__init__()
         if image_size % 14:
@@ -610,7 +606,7 @@ class DinoV2(nn.Module):
         self.side = image_size // 14
         self.class_token = nn.Parameter(0.02 * torch.randn(1, 1, width))
         self.position = nn.Parameter(0.02 * torch.randn(1, 1 + self.side**2, width))
-        self.register_parameter("registers", None)
+        self.registers: nn.Parameter | None = None
         self.embed = nn.Conv2d(3, width, 14, 14)
         self.blocks = nn.Sequential(*(DinoBlock(width, heads) for _ in range(12)))
         self.norm = nn.LayerNorm(width, eps=1e-6)
