@@ -224,15 +224,6 @@ def quicken_batchnorm(model: nn.Module, steps: int) -> None:
             layer.momentum = max(layer.momentum, 0.1)
 
 
-def keys_of_all_ranks(run: Run, keys: Tensor, batch_size: int) -> Tensor:
-    """A sum over zero-filled rows gathers them, whatever each rank's share."""
-    everyones = keys.new_zeros(batch_size, keys.shape[1])
-    everyones[run.rank :: run.world] = keys
-    if run.world > 1:
-        dist.all_reduce(everyones)
-    return everyones
-
-
 # ---- The loops
 
 
@@ -298,7 +289,11 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
             # Only real keys count. Against random ones, the first steps would collapse a short run's embeddings.
             queue = moco.queue[: run.step * run.batch_size].clone()
             loss = info_nce(queries, keys, queue, args.moco_temperature)
-            moco.enqueue(keys_of_all_ranks(run, keys, run.batch_size), run.step)
+            all_keys = keys.new_zeros(run.batch_size, keys.shape[1])
+            all_keys[run.rank :: run.world] = keys
+            if run.world > 1:  # a sum over zero-filled rows gathers them, whatever each rank's share
+                dist.all_reduce(all_keys)
+            moco.enqueue(all_keys, run.step)
 
             set_learning_rates(run, optimizer, warmup=0, schedule="cosine")
             scaler.scale(loss * run.rank_weight).backward()
