@@ -1160,23 +1160,18 @@ def download_weights(source: str) -> Path:
     raise datasets.UserError(f"--weights {source} could not be downloaded ({faults[0]}). {way_out}.")
 
 
-def flatten(content: dict[Any, Any], prefix: str = "") -> dict[str, Tensor]:
+def flatten(content: Any, path: str = "") -> dict[str, Tensor]:
     """Every tensor in nested dictionaries, under its dotted path."""
-    tensors: dict[str, Tensor] = {}
-    for key, value in content.items():
-        if isinstance(value, dict):
-            tensors |= flatten(value, f"{prefix}{key}.")
-        elif isinstance(value, Tensor):
-            tensors[f"{prefix}{key}"] = value
-    return tensors
+    if not isinstance(content, dict):
+        return {path.removesuffix("."): content} if isinstance(content, Tensor) else {}
+    return {name: tensor for key, part in content.items() for name, tensor in flatten(part, f"{path}{key}.").items()}
 
 
 def weights_source(args: argparse.Namespace) -> str:
     """From a folder of folds, each fold takes its own."""
     folder = Path(args.weights).expanduser()
-    if args.weights in ("none", "imagenet") or not any(folder.glob("fold*/config.json")):
-        return args.weights
-    return str(folder / f"fold{args.fold}")
+    has_folds = args.weights not in ("none", "imagenet") and any(folder.glob("fold*/config.json"))
+    return str(folder / f"fold{args.fold}") if has_folds else args.weights
 
 
 def read_imagenet_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
@@ -1209,9 +1204,8 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
         run.data.seen, made = datasets.read_seen(folder), made or datasets.read_json(folder / "config.json")
     run.data.seen |= {key: content[key].numpy() for key in run.data.seen if key in content}
     if made and not made["classes"] and run.data.side("test"):
-        run.data.warn(
-            "weights_unchecked", "--weights were pretrained without --data, so maybe on test patients' frames"
-        )
+        text = "--weights were pretrained without --data, so maybe on test patients' frames"
+        run.data.warn("weights_unchecked", text)
     return content, made.get("normalize") or IMAGENET
 
 
