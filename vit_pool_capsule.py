@@ -501,11 +501,6 @@ def gather(run: Run, value: Any) -> list[Any]:
 # ---- Scores
 
 
-def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) -> np.ndarray:
-    """Rows are true classes, columns predicted ones."""
-    return np.bincount(labels * classes + predicted, minlength=classes**2).reshape(classes, classes)
-
-
 def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
     """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
     counts = confusion.astype(float)
@@ -536,7 +531,8 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
 
 
 def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
-    confusion = confusion_matrix(run.sides[side].labels, logits.argmax(1).numpy(), len(run.data.classes))
+    count, labels, predicted = len(run.data.classes), run.sides[side].labels, logits.argmax(1).numpy()
+    confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count)  # [true, predicted]
     return classification_metrics(confusion, run.data.classes)
 
 

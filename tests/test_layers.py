@@ -9,7 +9,7 @@ from support import ROOT, python, write_csv
 LAYERS = ["console", "results", "audit", "model", "pages", "screening"]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
-    "results/scores.py": ["confusion_matrix", "classification_metrics", "format_metrics"],
+    "results/scores.py": ["classification_metrics", "format_metrics"],
     "model/familiar.py": ["summarize_features"],
     "model/files.py": ["save_file", "load_file"],
     "model/networks.py": ["set_weights", "probe_image", "head_name"],
