@@ -1388,22 +1388,6 @@ def folder_status(folder: Path, args: argparse.Namespace) -> str:
     return "finished" if has_ended else "stopped" if has_weights else "new"
 
 
-def lock_folder(run: Run) -> None:
-    """The system drops the lock with the process, however that ends."""
-    run.folder.mkdir(parents=True, exist_ok=True)
-    file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
-    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
-    try:
-        if sys.platform == "win32":
-            system.locking(file.fileno(), system.LK_NBLCK, 1)
-        else:
-            system.flock(file, system.LOCK_EX | system.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
-    except OSError as error:
-        run.say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
-
-
 def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
     first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
@@ -1448,8 +1432,21 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
     }
 
 
-def prepare_folder(run: Run) -> None:
-    lock_folder(run)
+def take_folder(run: Run) -> None:
+    """Lock it, and write what a run begins with. The system drops the lock with the process, however that ends."""
+    run.folder.mkdir(parents=True, exist_ok=True)
+    file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
+    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
+    try:
+        if sys.platform == "win32":
+            system.locking(file.fileno(), system.LK_NBLCK, 1)
+        else:
+            system.flock(file, system.LOCK_EX | system.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
+    except OSError as error:
+        run.say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
+
     if folder_status(run.folder, run.args) != run.status:
         raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
     if run.status == "new":
@@ -1472,7 +1469,7 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     run.say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
     with run.cleanup:
         if run.rank == 0:
-            prepare_folder(run)
+            take_folder(run)
         if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
