@@ -24,19 +24,30 @@ SENTENCES = {  # a kind, and its text up to the names
     "merged_ids": "Ids that differ only in how they are written count as one",
     "no_groups": (
         "No groups are known: one patient may be on both sides, which flatters scores"
-        r"(\. Unused columns, for --group-column: .+|\. To split by the ids in the file names, give --layout '.+')?"
+        r"(\. Unused columns, for --group-column: .+)?"
+        r"(\. (To split by the ids in the file names|If the paths name patients or videos), give --layout '.+')?"
     ),
     "one_test_set": r"The split table has one test set, so --fold \d+ only numbers this run",
     "only_train": "The data's own split says only train, so the test set is a fold of it. See --split none",
     "other_formats": f"Left out {COUNT} images in formats that are not read",
+    "own_split": (
+        f"The run keeps its own split.csv, although {COUNT} images are now new, or split or grouped otherwise"
+    ),
     "pages": f"{COUNT} images have several pages, of which only the first is used",
+    "rounded_ids": f"{COUNT} ids have lost digits in a spreadsheet, so several may have become one. Save them as text",
+    "several_labels": f"{COUNT} rows have a 1 in several of --label-columns, and get the rarest of those classes",
     "shared_with_test": f"{COUNT} (groups|ids in [^:]+) are on both the training and the test side",
     "shared_with_val": f"{COUNT} (groups|ids in [^:]+) are on both the training and the validation side",
     "split_replaced": "--split (group|random|none) replaces the split that came with the data",
     "spread_ids": r"Some ids in [^:]+ stand under more than one [^:]+ \(see --group-column\)",
     "strays": f"Left out {COUNT} images that (do not match --layout|are in no class folder)",
+    "thinned": (
+        r"--per-group \d+ keeps [\d,]+ of [\d,]+ images, so the test score is on thinned frames, "
+        "where rare classes are more common than in an examination"
+    ),
     "two_classes": f"Dropped {COUNT} frames that stand under two classes",
     "two_readings": "The last folder is read as the class, but this tree has two readings. Choose one",
+    "unchecked": "The run's split.csv cannot be checked against the data",
     "unequal_folds": r"The folds are far from equal, as a group is very large: they test [\d%, ]+ of the images",
     "unfamiliar": (
         r"\d+% of the frames look unlike what the model trained on, where about 5% is usual. "
@@ -46,6 +57,9 @@ SENTENCES = {  # a kind, and its text up to the names
     "unlisted": f"Left out {COUNT} images that the split table does not list",
     "untested": "Untested, as the test set has none",
     "val_is_test": "The given split has no test side, so its val side is the test set",
+    "weights_saw_groups": (
+        f"--weights was trained on {COUNT} groups with the ids of test groups. If they are the same, scores flatter"
+    ),
     "weights_unchecked": "--weights were pretrained without --data, so maybe on test patients' frames",
 }
 
