@@ -1223,14 +1223,6 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
     return {0: first} | {k: _split(copy.deepcopy(listing), args, k) for k in range(1, first.folds)}
 
 
-def class_counts(data: Data) -> dict[str, dict[str, dict[str, int]]]:
-    """counts[class][side] = {"images": ..., "groups": ...}"""
-    counts = {label: {side: {"images": 0, "groups": 0} for side in SIDES} for label in data.classes}
-    for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
-        counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
-    return counts
-
-
 def describe(data: Data, fold: int) -> str:
     """What was recognised, the split, the images and groups per class and side, and the notes."""
     if not data.records:
@@ -1248,9 +1240,12 @@ def describe(data: Data, fold: int) -> str:
         f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
         f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SIDES),
     ]
-    for label, counts in class_counts(data).items():
-        cells = [f"{n['images']:,}" + (f" ({n['groups']:,})" if n["groups"] else "") for n in counts.values()]
-        lines.append(f"  {label:{width}}" + "".join(f"{cell:>14}" for cell in cells))
+    cells = {}
+    for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
+        groups = len({record.group for record in own} - {""})
+        cells[own[0].label, own[0].split] = f"{len(own):,} ({groups:,})" if groups else f"{len(own):,}"
+    for label in data.classes:
+        lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, side), 0):>14}" for side in SIDES))
     return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
 
 

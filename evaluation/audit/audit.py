@@ -22,6 +22,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the findings as JSON")
 
 
+def class_counts(data: datasets.Data) -> dict[str, dict[str, dict[str, int]]]:
+    """counts[class][side] = {"images": ..., "groups": ...}"""
+    counts = {label: {side: {"images": 0, "groups": 0} for side in datasets.SIDES} for label in data.classes}
+    for own in datasets.grouped((r for r in data.records if r.labeled), lambda r: (r.label, r.split)):
+        counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
+    return counts
+
+
 def groups_on(data: datasets.Data, *sides: str) -> set[tuple[str | int, ...]]:
     return {datasets.id_key(record.group) for record in data.records if record.group and record.split in sides}
 
@@ -53,7 +61,7 @@ def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Pa
     tested = np.bincount(labels[test], minlength=len(data.classes))
     return {
         "images": len(data.records),
-        "counts": datasets.class_counts(data),
+        "counts": class_counts(data),
         "untested": [name for name, count in zip(data.classes, tested, strict=True) if not count],
         "unreadable": images.faults(),
         "shared_groups": len(groups_on(data, "test") & groups_on(data, "train", "val")),
