@@ -184,11 +184,11 @@ def test_report_and_compare_on_a_table_import_no_torch(runs, tmp_path):
 
 def test_hostile_names_stay_text_everywhere_and_read_back_as_themselves(tmp_path, report, capsys):
     names = ["<script>", "=1+1", 'a"><b|c']
-    table = make_table(tmp_path, classes=names)
-    folder = train(VIT, table, tmp_path / "run", "--name", "=<script>")
+    table, listed = make_table(tmp_path, classes=names), ["--classes", ",".join(names)]  # else a bar parts two classes
+    folder = train(VIT, table, tmp_path / "run", "--name", "=<script>", *listed)
     scores, page = report(folder)
     assert scores["classes"] == names and set(names) <= set(page.texts) and "script" not in page.tags
-    evaluate.main(["predict", str(folder), str(table), "--labeled", "--out", str(tmp_path / "out.csv")])
+    evaluate.main(["predict", str(folder), str(table), "--labeled", *listed, "--out", str(tmp_path / "out.csv")])
     capsys.readouterr()
     evaluate.main(["compare", str(folder), "--format", "csv"])
     (tmp_path / "compare.csv").write_text(capsys.readouterr().out)
