@@ -64,10 +64,11 @@ def ways(folds: Path, fast: Path, device: str) -> Iterator[tuple[str, Classifier
     yield "five folds", load_model(folds, device=device)
     best = arithmetic.fastest(torch.device(device))
     kinds = {"bf16": ["fp32", "int8", "bf16"], "int8": ["fp32", "int8"], "fp32": ["fp32"]}[best]
-    for name, kind in [("mean weights", "fp32"), ("small network", "fp32"), *(("both", kind) for kind in kinds)]:
+    for name, kind in [("mean weights", "fp32"), ("first look", "fp32"), *(("both", kind) for kind in kinds)]:
         model: Any = load_model(fast, device=device)
-        model.small = None if name == "mean weights" else model.small
-        model.compression["margin"] = -1 if name == "small network" else model.compression["margin"]
+        model.first_look = None if name == "mean weights" else model.first_look
+        if name == "first look":
+            model.compression["first_look"]["margin"] = -1
         with mock.patch.object(compressed, "fastest", lambda device, kind=kind: kind):
             yield f"{name}, {kind}", model
 

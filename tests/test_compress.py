@@ -30,7 +30,6 @@ def narrow_dino():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", build)
         patch.setattr(compressed, "fastest", lambda device: "fp32")  # so that tests are alike on every processor
-        patch.setattr(shrink, "LEAST_VIEWS", 400)
         yield
 
 
@@ -42,7 +41,7 @@ def made(tmp_path_factory, narrow_dino):
     flags = ["--arch", "dinov2_small", "--image-size", SIZE, "--method", "linear", "--fold", "all"]
     run = train(BASELINES, table, folder / "run", *flags)
     evaluate.main(["calibrate", str(run), "--out", str(folder / "m.pt")])
-    with mock.patch.object(shrink, "WORTHWHILE", 2):  # keep the small network, however much it passes on
+    with mock.patch.object(shrink, "WORTHWHILE", 2):  # keep the first look, however much it passes on
         evaluate.main(["compress", str(folder / "m.pt"), "--out", str(folder / "fast.pt"), "--device", "cpu"])
     return folder
 
@@ -52,21 +51,21 @@ def new_frames(folder, size, count=30):
     return np.stack([datasets.decode(path, size) for path in paths])
 
 
-def test_the_large_network_has_the_folds_mean_weights_and_keeps_their_record(made):
+def test_the_network_has_the_folds_mean_weights_and_keeps_their_record(made):
     folds, fast = load_model(made / "m.pt"), load_model(made / "fast.pt")
     heads = torch.stack([fold["weights"]["head.weight"] for fold in folds.folds])
     torch.testing.assert_close(fast.networks[0].head.weight, heads.sum(0) / 5)
-    assert len(fast.networks) == 1 and len(fast.small.blocks) == 3 and fast.small_size == 42
+    assert len(fast.networks) == 1 and fast.compression["first_look"]["size"] == 28
     assert all(np.array_equal(fast.seen(key), folds.seen(key)) for key in ("seen", "seen_groups"))
     assert fast.calibration["threshold"] <= folds.calibration["threshold"] and fast.is_from_folds
 
 
-def test_each_frame_gets_the_small_networks_answer_or_if_that_is_doubtful_the_large_ones(tmp_path, made):
+def test_each_frame_gets_the_first_looks_answer_or_if_that_is_doubtful_the_full_one(tmp_path, made):
     model, images = load_model(made / "fast.pt"), torch.from_numpy(new_frames(tmp_path, SIZE))
-    small = model.small(cascade.resized(model.prepare(images), 42))
+    small = model.first_look(cascade.resized(model.prepare(images), 28))
     assert (small.argmax(1) == torch.arange(30) % 3).float().mean() > 0.9
     sureness = cascade.certainty(small, model.classes, model.calibration)
-    model.compression["margin"] = sureness.sort().values[9:11].mean().item()
+    model.compression["first_look"]["margin"] = sureness.sort().values[9:11].mean().item()
     wanted = model.tempered(small)
     wanted[sureness.argsort()[:10]] = model(images)[sureness.argsort()[:10]]
     np.testing.assert_allclose(model.probabilities(images.numpy()), wanted.softmax(1), atol=1e-5)
@@ -77,17 +76,25 @@ def test_each_frame_gets_the_small_networks_answer_or_if_that_is_doubtful_the_la
 def test_certainty_is_the_distance_to_the_nearer_of_another_class_and_the_threshold():
     logits, classes = 2 * torch.tensor([[0.1, 0.8, 0.1], [0.45, 0.1, 0.45]]).log(), ["a", "normal", "b"]
     calibration = {"temperature": 2, "threshold": 0.1, "normal": ["normal"]}
-    assert cascade.certainty(logits, classes, calibration).tolist() == pytest.approx([np.log(9 / 4), 0], abs=1e-6)
+    assert cascade.certainty(logits, classes, calibration).tolist() == pytest.approx([2 * np.log(9 / 4), 0], abs=1e-6)
     assert cascade.certainty(logits, classes, {})[0] == pytest.approx(2 * np.log(8))
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_the_margin_is_the_least_that_leaves_few_enough_wrong_frames(seed):
-    rng = np.random.default_rng(seed)
-    sureness = rng.uniform(0, 8, rng.integers(1, 900))
-    is_wrong = rng.random(len(sureness)) < rng.uniform(0, 0.5) * np.exp(-sureness / 2)
-    margins = [m for m in [1, *sureness] if m >= 1 and (is_wrong & (sureness > m)).mean() <= 0.005]
-    assert shrink.fit_margin(sureness, is_wrong) == min(margins)
+def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
+    linear_model, selection = (pytest.importorskip(f"sklearn.{name}") for name in ("linear_model", "model_selection"))
+    torch.manual_seed(0)
+    x, logits, parts = torch.randn(200, 12), torch.randn(200, 2), torch.arange(200) % 4
+    wanted = logits + x @ torch.randn(12, 2) + 3 + torch.randn(200, 2)
+    ridge = linear_model.Ridge(0.1 * 200 * x.var(0, correction=0).mean().item()).fit(x, wanted - logits)
+    weight, bias = cascade.fit_correction(x, wanted - logits)
+    np.testing.assert_allclose(np.c_[weight, bias], np.c_[ridge.coef_, ridge.intercept_], atol=1e-4)
+    lead = ((wanted - logits) @ torch.tensor([1.0, -1])).numpy()
+    guessed = selection.cross_val_predict(
+        linear_model.Ridge(15), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
+    )
+    assert shrink.usual_error(x, logits, wanted, parts) == pytest.approx(
+        np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01
+    )
 
 
 def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
@@ -106,7 +113,7 @@ def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, fo
     assert "lost too much" in figures["warnings"][0]
 
 
-def test_folds_that_cannot_be_averaged_teach_one_network(tmp_path, folds, capsys):
+def test_folds_that_cannot_be_averaged_give_way_to_one(tmp_path, folds, capsys):
     run = shutil.copytree(folds, tmp_path / "run")
     for fold in (1, 3):  # the same function, from other weights
         saved = torch.load(run / f"fold{fold}/model.pt")
@@ -117,26 +124,30 @@ def test_folds_that_cannot_be_averaged_teach_one_network(tmp_path, folds, capsys
         saved["weights"]["norm.bias"] *= 50
         torch.save(saved, run / f"fold{fold}/model.pt")
     said = cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
-    assert "taught by all" in said and "never accuracy" in said and "has no threshold" in said
+    assert "most typical fold" in said and "never accuracy" in said and "has no threshold" in said
     pixels = new_frames(tmp_path, 16)
     before, after = (load_model(path).probabilities(pixels).argmax(1) for path in (run, tmp_path / "fast.pt"))
     assert (before == after).mean() > 0.9
 
 
-def test_any_other_large_network_gets_the_pooling_vit_in_front(tmp_path, table, capsys, monkeypatch):
-    monkeypatch.setattr(cascade, "VIT", cascade.VIT | {"depths": [1], "heads": [1]})
-    monkeypatch.setattr(shrink, "fit_margin", lambda sureness, is_wrong: float(np.median(sureness)))
+def test_a_convolutional_network_gets_a_first_look_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
     run = train(BASELINES, table, tmp_path / "run", "--epochs", 8, "--batch-size", 8, "--lr", 0.003)
-    assert "A small network decides" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
+    assert "A first look" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
     model = load_model(tmp_path / "fast.pt")
-    assert type(model.small).__name__ == "PoolingViT"
     assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
+    assert model.passed_on < 15
+    monkeypatch.setattr(shrink, "MARGIN", 1e6)
+    figures = json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))
+    assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").first_look is None
 
 
-def test_a_small_network_that_saves_no_time_is_left_out(tmp_path, made, capsys, monkeypatch):
-    monkeypatch.setattr(shrink, "teach", lambda *given: None)  # its head stays at zero, so it doubts everything
-    figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
-    assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
+def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
+    before = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))["threshold"]
+    mean = shrink.averaged
+    monkeypatch.setattr(shrink, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(shrink, "averaged", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
+    figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration["threshold"] < before
 
 
 def test_every_command_takes_the_compressed_model(tmp_path, made, capsys):
@@ -206,7 +217,7 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
 
 @pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
 def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
-    figures = {"frames": 100, "changed": changed, "flagged": 50, "lost": lost, "threshold": 0.5}
+    figures = {"frames": 100, "changed": changed, "flagged": 50, "lost_lesions": lost, "threshold": 0.5}
     assert bool(compress.figure_notices(figures)) == warned
 
 

@@ -150,6 +150,9 @@ class Classifier(nn.Module):
     def tempered(self, logits: Tensor) -> Tensor:
         return logits / self.calibration.get("temperature", 1.0)
 
+    def as_probabilities(self, logits: Tensor) -> np.ndarray:
+        return self.tempered(logits).cpu().double().softmax(1).numpy().copy()
+
     def forward(self, images: Tensor) -> Tensor:
         x = self.prepare(images)
         return self.tempered(self.join([network(x) for network in self.networks]))
@@ -177,10 +180,10 @@ class Classifier(nn.Module):
             if summary
         ]
         unfamiliar = np.mean(distances or [np.zeros(len(pixels))], axis=0) > 1
-        return Assessed(self.tempered(logits).cpu().double().softmax(1).numpy().copy(), unfamiliar)
+        return Assessed(self.as_probabilities(logits), unfamiliar)
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        return self.assess(pixels).probabilities
+        return self.as_probabilities(self.run(torch.from_numpy(pixels).to(self.mean.device))[0])
 
     def embeddings(self, pixels: np.ndarray) -> np.ndarray:
         """What the head reads. Those of folds with their own encoders stand side by side."""

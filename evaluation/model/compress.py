@@ -25,7 +25,7 @@ EXAMINATION = 50_000  # frames
 JOINED = {
     "unchanged": "the run's own",
     "averaged": "the mean of the folds' weights",
-    "distilled": "one fold's, taught by all",
+    "one fold": "the most typical fold's, as the folds' weights lie too far apart to be averaged",
 }
 
 
@@ -67,12 +67,12 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
 
 def figure_notices(figures: dict[str, Any]) -> list[Notice]:
     notices = []
-    if figures["changed"] > TOO_MUCH * figures["frames"] or (figures["lost"] or 0) > TOO_MUCH * (
+    if figures["changed"] > TOO_MUCH * figures["frames"] or (figures["lost_lesions"] or 0) > TOO_MUCH * (
         figures["flagged"] or 0
     ):
         text = (
             f"Compressing has lost too much: over {TOO_MUCH:.0%} of the decisions or of the flagged frames. "
-            "Give more frames with --frames, or screen with the original"
+            "Screen with the original, or compare the two on outside frames"
         )
         notices.append(Notice("lost", text))
     if figures["threshold"] is None:
@@ -85,10 +85,10 @@ def figure_notices(figures: dict[str, Any]) -> list[Notice]:
 def describe(figures: dict[str, Any], original_threshold: float | None) -> str:
     before, after = figures["frames_per_second_before"], figures["frames_per_second"]
     whole = timedelta(seconds=round(EXAMINATION / after))
-    lines = [f"The large network is {JOINED[figures['joined']]}."]
+    lines = [f"The network is {JOINED[figures['joined']]}."]
     if figures["passed_on"] is not None:
         lines.append(
-            f"A small network decides the clear frames, and passes on {figures['passed_on']:.0%} of those below."
+            f"A first look at half size settles the clear frames. Of those below, {figures['passed_on']:.0%} need more."
         )
     lines += [
         f"On {figures['frames']:,} frames that the model has learned from:",
@@ -97,7 +97,8 @@ def describe(figures: dict[str, Any], original_threshold: float | None) -> str:
         f"  decisions changed: {figures['changed']:,} ({figures['changed'] / figures['frames']:.1%})",
     ]
     if figures["threshold"] is not None:
-        lines.append(f"  flagged frames lost: {figures['lost']:,} of {figures['flagged']:,}")
+        lost = "{lost:,} of {flagged:,}, of which {lost_lesions:,} are not labelled normal".format(**figures)
+        lines.append(f"  flagged frames lost: {lost}")
         moved = (
             "stays" if figures["threshold"] == original_threshold else f"is lowered from {original_threshold:.4g} to"
         )

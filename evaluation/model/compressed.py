@@ -7,22 +7,30 @@ import torch
 from torch import Tensor, nn
 
 from .arithmetic import converted, fastest
-from .cascade import certainty, resized, small_network
+from .cascade import certainty, copy_for_size, correct_head, resized
 from .classifier import Classifier
-from .networks import is_dino, set_weights, with_features
+from .networks import is_dino, with_features
 
 
 class Compressed(Classifier):
-    """One large network, which alone gives heat maps and embeddings, and mostly a small one in front of it."""
+    """One network, and mostly a `first_look` of it at a smaller size. Heat maps and embeddings come from the former."""
 
     def __init__(self, path: Path, script: Path | None = None, saved: dict[str, Any] | None = None) -> None:
         super().__init__(path, script, saved)
-        self.small, self.small_size = None, 0
-        if self.compression["small"]:
-            self.small, self.small_size = small_network(self.networks[0], len(self.classes))
-            set_weights(self.small.eval().requires_grad_(False), self.compression["small"])
+        self.first_look: nn.Module | None = None
+        if look := self.compression["first_look"]:
+            self.take_first_look(look)
         self.fast: dict[nn.Module, nn.Module] = {}  # each network in the device's arithmetic, once it is needed
         self.frames = self.passed_on = 0
+
+    def take_first_look(self, look: dict[str, Any]) -> None:
+        """`look` has its image size, the weight and bias that correct its head, and the margin that it must reach."""
+        self.compression["first_look"] = look
+        self.first_look = copy_for_size(self.networks[0], look["size"])
+        correct_head(self.first_look, look["weight"], look["bias"])
+
+    def shrunk(self, x: Tensor) -> Tensor:
+        return resized(x, self.compression["first_look"]["size"])
 
     def arithmetic(self) -> str:
         return fastest(self.mean.device) if is_dino(self.networks[0]) else "fp32"
@@ -35,21 +43,21 @@ class Compressed(Classifier):
         return with_features(self.fast[network], x)
 
     def is_doubtful(self, logits: Tensor) -> Tensor:
-        return certainty(logits, self.classes, self.calibration) <= self.compression["margin"]
+        return certainty(logits, self.classes, self.calibration) <= self.compression["first_look"]["margin"]
 
     def traceable(self, images: Tensor) -> Tensor:
-        if self.small is None:
+        if self.first_look is None:
             return self(images)
-        logits = self.small(resized(self.prepare(images), self.small_size))
+        logits = self.first_look(self.shrunk(self.prepare(images)))
         return torch.where(self.is_doubtful(logits)[:, None], self(images), self.tempered(logits))
 
     @torch.no_grad()
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         x = self.prepare(images)
-        if self.small is None:
+        if self.first_look is None:
             logits, features = self.quickly(self.networks[0], x)
             return logits, [features]
-        logits, features = self.quickly(self.small, resized(x, self.small_size))
+        logits, features = self.quickly(self.first_look, self.shrunk(x))
         doubtful = self.is_doubtful(logits).nonzero()[:, 0]
         if len(doubtful):
             logits[doubtful] = self.quickly(self.networks[0], x[doubtful])[0]

@@ -1,4 +1,4 @@
-"""The steps of `compress`: one large network for all folds, a small one in front of it, and what that has cost."""
+"""The steps of `compress`: one network for all folds, a first look in front of it, and what that has cost."""
 
 import time
 from collections.abc import Callable
@@ -10,35 +10,33 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from .. import datasets
 from ..console import note
 from ..results.normal import finding_scores
-from .cascade import certainty, resized, small_network
+from .cascade import certainty, copy_for_size, fit_correction, half_size, resized
 from .classifier import Classifier
 from .compressed import Compressed
-from .distil import BATCH, prepare_lessons, teach
 from .familiar import SUMMARISED
-from .networks import is_dino, probe_image, set_weights
+from .networks import probe_image, set_weights, with_features
 from .threshold import fit_threshold
 from .training import Example, evenly, stored_summary
 
+BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original
-VIEWS, LEAST_VIEWS = 3, 1600  # for a network to learn from: of each frame, and in all
 AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
-SMALL_MAY_CHANGE = 0.005  # of the decisions on the groups that the small network has not learned from
-HELD_BACK = 1 / 6  # the share of those groups
-LEAST_MARGIN = 1.0  # in log-odds, as a few groups may hold no hard frame
-KEPT_FLAGGED = 0.99  # of the original's flagged frames; for fewer, the threshold is lowered
-WORTHWHILE = 0.8  # the most that both networks may cost together, where the large one alone costs 1
+KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
+MARGIN = 1.25  # times the first look's usual error. At 1 it lost nearly a point of sensitivity
+WORTHWHILE = 0.8  # the most that both looks may cost together, where the full one alone costs 1
 
 
 def pixels_of(examples: list[Example]) -> Tensor:
     return torch.from_numpy(np.stack([example.pixels for example in examples]))
 
 
-def in_parts(work: Callable[[Tensor], Tensor], images: Tensor, device: torch.device) -> Tensor:
-    with torch.no_grad():
-        return torch.cat([work(part.to(device)).cpu() for part in images.split(BATCH)])
+@torch.no_grad()
+def answers(work: Callable[[Tensor], tuple[Tensor, Tensor]], images: Tensor, model: Classifier) -> list[Tensor]:
+    """The logits and the features that `work` gives for prepared images."""
+    parts = [work(model.prepare(part.to(model.mean.device))) for part in images.split(BATCH)]
+    return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
 
 
 def timed_probabilities(model: Classifier, images: Tensor) -> tuple[np.ndarray, float]:
@@ -68,36 +66,30 @@ def averaged(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     }
 
 
-def teacher_of(model: Classifier) -> Callable[[Tensor], tuple[Tensor, Tensor]]:
-    def answer(images: Tensor) -> tuple[Tensor, Tensor]:
-        logits, features = model.run(images)
-        return logits, features[0]
+def join_folds(original: Classifier, model: Compressed, images: Tensor, before: np.ndarray) -> str:
+    """`model` comes with the folds' mean weights. If those answer otherwise, it gets the most typical fold's."""
 
-    return answer
+    def disagreement(network: nn.Module) -> float:
+        logits = answers(lambda x: with_features(network, x), images, model)[0]
+        return float(np.abs(model.as_probabilities(logits) - before).max(1).mean())
 
-
-def join_folds(original: Classifier, model: Compressed, examples: list[Example], before: np.ndarray) -> str:
-    """`model` comes with the folds' mean weights. If those answer otherwise, the first fold learns from all."""
     if len(original.folds) == 1:
         return "unchanged"
-    after = timed_probabilities(model, pixels_of(evenly(examples, CHECKED)))[0]
+    after = timed_probabilities(model, images)[0]
     if len(original.networks) == 1 or np.mean(before.argmax(1) != after.argmax(1)) <= AVERAGE_MAY_CHANGE:
         return "averaged"
-    note("The folds' weights lie too far apart to be averaged, so one network learns from them all.")
-    count, device = max(LEAST_VIEWS, VIEWS * len(examples)), model.mean.device
-    lessons = prepare_lessons(teacher_of(original), pixels_of(examples), count, model.size, device)
-    set_weights(model.networks[0], original.folds[0]["weights"])
-    teach(model.networks[0], lessons, model.prepare, epochs=2, lr=1e-4)
+    typical = min([model.networks[0], *original.networks], key=disagreement)
+    if typical is model.networks[0]:
+        return "averaged"
+    set_weights(model.networks[0], typical.state_dict())
     model.fast.clear()
-    return "distilled"
+    return "one fold"
 
 
-def hold_threshold(original: Classifier, model: Compressed, images: Tensor, before: np.ndarray) -> None:
+def hold_threshold(model: Compressed, lesions: Tensor) -> None:
     """It is never raised: the frames at hand are ones that the model knows, and new lesions score lower."""
-    if (flagged := flags(original, before)).any():
-        after = timed_probabilities(model, images[flagged])[0]
-        scores = finding_scores(after, model.classes, model.calibration["normal"])
-        model.calibration["threshold"] = min(model.calibration["threshold"], fit_threshold(scores, KEPT_FLAGGED))
+    scores = finding_scores(timed_probabilities(model, lesions)[0], model.classes, model.calibration["normal"])
+    model.calibration["threshold"] = min(model.calibration["threshold"], fit_threshold(scores, KEPT_FLAGGED))
 
 
 def operations(network: nn.Module, size: int, device: torch.device) -> int:
@@ -106,64 +98,62 @@ def operations(network: nn.Module, size: int, device: torch.device) -> int:
     return counter.get_total_flops()
 
 
-def fit_margin(sureness: np.ndarray, is_wrong: np.ndarray) -> float:
-    """The least certainty up to which frames must be passed on, so that few enough wrong ones remain."""
-    wrong = np.sort(sureness[is_wrong])[::-1][int(SMALL_MAY_CHANGE * len(sureness)) :]
-    return float(wrong.max(initial=LEAST_MARGIN))
+def usual_error(features: Tensor, logits: Tensor, wanted: Tensor, parts: Tensor) -> float:
+    """The root mean square error in the lead of the wanted class, where each part is corrected by the others' fit."""
+    errors = wanted - logits
+    left = errors.clone()
+    for part in parts.unique():
+        weight, bias = fit_correction(features[parts != part], errors[parts != part])
+        left[parts == part] -= features[parts == part] @ weight.T + bias
+    first, second = left.gather(1, wanted.topk(2).indices).unbind(1)
+    return (first - second).square().mean().sqrt().item()
 
 
-def add_small_network(model: Compressed, examples: list[Example]) -> list[Example]:
-    """If it pays. Returns the examples that the network in front has learned from."""
-    large, device = model.networks[0], model.mean.device
-    small, size = small_network(large, len(model.classes))
-    cost = operations(small.to(device), size, device) / operations(large, model.size, device)
-    parts = datasets.deal([example.record for example in examples], True, [HELD_BACK], 0)
-    held, taught = ([e for e, part in zip(examples, parts, strict=True) if part == side] for side in (0, 1))
-    if cost > WORTHWHILE / 2 or not (held and taught):
-        return examples
-    note(f"Teaching a small network on {len(taught):,} frames, with {len(held):,} of other groups held back.")
-    count = max(LEAST_VIEWS, VIEWS * len(taught))
-    lessons = prepare_lessons(teacher_of(model), pixels_of(taught), count, size, device)
-    epochs, lr = (4, 2e-4) if is_dino(small) else (8, 1e-3)  # the ViT starts from nothing
-    teach(small, lessons, model.normalize, epochs, lr)
-
-    images = pixels_of(held)
-    logits = in_parts(lambda part: model.quickly(small, resized(model.prepare(part), size))[0], images, device)
-    own, wanted = model.tempered(logits).double().softmax(1).numpy(), timed_probabilities(model, images)[0]
-    sureness = certainty(logits, model.classes, model.calibration).numpy()
-    margin = fit_margin(sureness, changed(model, wanted, model, own))
-    if cost + np.mean(sureness <= margin) > WORTHWHILE:
-        note("The small network is sure of too few frames to save time, so it is left out.")
-        return examples
-    model.small, model.small_size, model.compression["margin"] = small, size, margin
-    return taught
-
-
-def plain(network: nn.Module) -> dict[str, Tensor]:
-    return {name: value.to("cpu", copy=True) for name, value in network.state_dict().items()}
+def add_first_look(model: Compressed, examples: list[Example]) -> None:
+    """If the network takes a smaller size, and that saves time."""
+    network, device, images = model.networks[0], model.mean.device, pixels_of(examples)
+    parts = torch.from_numpy(np.unique([e.record.group for e in examples], return_inverse=True)[1] % 5)
+    if not (size := half_size(network, model.size)) or len(parts.unique()) < 2:
+        return
+    note(f"Fitting a first look at {size} px on {len(images):,} frames.")
+    small = copy_for_size(network, size)
+    wanted = answers(lambda x: model.quickly(network, x), images, model)[0]
+    logits, features = answers(lambda x: model.quickly(small, resized(x, size)), images, model)
+    weight, bias = fit_correction(features, wanted - logits)
+    margin = MARGIN * usual_error(features, logits, wanted, parts)
+    doubtful = certainty(logits + features @ weight.T + bias, model.classes, model.calibration) <= margin
+    if operations(small, size, device) / operations(network, model.size, device) + doubtful.float().mean() > WORTHWHILE:
+        note("The first look is sure of too few frames to save time, so it is left out.")
+    else:
+        model.take_first_look({"size": size, "weight": weight, "bias": bias, "margin": margin})
 
 
 def shrink(original: Classifier, examples: list[Example], script: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
     """What the file holds, and the figures."""
-    torch.manual_seed(0)
-    device, images = original.mean.device, pixels_of(evenly(examples, CHECKED))
+    checked, known = evenly(examples, CHECKED), evenly(examples, SUMMARISED)
+    images = pixels_of(checked)
     note(f"Running the original on {len(images):,} frames.")
     before, speed_before = timed_probabilities(original, images)
+    was_flagged, normal = flags(original, before), original.calibration.get("normal", [])
+    lesions = was_flagged & np.array([example.record.label not in normal for example in checked])
+
     content = {key: original.folds[0][key] for key in ("settings", "classes", "preprocessing")}
     content["weights"] = averaged([fold["weights"] for fold in original.folds])
-    content["compression"] = {"folds": len(original.folds), "small": None, "margin": 0.0}
+    content["compression"] = {"folds": len(original.folds), "first_look": None}
     content |= {"calibration": dict(original.calibration)} if original.calibration else {}
-    model = Compressed(original.path, script, content).to(device)
-    joined = join_folds(original, model, examples, before)
-    hold_threshold(original, model, images, before)
-    known = evenly(add_small_network(model, examples), SUMMARISED)
+    model = Compressed(original.path, script, content).to(original.mean.device)
+    joined = join_folds(original, model, images, before)
+    if lesions.any():
+        hold_threshold(model, images[lesions])
+    add_first_look(model, examples)
 
     after, speed_after = timed_probabilities(model, images)
-    passed_on = model.passed_on / model.frames if model.small else None
+    passed_on = model.passed_on / model.frames if model.first_look else None
     if len(known) > 1:
-        features = in_parts(lambda part: model.run(part)[1][0], pixels_of(known), device).numpy()
+        parts = pixels_of(known).split(BATCH)
+        features = torch.cat([model.run(part.to(model.mean.device))[1][0] for part in parts]).cpu().numpy()
         content["feature_summary"] = stored_summary(features, [example.record.group for example in known])
-    was_flagged, is_flagged = flags(original, before), flags(model, after)
+    lost = was_flagged & ~flags(model, after)
     figures = {
         "frames": len(images),
         "frames_per_second_before": speed_before,
@@ -173,10 +163,12 @@ def shrink(original: Classifier, examples: list[Example], script: Path | None) -
         "passed_on": passed_on,
         "changed": int(changed(original, before, model, after).sum()),
         "flagged": int(was_flagged.sum()) if model.calibration else None,
-        "lost": int((was_flagged & ~is_flagged).sum()) if model.calibration else None,
+        "lost": int(lost.sum()) if model.calibration else None,
+        "lost_lesions": int((lost & lesions).sum()) if model.calibration else None,
         "threshold": model.calibration.get("threshold"),
     }
-    large = model.cpu().networks[0]
-    content |= {"weights": plain(large), "probe": large(model.normalize(probe_image(model.size)))}
-    content["compression"]["small"] = plain(model.small) if model.small else None
-    return content, figures
+    network = model.cpu().networks[0]
+    return content | {
+        "weights": dict(network.state_dict()),
+        "probe": network(model.normalize(probe_image(model.size))),
+    }, figures
