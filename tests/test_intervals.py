@@ -22,8 +22,9 @@ def report(tmp_path, capsys, rows, *flags):
 def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
     rng = np.random.default_rng(seed)
     counts = rng.exponential(size=(5, 5)) * (rng.random((5, 5)) < 0.6) + np.diag([1, 1, 0, 0, 0])
+    counts = np.round(100 * counts)  # whole images, of which a draw takes fractions
     counts[4] = 0
-    drawn = statistics.confusion_scores(counts[None], np.flatnonzero(counts.sum(1)))
+    drawn = statistics.confusion_scores(counts[None] / 100, np.flatnonzero(counts.sum(1)))
     wanted = pooled.classification_metrics(counts, list("abcde"))
     assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(statistics.SCORES)[:-1])
 

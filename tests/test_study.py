@@ -8,7 +8,7 @@ import pytest
 from support import cli, make_examination, read_csv, read_json, write_csv
 
 from datasets import UserError
-from evaluation.model import classifier
+from evaluation.model import loading
 from evaluation.screening import froc, steps
 from evaluation.screening.truth import Lesion, Mark
 
@@ -164,8 +164,8 @@ def test_events_hold_each_examinations_ranked_findings_and_sections(study, tmp_p
 def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, folds, capsys, monkeypatch):
     new = make_examination(tmp_path / "new")
     exams = [new, shutil.copytree(new, tmp_path / "Video_03"), folds.parent / "data/frames", tmp_path / "gone"]
-    loads, load = [], classifier.load_model
-    monkeypatch.setattr(classifier, "load_model", lambda *given: loads.append(given) or load(*given))
+    loads, load = [], loading.load_model
+    monkeypatch.setattr(loading, "load_model", lambda *given: loads.append(given) or load(*given))
     words = ["study", folds, *exams, "--out", tmp_path / "out", "--top", 3, "--threshold", 0.6]
     with pytest.raises(SystemExit, match="3"):
         cli(capsys, *words)
