@@ -874,7 +874,7 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
     for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
         if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
-            data.identities["the paths"] = found
+            data.identities["the file paths"] = found
             break
     return data
 
@@ -1117,7 +1117,9 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
     if data.split == "random" and not has_groups:
         way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
         folders = {posixpath.dirname(record.filename): record.filename for record in data.records}
-        names = data.identities.get("the paths") or (folders.values() if len(folders) > len(data.classes) else [""])
+        names = data.identities.get("the file paths") or (
+            folders.values() if len(folders) > len(data.classes) else [""]
+        )
         if layout := _layout_for_groups(next(iter(names)), data.kind != "label table"):
             way_out += f". If the paths name patients or videos, give --layout '{layout}'"
         data.warn("no_groups", f"No groups are known: one patient may be on both sides, which flatters scores{way_out}")

@@ -129,7 +129,7 @@ def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested,
 def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
     touch(tmp_path, [f"{label}/patient{p}_{i}.jpg" for label in "ab" for p in range(6) for i in range(10)])
     notes = " ".join(load(tmp_path).notes)
-    assert "ids in the paths are on both" in notes
+    assert "ids in the file paths are on both" in notes
     data = load(tmp_path, "--layout", notes.split("'")[1])
     assert len({record.group for record in data.records}) == 6 and not data.notes
 
@@ -137,7 +137,7 @@ def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
 def test_patients_in_the_paths_or_in_a_split_table_are_checked_beside_a_video_column(tmp_path):
     rows = [[f"patient{i // 12}/{i}.png", "ab"[i % 2], video(i)] for i in range(120)]
     notes = load(write_csv(tmp_path / "t.csv", [["filename", "label", "video_id"], *rows])).notes
-    assert "ids in the paths are on both" in notes[0]
+    assert "ids in the file paths are on both" in notes[0]
     split = table_with(tmp_path, patient=patient, split=lambda i: "test" if i % 12 < 4 else "train").rename(
         tmp_path / "s.csv"
     )
@@ -189,3 +189,10 @@ def test_ids_that_a_spreadsheet_has_rounded_are_warned_of(tmp_path, form, lost, 
     data = datasets.find(str(table_with(tmp_path, **ids)))
     assert len({record.group for record in data.records}) == (6 if lost else 10)
     assert [notice.kind for notice in data.notices] == ["rounded_ids"] * lost
+
+
+def test_a_layouts_groups_stay_out_of_pretraining_though_the_paths_also_name_patients(tmp_path):
+    touch(tmp_path, [f"{label}/patient{film // 2}/film{film}/1.jpg" for label in "ab" for film in range(20)])
+    data = load(tmp_path, "--layout", "{label}/*/{group}/*")
+    is_held_out = datasets.held_out_filter(data)
+    assert all(is_held_out(f"{record.group}_900.jpg") == (record.split != "train") for record in data.records)
