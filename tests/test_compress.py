@@ -110,6 +110,9 @@ def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, fo
     pairs = list(zip(*tables, strict=True))
     assert figures["changed"] == sum(a != b for a, b in pairs) > 0
     assert figures["lost"] == sum(a[1] > b[1] for a, b in pairs) == figures["flagged"] // 2
+    is_lesion = [number % 3 != 1 for number in range(120)]
+    mended = [int(a[1]) != int(b[1]) == lesion for (a, b), lesion in zip(pairs, is_lesion, strict=True)]
+    assert figures["changed_to_label"] == sum(mended)
     assert "lost too much" in figures["warnings"][0]
 
 
@@ -217,7 +220,14 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
 
 @pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
 def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
-    figures = {"frames": 100, "changed": changed, "flagged": 50, "lost_lesions": lost, "threshold": 0.5}
+    figures = {
+        "frames": 100,
+        "changed": changed + 5,
+        "changed_to_label": 5,
+        "flagged": 50,
+        "lost_lesions": lost,
+        "threshold": 0.5,
+    }
     assert bool(compress.figure_notices(figures)) == warned
 
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from .training import Example
 
 MOST_FRAMES, MOST_BYTES = 4000, 2**30  # to learn from: of the training images, and as many again of --frames
-TOO_MUCH = 0.02  # of the decisions changed, or of the flagged frames lost
+TOO_MUCH = 0.02  # of the decisions or of the flagged frames, leaving aside changes that agree with the label
 EXAMINATION = 50_000  # frames
 JOINED = {
     "unchanged": "the run's own",
@@ -67,9 +67,8 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
 
 def figure_notices(figures: dict[str, Any]) -> list[Notice]:
     notices = []
-    if figures["changed"] > TOO_MUCH * figures["frames"] or (figures["lost_lesions"] or 0) > TOO_MUCH * (
-        figures["flagged"] or 0
-    ):
+    worse, lost = figures["changed"] - figures["changed_to_label"], figures["lost_lesions"] or 0
+    if worse > TOO_MUCH * figures["frames"] or lost > TOO_MUCH * (figures["flagged"] or 0):
         text = (
             f"Compressing has lost too much: over {TOO_MUCH:.0%} of the decisions or of the flagged frames. "
             "Screen with the original, or compare the two on outside frames"
@@ -94,7 +93,8 @@ def describe(figures: dict[str, Any], original_threshold: float | None) -> str:
         f"On {figures['frames']:,} frames that the model has learned from:",
         f"  speed: {before:,.0f} frames a second before, {after:,.0f} now ({after / before:.1f} times, in "
         f"{figures['arithmetic']}): {whole} for {EXAMINATION:,} frames, without decoding",
-        f"  decisions changed: {figures['changed']:,} ({figures['changed'] / figures['frames']:.1%})",
+        f"  decisions changed: {figures['changed']:,} ({figures['changed'] / figures['frames']:.1%}), "
+        f"of which {figures['changed_to_label']:,} now agree with their label",
     ]
     if figures["threshold"] is not None:
         lost = "{lost:,} of {flagged:,}, of which {lost_lesions:,} are not labelled normal".format(**figures)

@@ -58,6 +58,13 @@ def changed(one: Classifier, before: np.ndarray, other: Classifier, after: np.nd
     return (before.argmax(1) != after.argmax(1)) | (flags(one, before) != flags(other, after))
 
 
+def agrees_with_label(model: Classifier, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """By the threshold if there is one, else by the likeliest class. A frame without a label agrees with nothing."""
+    if not model.calibration:
+        return np.array(model.classes)[probabilities.argmax(1)] == labels
+    return (labels != "") & (flags(model, probabilities) != np.isin(labels, model.calibration["normal"]))
+
+
 def averaged(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     """Networks that were tuned from one start lie in one basin of the loss (Wortsman et al., 2022)."""
     return {
@@ -134,8 +141,8 @@ def shrink(original: Classifier, examples: list[Example], script: Path | None) -
     images = pixels_of(checked)
     note(f"Running the original on {len(images):,} frames.")
     before, speed_before = timed_probabilities(original, images)
-    was_flagged, normal = flags(original, before), original.calibration.get("normal", [])
-    lesions = was_flagged & np.array([example.record.label not in normal for example in checked])
+    was_flagged, labels = flags(original, before), np.array([example.record.label for example in checked])
+    lesions = was_flagged & ~np.isin(labels, original.calibration.get("normal", []))
 
     content = {key: original.folds[0][key] for key in ("settings", "classes", "preprocessing")}
     content["weights"] = averaged([fold["weights"] for fold in original.folds])
@@ -153,7 +160,8 @@ def shrink(original: Classifier, examples: list[Example], script: Path | None) -
         parts = pixels_of(known).split(BATCH)
         features = torch.cat([model.run(part.to(model.mean.device))[1][0] for part in parts]).cpu().numpy()
         content["feature_summary"] = stored_summary(features, [example.record.group for example in known])
-    lost = was_flagged & ~flags(model, after)
+    lost, is_changed = was_flagged & ~flags(model, after), changed(original, before, model, after)
+    mended = is_changed & agrees_with_label(model, after, labels) & ~agrees_with_label(original, before, labels)
     figures = {
         "frames": len(images),
         "frames_per_second_before": speed_before,
@@ -161,7 +169,8 @@ def shrink(original: Classifier, examples: list[Example], script: Path | None) -
         "arithmetic": model.arithmetic(),
         "joined": joined,
         "passed_on": passed_on,
-        "changed": int(changed(original, before, model, after).sum()),
+        "changed": int(is_changed.sum()),
+        "changed_to_label": int(mended.sum()),
         "flagged": int(was_flagged.sum()) if model.calibration else None,
         "lost": int(lost.sum()) if model.calibration else None,
         "lost_lesions": int((lost & lesions).sum()) if model.calibration else None,
