@@ -3,7 +3,8 @@
 Never regenerate format-1/. The first release wrote it, on the noise images of `make_table` and `make_misread_data`.
 Only a ViT's weights are small enough to keep, so `pretraining` has had its weights and its step taken out.
 Nor second-release/, which the second wrote on the same images: five folds that were stopped in the second, with the
-first one's checkpoint deleted, and what two of them predict when left alone.
+first one's checkpoint deleted, and what two of them predict when left alone. Its calibrated.pt is of five
+other folds, and calibrated.csv is what that predicted.
 """
 
 import importlib
@@ -99,6 +100,21 @@ def second(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     make_table(tmp_path / "data")
     return shutil.copytree(ROOT / "tests/second-release/folds", tmp_path / "folds")
+
+
+def test_the_second_releases_calibrated_model_flags_the_same_frames_and_compresses(tmp_path, table):
+    model, out = ROOT / "tests/second-release/calibrated.pt", tmp_path / "now.csv"
+    stored = {row["filename"]: row for row in read_csv(model.with_suffix(".csv"))}
+    evaluate.main(["predict", str(model), str(table.parent), "--out", str(out)])
+    assert [row["flagged"] for row in read_csv(out)] == [row["flagged"] for row in stored.values()]
+    evaluate.main(["screen", str(model), str(table.parent), "--out", str(tmp_path / "screen")])
+    metrics = read_json(tmp_path / "screen/metrics.json")
+    for row in read_csv(tmp_path / "screen/frames.csv"):
+        assert float(row["score"]) == pytest.approx(float(stored[row["filename"]]["score"]), abs=1e-5)
+        assert (float(row["score"]) >= metrics["threshold"]) == int(stored[row["filename"]]["flagged"])
+    assert sum("threshold" in text for text in metrics["warnings"] if "half" not in text) == 1
+    evaluate.main(["compress", str(model), "--out", str(tmp_path / "fast.pt"), "--frames", str(table)])
+    assert torch.load(tmp_path / "fast.pt")["calibration"]["normal"] == ["a"]
 
 
 def test_the_second_releases_folder_of_folds_resumes_to_its_result_and_predicts(second, capsys):
