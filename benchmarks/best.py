@@ -46,7 +46,9 @@ def compare(*inputs: Path) -> None:
 def bleeding(args: argparse.Namespace) -> None:
     runs = [train(args, preset, preset, BLEEDING) for preset in ("probe", "strong")]
     compare(*runs)
-    print(quietly(evaluate.main, "calibrate", runs[1], "--out", args.runs / "strong.pt"))
+    for run in runs:
+        for on in ("val", "folds"):
+            print(quietly(evaluate.main, "calibrate", run, "--on", on, "--out", run.with_suffix(".pt")))
 
 
 def kvasir(args: argparse.Namespace) -> None:
