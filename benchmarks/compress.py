@@ -10,6 +10,7 @@ import argparse
 import contextlib
 import io
 import itertools
+import os
 import sys
 import tempfile
 import time
@@ -20,10 +21,12 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
-import torch
 from real_data import REAL_DATA
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as evaluate.py does, before torch loads
+
+import torch  # noqa: E402
 
 import baselines  # noqa: E402
 import datasets  # noqa: E402

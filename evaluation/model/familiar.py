@@ -29,7 +29,8 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
 def strangeness(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
     """Each row's distance from the summary's plane, where 1 is its limit."""
     x = features - summary["mean"]
-    return np.linalg.norm(x - x @ summary["axes"].T @ summary["axes"], axis=1) / summary["limit"].clip(min=1e-12)
+    along = np.einsum("nd,kd->nk", x, summary["axes"])  # `@` would wake BLAS threads, which spin beside the network's
+    return np.sqrt((np.square(x).sum(1) - np.square(along).sum(1)).clip(min=0)) / summary["limit"].clip(min=1e-12)
 
 
 def unfamiliar_notices(is_unfamiliar: np.ndarray) -> list[Notice]:
