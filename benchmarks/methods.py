@@ -1,8 +1,8 @@
 """Measure the methods against each other on real capsule frames, over five folds by group.
 
-    python benchmarks/methods.py --imagenet hf:timm/resnet18.a1_in1k [few-labels all-labels imbalance]
+    python benchmarks/methods.py --imagenet hf:timm/resnet18.a1_in1k [all-labels imbalance]
 
-Runs are one-core jobs. Finished ones are skipped and stopped ones resume. The results are in docs/results.md.
+Runs are one-core jobs. Finished ones are skipped and stopped ones resume. The results are in docs/methods.md.
 """
 
 import argparse
@@ -25,17 +25,6 @@ RESNET = "baselines.py --epochs 6"
 VIT = "vit_pool_capsule.py --epochs 30 --augment cmixup"
 # An experiment's shared flags, and its rows. The first row is the control.
 EXPERIMENTS = {
-    "few-labels": (
-        "--image-size 32 --label-fraction 0.1 --epochs 20 --batch-size 32 --pretrain-batch-size 64 "
-        "--lr 0.001 --keep best --augment cmixup",
-        {
-            "no-pretraining": "cmixup_simsiam.py --pretrain-epochs 0",
-            "simsiam": "cmixup_simsiam.py --no-mixup",
-            "simsiam-fixed-mixup": "cmixup_simsiam.py --scheduler constant",
-            "c-mixup": "cmixup_simsiam.py --scheduler step --steps 8",
-            "moco-v2": "baselines.py --method moco",
-        },
-    ),
     "all-labels": (
         "--image-size 48",
         {
@@ -93,7 +82,7 @@ def train(folder: Path, command: list[str]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("experiments", nargs="*", default=list(EXPERIMENTS), help="by default all three")
+    parser.add_argument("experiments", nargs="*", default=list(EXPERIMENTS), help="by default both")
     parser.add_argument("--imagenet", default="imagenet", help="ResNet-18's ImageNet weights, as for --weights")
     parser.add_argument("--runs", type=Path, default=Path("runs/methods"), help="where the runs go")
     parser.add_argument("--jobs", type=int, default=os.cpu_count(), help="runs at a time")
