@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import io
 import itertools
-import os
 import sys
 import tempfile
 import time
@@ -21,12 +20,10 @@ from typing import Any
 from unittest import mock
 
 import numpy as np
+import torch
 from real_data import REAL_DATA
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
-os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # as evaluate.py does, before torch loads
-
-import torch  # noqa: E402
 
 import baselines  # noqa: E402
 import datasets  # noqa: E402

@@ -109,9 +109,7 @@ def owning(path: Path, is_folder: bool = False) -> Iterator[None]:
 
 
 def run_as_command(main: Callable[[], None]) -> None:
-    """Set the process up, and show an error of use as one message, without a traceback."""
-    # Before torch loads. Otherwise its threads spin between operations, on the cores that decode the next frames.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    """Show an error of use as one message, without a traceback."""
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         main()

@@ -51,8 +51,17 @@ class Compressed(Classifier):
         logits = self.first_look(self.shrunk(self.prepare(images)))
         return torch.where(self.is_doubtful(logits)[:, None], self(images), self.tempered(logits))
 
-    @torch.no_grad()
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """In bf16, decoding costs nearly as much as the network, and runs best on a core of its own."""
+        threads = torch.get_num_threads()
+        torch.set_num_threads(max(1, threads - 1) if self.arithmetic() == "bf16" else threads)
+        try:
+            return self.look_twice(images)
+        finally:
+            torch.set_num_threads(threads)
+
+    @torch.no_grad()
+    def look_twice(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         x = self.prepare(images)
         if self.first_look is None:
             logits, features = self.quickly(self.networks[0], x)
