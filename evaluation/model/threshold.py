@@ -126,7 +126,7 @@ def describe(fitted: dict[str, Any], folds: int) -> str:
             "specificity": "normal frames, {} are not",
         }.items():
             if test[rate] is not None:
-                words = fate.format(math.floor(100 * test[rate] + 1e-9))
+                words = fate.format(100 if test[rate] == 1 else min(99, round(100 * test[rate])))
                 lines.append(f"  of 100 {words}: {rate} {decimal(test[rate])} ({span(test[f'{rate}_interval'])})")
         error, before = test["calibration_error"], test["calibration_error_before"]
         change = f", from {before:.3f} without a temperature" if abs(error - before) > 1e-9 else ""
