@@ -128,7 +128,7 @@ def compress(path: Path, out: Path, frames: list[Path], script: Path | None, dev
     figures["warnings"] = [str(notice) for notice in model.notices + figure_notices(figures)]
     content["compression"]["figures"] = figures
     seen = np.union1d(model.seen(), np.array([e.digest for e in examples if e.digest], np.int64))
-    named = datasets.group_digests(path.resolve().stem for path in frames)  # a video's frames have no digests
+    named = datasets.group_digests(path.stem for path in frames if path.is_file())  # a video's frames have no digests
     record = {
         "seen": torch.from_numpy(seen),
         "seen_groups": torch.from_numpy(np.union1d(model.seen("seen_groups"), named)),

@@ -13,7 +13,7 @@ from .networks import is_dino, with_features
 
 
 class Compressed(Classifier):
-    """One network, and mostly a `first_look` of it at a smaller size. Heat maps and embeddings come from the former."""
+    """One network and, if it pays, its `first_look` at half size. Heat maps and embeddings use the full size."""
 
     def __init__(self, path: Path, script: Path | None = None, saved: dict[str, Any] | None = None) -> None:
         super().__init__(path, script, saved)
