@@ -1,7 +1,6 @@
 """What every command shares: notes, progress, errors, extras, and owning an output."""
 
 import importlib
-import json
 import os
 import re
 import signal
@@ -13,7 +12,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from . import Notice, UserError, datasets
+from . import Notice, UserError
 
 EXIT_SKIPPED = 3
 LOCK = ".lock"
@@ -51,18 +50,6 @@ def import_extra(module: str, extra: str, feature: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    """Empty if there is no such file."""
-    try:
-        return json.loads(path.read_text("utf-8")) if path.is_file() else {}
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}).") from None
-
-
-def write_json(path: Path, content: dict[str, Any]) -> None:
-    datasets.write_text(path, json.dumps(content, indent=2) + "\n")
 
 
 def try_lock(file: IO[str], path: Path) -> bool:

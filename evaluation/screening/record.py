@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import UserError, datasets
-from ..console import LOCK, read_json
+from ..console import LOCK
 
 RECORD = "screen.json"
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
@@ -26,7 +26,7 @@ class Record:
 
 def read_record(folder: Path, name: str = RECORD) -> Record:
     """An empty one, if the folder has none."""
-    stored = read_json(folder / name)
+    stored = datasets.read_json(folder / name)
     return Record(**{key: stored[key] for key in asdict(Record()) if key in stored})
 
 

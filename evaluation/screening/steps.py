@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from ..console import read_json, write_json
 from .examination import Examination, write_frames_table
 from .findings import Finding, find
 from .names import number_in, numbered_by_name
@@ -200,7 +199,8 @@ def write_screen(
     metrics["frames_to_read"] = len(shown.rows)
     if lesions is not None:
         metrics |= count_against(lesions, as_marks(exam, findings[:top]), exam.numbers[shown.rows].tolist())
-    write_json(out / "metrics.json", metrics | {"warnings": exam.warnings, "notices": list(map(asdict, exam.notices))})
+    metrics |= {"warnings": exam.warnings, "notices": list(map(asdict, exam.notices))}
+    datasets.write_json(out / "metrics.json", metrics)
     return not shown.missing
 
 
@@ -248,6 +248,6 @@ def screen_examination(
 
 def read_outcome(out: Path, record: Record) -> Outcome:
     (out / JOURNAL).unlink(missing_ok=True)
-    metrics = read_json(out / "metrics.json")
+    metrics = datasets.read_json(out / "metrics.json")
     marks, lesions = list(map(Mark._make, record.findings)), list(map(Lesion._make, record.lesions))
     return Outcome(metrics, marks, lesions, metrics["whole"] and record.has_all_pictures)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from .. import Notice, datasets
-from ..console import write_json
 from ..results.stored import config_notices
 from .froc import Tally, by_class, curve, study_scores, tally
 from .froc_chart import froc_charts
@@ -110,6 +109,6 @@ def write_summary(
         ]
     notices = notices + gather_notices(screened)
     metrics |= {"failed": failed, "warnings": list(map(str, notices)), "notices": list(map(asdict, notices))}
-    write_json(out / "metrics.json", metrics)
+    datasets.write_json(out / "metrics.json", metrics)
     datasets.write_text(out / "index.html", index_page(out.resolve().name, screens, metrics, charts))
     return metrics

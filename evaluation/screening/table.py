@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..console import read_json
 from ..results.normal import normal_classes, says_no_finding, sounds_normal
 from ..results.stored import config_notices
 from ..results.tables import FLAGS, read_probability, read_warnings
@@ -148,7 +147,7 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
         is_sure = (table.probabilities[:, 0] > 0.9).tolist()
         is_confidence = (sure and sounds_normal(c) for sure, c in zip(is_sure, table.cells["predicted"], strict=True))
         table.refuse(is_confidence, "score must be the probability of a finding, not a confidence")
-    earlier = read_json(path.with_name("metrics.json")) if "frame" in table.cells else {}
+    earlier = datasets.read_json(path.with_name("metrics.json")) if "frame" in table.cells else {}
     if not ("whole" in earlier and set(earlier["normal"]) < set(table.classes)):
         earlier = {}
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or rows_off_one(table.probabilities))
