@@ -82,8 +82,10 @@ def join_folds(original: Classifier, model: Compressed, images: Tensor, before: 
 
     if len(original.folds) == 1:
         return "unchanged"
+    if len(original.networks) == 1:  # the folds share their encoder, so only their heads are averaged
+        return "averaged"
     after = timed_probabilities(model, images)[0]
-    if len(original.networks) == 1 or np.mean(before.argmax(1) != after.argmax(1)) <= AVERAGE_MAY_CHANGE:
+    if np.mean(before.argmax(1) != after.argmax(1)) <= AVERAGE_MAY_CHANGE:
         return "averaged"
     typical = min([model.networks[0], *original.networks], key=disagreement)
     if typical is model.networks[0]:
