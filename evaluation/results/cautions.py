@@ -102,10 +102,6 @@ def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
     return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
 
 
-def run_warnings(results: Sequence[Result], private: bool) -> list[str]:
-    return sentences(run_notices(results), private)
-
-
 def found_images(row: dict[str, Any]) -> str:
     """Such as `3 of 11`, for a row of `per_class`."""
     return f"{round(row['recall'] * row['images']):,} of {row['images']:,}"
