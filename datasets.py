@@ -40,7 +40,7 @@ READING_RULES = 2  # raise it when the same files are listed or grouped otherwis
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "mask", "skip_bad"}  # a resume may change these
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
-SIDES = ("train", "val", "test")
+SPLITS = ("train", "val", "test")
 OWN_SPLITS = (None, "group", "random", "none")  # any other --split is the path of a table
 SEEN = ("seen", "seen_groups")  # digests of the files, and of the groups, that weights have learned from
 MAX_CLASSES = 500
@@ -122,7 +122,7 @@ class Data:
         if names is None or names:
             self.notices.append(Notice.about(kind, text, names or (), most))
 
-    def side(self, name: str) -> list[Record]:
+    def subset(self, name: str) -> list[Record]:
         return [record for record in self.records if record.split == name and record.labeled]
 
 
@@ -535,7 +535,7 @@ def read_own_split(path: Path) -> list[Record]:
 def write_predictions(path: Path, data: Data, side: str, probabilities: np.ndarray) -> None:
     rows = (
         [record.filename, record.label, record.group, data.classes[p.argmax()], *p.tolist()]
-        for record, p in zip(data.side(side), probabilities, strict=True)
+        for record, p in zip(data.subset(side), probabilities, strict=True)
     )
     write_table(path, ["filename", "label", "group", "predicted", *(f"p_{name}" for name in data.classes)], rows)
 
@@ -970,7 +970,7 @@ def _draw(seed: int, purpose: str, name: str) -> float:
     return digest(os.fsencode(unicodedata.normalize("NFC", f"{seed}/{purpose}/{name}"))) / 2**63
 
 
-def deal(records: list[Record], by_group: bool, shares: list[float], seed: int) -> list[int]:
+def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[float], seed: int) -> list[int]:
     """Deal whole groups (or single images) into held-out parts that get these shares of every class.
 
     Returns each record's part; `len(shares)` means the rest, which always trains. No held-out part gets all of a
@@ -1008,7 +1008,7 @@ def deal(records: list[Record], by_group: bool, shares: list[float], seed: int) 
 
 def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     data.folds = FOLDS
-    parts = deal(data.records, data.split == "group", [1 / FOLDS] * FOLDS, seed)
+    parts = stratified_group_kfold(data.records, data.split == "group", [1 / FOLDS] * FOLDS, seed)
     for record, part in zip(data.records, parts, strict=True):
         record.split = "test" if part == fold < FOLDS else "train"
     sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
@@ -1130,19 +1130,21 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
 
 
 def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
-    if data.folds is None and not data.side("test") and data.side("val"):
+    if data.folds is None and not data.subset("test") and data.subset("val"):
         data.warn("val_is_test", "The given split has no test side, so its val side is the test set")
-        for record in data.side("val"):
+        for record in data.subset("val"):
             record.split = "test"
-    train = data.side("train")
-    if args.val_fraction and not data.side("val"):
+    train = data.subset("train")
+    if args.val_fraction and not data.subset("val"):
         by_group = data.split != "random" and all(record.group for record in train)
-        for record, part in zip(train, deal(train, by_group, [args.val_fraction], args.split_seed), strict=True):
+        for record, part in zip(
+            train, stratified_group_kfold(train, by_group, [args.val_fraction], args.split_seed), strict=True
+        ):
             record.split = "train" if part else "val"
 
 
 def _withhold_labels(data: Data, fraction: float, seed: int) -> None:
-    for records in grouped(data.side("train") + data.side("val"), lambda record: (record.split, record.label)):
+    for records in grouped(data.subset("train") + data.subset("val"), lambda record: (record.split, record.label)):
         records.sort(key=lambda record: _draw(seed, "labels", record.filename))
         for record in records[max(1, round(fraction * len(records))) :]:
             record.labeled = False
@@ -1156,9 +1158,9 @@ def check_split(data: Data, fold: int) -> None:
         refuse(f"Training needs two classes or more; {data.root} gives {some(data.classes) or 'none'}.")
     if data.folds and fold >= data.folds:
         refuse(f"--fold {fold} does not exist: this split has folds 0 to {data.folds - 1}.")
-    if not data.side("test") and data.split != "none":
+    if not data.subset("test") and data.split != "none":
         refuse(f"The test set of fold {fold} is empty: too few groups or images. Try another --split.")
-    if untrained := set(data.classes) - {record.label for record in data.side("train")}:
+    if untrained := set(data.classes) - {record.label for record in data.subset("train")}:
         refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
 
 
@@ -1193,7 +1195,7 @@ def _split(data: Data, args: argparse.Namespace, fold: int) -> Data:
         _withhold_labels(data, args.label_fraction, args.split_seed)
     check_split(data, fold)
     if data.split != "none":
-        untested = set(data.classes) - {record.label for record in data.side("test")}
+        untested = set(data.classes) - {record.label for record in data.subset("test")}
         data.warn("untested", "Untested, as the test set has none", untested, 30)
     note_shared_ids(data)
     return data
@@ -1234,20 +1236,20 @@ def describe(data: Data, fold: int) -> str:
         source = "GENERATED demo images, not real endoscopy (give --data for your own)"
     rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
     rule = rules.get(data.split, f"from {data.split}")
-    sides = ", ".join(f"{len(data.side(side)):,} {side}" for side in SIDES)
+    sides = ", ".join(f"{len(data.subset(side)):,} {side}" for side in SPLITS)
     width = max(map(len, [*data.classes, "images (groups)"]))
     lines = [
         f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
         f"Split: {rule}" + (f", fold {fold} of {data.folds}" if data.folds else "") + f"; {sides}",
         f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
-        f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SIDES),
+        f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SPLITS),
     ]
     cells = {}
     for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
         groups = len({record.group for record in own} - {""})
         cells[own[0].label, own[0].split] = f"{len(own):,} ({groups:,})" if groups else f"{len(own):,}"
     for label in data.classes:
-        lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, side), 0):>14}" for side in SIDES))
+        lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, side), 0):>14}" for side in SPLITS))
     return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
 
 
@@ -1589,7 +1591,7 @@ class Images:
 
 
 @dataclass
-class Side:
+class Split:
     """Some rows of `images`, with their class indices (-1 for no label)."""
 
     images: Images
@@ -1599,8 +1601,8 @@ class Side:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: Any) -> "Side":
-        return Side(self.images, self.rows[which], self.labels[which])
+    def __getitem__(self, which: Any) -> "Split":
+        return Split(self.images, self.rows[which], self.labels[which])
 
     def pixels(self) -> np.ndarray:
         return self.images.read(self.rows)
@@ -1613,7 +1615,7 @@ def _fingerprint(record: Record, side: str, content: int) -> int:
     return digest(os.fsencode(f"{record.filename} ({side}) {record.label} {record.group} {content}"))
 
 
-def summary(data: Data, sides: dict[str, Side]) -> dict[str, Any]:
+def summary(data: Data, sides: dict[str, Split]) -> dict[str, Any]:
     """What config.json says of the data."""
     keep = sides["train"].images.framing.keep
     return {key: getattr(data, key) for key in ("classes", "split", "folds", "grouped_by", "skipped")} | {
@@ -1628,10 +1630,10 @@ def summary(data: Data, sides: dict[str, Side]) -> dict[str, Any]:
     }
 
 
-def _take_fingerprints(data: Data, sides: dict[str, Side]) -> None:
+def _take_fingerprints(data: Data, sides: dict[str, Split]) -> None:
     """A hash for each image in use, over its name, label, group, side and bytes. A resumed run's must be its own."""
     for name, side in sides.items():
-        records = data.side(name) or [Record(side.images.names[row], "") for row in side.rows]
+        records = data.subset(name) or [Record(side.images.names[row], "") for row in side.rows]
         for record, content in zip(records, side.digests().tolist(), strict=True):
             data.fingerprints[f"{record.filename} ({name})"] = _fingerprint(record, name, content)
     before, now = data.begun, summary(data, sides)
@@ -1643,7 +1645,7 @@ def _take_fingerprints(data: Data, sides: dict[str, Side]) -> None:
         raise UserError(f"Cannot resume: the data has changed in content ({which}). Undo that, or use a new --run-dir.")
 
 
-def _add_to_seen(data: Data, sides: dict[str, Side]) -> None:
+def _add_to_seen(data: Data, sides: dict[str, Split]) -> None:
     """Add what this run learns from to what its weights have seen, which must not be its test set."""
     test, images, groups = sides["test"], data.seen["seen"], data.seen["seen_groups"]
     # What the data itself has on both sides is no fault of the weights, and has a warning of its own.
@@ -1654,7 +1656,7 @@ def _add_to_seen(data: Data, sides: dict[str, Side]) -> None:
             "Train the weights with this run's --data and split, or give --split that run's split.csv."
         )
     learned = {record.group for record in data.records if record.split != "test"} - {""}
-    tested = sorted({record.group for record in data.side("test")} - learned)
+    tested = sorted({record.group for record in data.subset("test")} - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
     images = np.concatenate([images, *(sides[side].digests() for side in ("train", "val", "pretrain"))])
@@ -1678,7 +1680,7 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
     return rows
 
 
-def open_sides(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Side]:
+def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Split]:
     """Check and cache all images, and return the sides `train`, `val`, `test` and `pretrain`."""
     say(describe(data, args.fold))
     cache_dir, said = None if args.no_cache else Path(args.cache_dir).expanduser(), len(data.notices)
@@ -1703,10 +1705,10 @@ def open_sides(data: Data, args: argparse.Namespace, say: Callable[[str], None])
     if data.classes:
         check_split(data, args.fold)
     sides, index = {}, {label: position for position, label in enumerate(data.classes)}
-    for side in SIDES:
+    for side in SPLITS:
         chosen = [(row, index[r.label]) for row, r in readable if r.split == side and r.labeled]
-        sides[side] = Side(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
-    sides["pretrain"] = Side(pool, unlabeled, np.full(len(unlabeled), -1))
+        sides[side] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
+    sides["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
     if copies := int(np.isin(sides["test"].digests(), sides["train"].digests()).sum()):
         text = "{count} test images have an exact copy on the training side; see evaluate.py audit"
         data.notices.append(Notice("copies", text, count=copies))

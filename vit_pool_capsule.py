@@ -177,7 +177,7 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
 def train(run: Run, model: nn.Module) -> None:
     """From scratch, with cross-entropy. `run` (see Run, below) holds the flags, the images and the step."""
     args, net = run.args, distribute(run, model)  # one set of weights: train through `net`, score and save `model`
-    log_shares = np.log(np.bincount(run.sides["train"].labels) / len(run.sides["train"])).astype(np.float32)
+    log_shares = np.log(np.bincount(run.splits["train"].labels) / len(run.splits["train"])).astype(np.float32)
     prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer([{"params": model.parameters()}], args.optimizer, args.lr, args.weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
@@ -207,7 +207,7 @@ def main(argv: list[str] | None = None) -> None:
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
             torch.manual_seed(args.seed)
             model = build_classifier(vars(args), len(run.data.classes))
-            run.sides = datasets.open_sides(run.data, args, run.say)
+            run.splits = datasets.open_splits(run.data, args, run.say)
             check_batches(run, "train", args.epochs, args.batch_size)
             with locked_folder(run, model):
                 train(run, model)
@@ -236,7 +236,7 @@ class Run:
     status: str = "new"  # as this command found the folder: new, stopped or finished
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
-    sides: dict[str, datasets.Side] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
+    splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
@@ -361,7 +361,7 @@ def epoch_order(labels: np.ndarray, kind: str, rng: np.random.Generator) -> np.n
 
 def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
     """The rest of the epoch: this rank's images (uint8 [N, 3, S, S], N of each kind of order), labels and draws."""
-    side, seed, done = run.sides[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
+    side, seed, done = run.splits[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
     order_rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
     orders = [epoch_order(side.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
     mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
@@ -372,11 +372,11 @@ def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.G
         yield images, labels, step_rng
 
 
-def prefetch(run: Run, parts: Iterable[datasets.Side]) -> Iterator[list[Tensor]]:
+def prefetch(run: Run, parts: Iterable[datasets.Split]) -> Iterator[list[Tensor]]:
     """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
     cuda, workers = run.device.type == "cuda", run.args.workers
 
-    def read(part: datasets.Side) -> list[Tensor]:
+    def read(part: datasets.Split) -> list[Tensor]:
         with torch.cuda.device(run.device) if cuda else nullcontext():
             return [x.pin_memory() if cuda else x for x in map(torch.from_numpy, (part.pixels(), part.labels))]
 
@@ -531,13 +531,13 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
 
 
 def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
-    count, labels, predicted = len(run.data.classes), run.sides[side].labels, logits.argmax(1).numpy()
+    count, labels, predicted = len(run.data.classes), run.splits[side].labels, logits.argmax(1).numpy()
     confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count)  # [true, predicted]
     return classification_metrics(confusion, run.data.classes)
 
 
 @torch.no_grad()
-def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
+def infer(run: Run, model: nn.Module, side: datasets.Split) -> Tensor:
     """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
     if not len(side):
         return torch.zeros(0, len(run.data.classes))
@@ -558,8 +558,8 @@ def infer(run: Run, model: nn.Module, side: datasets.Side) -> Tensor:
 def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None]:
     """The validation scores. With --keep best, the last epoch with the best macro F1 is the one that is tested."""
     with autocast(run):  # for speed; the final predictions are in fp32
-        scores = score(run, "val", infer(run, model, run.sides["val"]))
-    macro_f1, covered = scores["macro_f1"] or 0.0, len(set(run.sides["val"].labels)) / len(run.data.classes)
+        scores = score(run, "val", infer(run, model, run.splits["val"]))
+    macro_f1, covered = scores["macro_f1"] or 0.0, len(set(run.splits["val"].labels)) / len(run.data.classes)
     can_choose = run.args.val_fraction > 0 and covered >= 0.5  # else the score would ignore most classes
     if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
         run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
@@ -572,7 +572,7 @@ def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
     """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
     if run.best:
         set_weights(model, run.best["weights"])
-    logits = [infer(run, model, run.sides[side]) for side in ("val", "test")]
+    logits = [infer(run, model, run.splits[side]) for side in ("val", "test")]
     save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits, **more)
 
 
@@ -632,7 +632,7 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
 
 def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
-    batch_size, needed = min(batch_size, len(run.sides[stage])), run.world * least
+    batch_size, needed = min(batch_size, len(run.splits[stage])), run.world * least
     if batch_size < needed:
         cause = f"The {stage} stage's batches have {batch_size} images, but {run.world} processes need {needed}"
         raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
@@ -649,8 +649,8 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
         run.stage, run.step = stage, 0
-    run.epochs, run.batch_size = epochs, min(batch_size, len(run.sides[stage]))
-    run.steps_per_epoch = len(run.sides[stage]) // run.batch_size  # the images left over differ from epoch to epoch
+    run.epochs, run.batch_size = epochs, min(batch_size, len(run.splits[stage]))
+    run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
     run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
     run.training, run.checkpoint = {"model": model, "optimizer": optimizer, "scaler": scaler}, {}
     run.last_time = {"saved": time.monotonic(), "shown": -math.inf}
@@ -781,7 +781,7 @@ def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     model.load_state_dict(carrier)
 
 
-def probe_image(size: int) -> Tensor:
+def reference_image(size: int) -> Tensor:
     """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
     place = torch.arange(3 * size * size).view(1, 3, size, size)
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
@@ -790,7 +790,7 @@ def probe_image(size: int) -> Tensor:
 def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
     if run.rank > 0:
         return
-    framing, mean, deviation = run.sides["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
+    framing, mean, deviation = run.splits["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
     resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
     model.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)  # type: ignore[call-overload]
@@ -799,7 +799,7 @@ def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, tes
         "settings": run.config,
         "classes": run.data.classes,
         "preprocessing": resizing | {"mean": mean, "std": deviation},
-        "probe": model(apply_augmentation(probe_image(framing.size), {}, run.normalize)),
+        "probe": model(apply_augmentation(reference_image(framing.size), {}, run.normalize)),
         **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
         "format_version": FORMAT_VERSION,
     }
@@ -897,7 +897,7 @@ def read_folder(run: Run) -> None:
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
     return {
         **vars(run.args),
-        **datasets.summary(run.data, run.sides),
+        **datasets.summary(run.data, run.splits),
         "as_typed": {"classes": run.args.classes, "split": run.args.split},
         "format_version": FORMAT_VERSION,
         "script": SCRIPT,
@@ -947,7 +947,7 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     with run.cleanup:
         if run.rank == 0:
             take_folder(run)
-        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.sides.values()))))) > 1:
+        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.splits.values()))))) > 1:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
@@ -971,7 +971,7 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
         read_folder(runs[-1])
     for run in [run for run in runs if run.status == "finished"]:
         if any(other.status != "finished" for other in runs):
-            datasets.open_sides(run.data, run.args, run.say)  # which checks that the images are still the same
+            datasets.open_splits(run.data, run.args, run.say)  # which checks that the images are still the same
         run.say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
         say_scores(run, run.folder)
     return runs

@@ -44,7 +44,7 @@ def quietly(main: Any, *words: Any) -> None:
 def prepare(args: argparse.Namespace, held: int) -> tuple[Path, Path, list[datasets.Record]]:
     """The calibrated folds, their compressed model, and the frames that neither has seen."""
     records = datasets.find(str(BLEEDING)).records
-    parts = datasets.deal(records, True, [1 / datasets.FOLDS] * datasets.FOLDS, 0)
+    parts = datasets.stratified_group_kfold(records, True, [1 / datasets.FOLDS] * datasets.FOLDS, 0)
     table, run = args.runs / f"without-{held}.csv", args.runs / f"strong-{held}"
     folds, fast = args.runs / f"folds-{held}.pt", args.runs / f"fast-{held}.pt"
     if not (run / "metrics.json").exists():

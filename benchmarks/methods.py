@@ -53,7 +53,7 @@ def write_thinned_split(path: Path, fold: int) -> None:
     datasets.add_data_flags(parser)
     data = datasets.load(parser.parse_args(["--data", str(TABLE), "--fold", str(fold)]))
     for side in ("train", "val"):
-        for position, record in enumerate(r for r in data.side(side) if r.label == "bleeding"):
+        for position, record in enumerate(r for r in data.subset(side) if r.label == "bleeding"):
             record.labeled = position % 20 == 0
     datasets.write_split(path, data)
 

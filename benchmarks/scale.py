@@ -23,7 +23,7 @@ SAMPLE = """
 import sys; sys.path.insert(0, sys.argv[1])
 import numpy as np, datasets, vit_pool_capsule as script
 data = datasets.load(script.parse_args(["--data", sys.argv[2], "--split", sys.argv[3]]))
-labels = np.array([data.classes.index(record.label) for record in data.side("train")])
+labels = np.array([data.classes.index(record.label) for record in data.subset("train")])
 for balanced in (False, True):
     script.epoch_order(labels, balanced, np.random.default_rng(0))
 """

@@ -136,8 +136,8 @@ def drive(loop, flags, images, labels, *networks, steps=1, device="cpu", classes
     module, recorded = sys.modules[loop.__module__], []
     args = module.parse_args(list(map(str, flags)))
     vars(args).update(epochs=1, pretrain_epochs=1, batch_size=len(images), pretrain_batch_size=len(images))
-    side = datasets.Side(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
-    run = module.Run(args, torch.device(device), sides={"train": side, "val": side, "pretrain": side})
+    side = datasets.Split(None, np.arange(len(images) * steps), np.resize(classes, len(images) * steps))
+    run = module.Run(args, torch.device(device), splits={"train": side, "val": side, "pretrain": side})
 
     def batches(run, *kinds):
         for step in range(steps):

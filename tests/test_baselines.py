@@ -217,6 +217,6 @@ def test_on_mps_a_size_that_alexnet_cannot_pool_there_gets_one_message(size, run
 @pytest.mark.parametrize("flags", [[], ["--method", "linear"]])
 def test_a_model_keeps_a_summary_of_the_kept_epochs_training_features(tmp_path, table, flags):
     run = train(BASELINES, table, tmp_path, *flags)
-    pixels = np.stack([datasets.decode(table.parent / record.filename, 16) for record in load(table).side("train")])
+    pixels = np.stack([datasets.decode(table.parent / record.filename, 16) for record in load(table).subset("train")])
     wanted = Classifier(run).embeddings(pixels).mean(0)
     np.testing.assert_allclose(torch.load(run / "model.pt")["feature_summary"]["mean"], wanted, atol=1e-4)

@@ -117,7 +117,7 @@ def test_hyperkvasir_gives_the_papers_subset(hyperkvasir):
 def test_hyperkvasirs_official_fold_is_the_test_set(hyperkvasir, name):
     data = load(hyperkvasir, "--split", REAL_DATA / "hyperkvasir" / name, "--fold", 1)
     wanted = {row["file-name"] for row in official_rows(f"hyperkvasir/{name}") if row["split-index"] == "1"}
-    assert {os.path.basename(record.filename) for record in data.side("test")} == wanted
+    assert {os.path.basename(record.filename) for record in data.subset("test")} == wanted
     assert len(data.classes) == 23
 
 
@@ -130,7 +130,7 @@ def test_kvasir_capsule_gives_the_papers_subset_with_no_video_on_two_sides(capsu
     assert len(sides) == len({video for video, _ in sides})
     assert {record.split for record in data.records if record.label in ("Polyp", "Blood - hematin")} == {"train"}
     assert any(note.startswith("Untested") and "Polyp" in note for note in data.notes)
-    assert fold or len({record.label for record in data.side("test")}) == 6  # as docs/datasets.md says
+    assert fold or len({record.label for record in data.subset("test")}) == 6  # as docs/datasets.md says
 
 
 @needs_real_data

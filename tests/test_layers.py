@@ -12,7 +12,7 @@ COPIES = {
     "results/scores.py": ["classification_metrics", "format_metrics"],
     "model/familiar.py": ["summarize_features"],
     "model/files.py": ["save_file", "load_file"],
-    "model/networks.py": ["set_weights", "probe_image", "head_name"],
+    "model/networks.py": ["set_weights", "reference_image", "head_name"],
 }
 WITHOUT_TORCH = """
 import contextlib, sys, evaluate

@@ -55,7 +55,7 @@ def test_the_docs_line_reads_a_published_dataset(tmp_path, monkeypatch, name):
     flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", (ROOT / "docs/datasets.md").read_text("utf-8"))[1]
     data = load(*shlex.split(flags))
     assert (data.classes, len(data.records)) == (classes, images)
-    assert all(tested in record.filename for record in data.side("test"))
+    assert all(tested in record.filename for record in data.subset("test"))
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_masks_are_neither_a_class_nor_training_images(tmp_path, mask):
 )
 def test_sides_are_known_by_their_longer_names(tmp_path, learned, tested):
     data = load(touch(tmp_path, [f"{side}/{c}/{i}.jpg" for side in (learned, tested) for c in "ab" for i in TEN]))
-    assert {record.filename.split("/")[0] for record in data.side("test")} == {tested} and not data.notes
+    assert {record.filename.split("/")[0] for record in data.subset("test")} == {tested} and not data.notes
 
 
 def test_one_folder_with_test_in_its_name_is_no_side(tmp_path):

@@ -75,7 +75,7 @@ def test_a_run_whose_data_is_now_read_otherwise_resumes_with_the_split_that_it_h
     monkeypatch.chdir(tmp_path)
     table, run = make_misread_data(tmp_path / "data"), shutil.copytree(STORED / "misread", tmp_path / "run")
     tested = [row["filename"] for row in read_csv(run / "split.csv") if row["split"] == "test"]
-    assert [record.filename for record in load(table).side("test")] != tested
+    assert [record.filename for record in load(table).subset("test")] != tested
     changed = shutil.copytree(tmp_path / "data", tmp_path / "changed")
     save_image(changed / tested[0], 999)
     with pytest.raises(datasets.UserError, match="data has changed"):

@@ -114,14 +114,14 @@ def test_a_checkpoint_that_holds_python_objects_runs_nothing(tmp_path, table):
 @pytest.mark.parametrize("folder", ["", "shared"])
 def test_jobs_that_start_together_never_share_a_folder(tmp_path, table, monkeypatch, folder):
     monkeypatch.chdir(tmp_path)
-    open_sides = datasets.open_sides
+    open_splits = datasets.open_splits
 
     def another_job_runs_meanwhile(*given):
-        monkeypatch.setattr(datasets, "open_sides", open_sides)
+        monkeypatch.setattr(datasets, "open_splits", open_splits)
         train(VIT, table, folder, "--lr", 0.1)
-        return open_sides(*given)
+        return open_splits(*given)
 
-    monkeypatch.setattr(datasets, "open_sides", another_job_runs_meanwhile)
+    monkeypatch.setattr(datasets, "open_splits", another_job_runs_meanwhile)
     if folder:
         with pytest.raises(UserError, match="already holds a run"):
             train(VIT, table, folder)
@@ -290,13 +290,13 @@ def test_a_command_that_fails_before_training_leaves_no_folder_and_a_finished_ru
 
 
 def test_a_job_that_finishes_the_run_meanwhile_is_not_overwritten(tmp_path, table, monkeypatch):
-    open_sides = datasets.open_sides
+    open_splits = datasets.open_splits
 
     def another_job_runs_meanwhile(*given):
-        monkeypatch.setattr(datasets, "open_sides", open_sides)
+        monkeypatch.setattr(datasets, "open_splits", open_splits)
         train(VIT, table, tmp_path, "--lr", 0.1)
-        return open_sides(*given)
+        return open_splits(*given)
 
-    monkeypatch.setattr(datasets, "open_sides", another_job_runs_meanwhile)
+    monkeypatch.setattr(datasets, "open_splits", another_job_runs_meanwhile)
     with pytest.raises(UserError, match="used by another job meanwhile"):
         train(VIT, table, tmp_path, "--resume")

@@ -27,8 +27,8 @@ def test_folds_by_group_never_leak_and_test_each_image_at_most_once(tmp_path, se
     for fold in range(5):
         data = load(table, "--fold", fold, "--split-seed", seed)
         assert len({(r.group, r.split) for r in data.records}) == len({r.group for r in data.records})
-        assert {record.label for record in data.side("train")} == set(data.classes)
-        tested.update(record.filename for record in data.side("test"))
+        assert {record.label for record in data.subset("train")} == set(data.classes)
+        tested.update(record.filename for record in data.subset("test"))
     assert tested == Counter(name for name, _, group in rows if group != "g0")  # g0 holds all of a class
 
 
@@ -52,9 +52,9 @@ def test_a_label_fraction_thins_each_class_but_not_the_test_set_or_pretraining(t
     args = data_args("--data", table, "--label-fraction", 0.25)
     args.image_size, args.workers, args.pretrain_epochs = 8, 0, 1
     whole, thin = load(table), datasets.load(args)
-    assert thin.side("test") == whole.side("test")
-    assert Counter(record.label for record in thin.side("train")) == {"a": 18, "b": 18, "c": 18}
-    assert len(datasets.open_sides(thin, args, print)["pretrain"]) == len(whole.side("train")) == 216
+    assert thin.subset("test") == whole.subset("test")
+    assert Counter(record.label for record in thin.subset("train")) == {"a": 18, "b": 18, "c": 18}
+    assert len(datasets.open_splits(thin, args, print)["pretrain"]) == len(whole.subset("train")) == 216
 
 
 def test_an_earlier_split_is_taken_as_it_is(tmp_path, table):
@@ -85,13 +85,13 @@ def test_unlabelled_images_that_are_test_material_never_reach_pretraining(tmp_pa
     args = data_args("--data", table)
     args.image_size, args.workers, args.pretrain_epochs, args.unlabeled = 8, 0, 1, str(tmp_path)
     data = datasets.load(args)
-    test, val, train = (data.side(side)[0] for side in ("test", "val", "train"))
+    test, val, train = (data.subset(side)[0] for side in ("test", "val", "train"))
     (tmp_path / "renamed.bmp").write_bytes((data.root / test.filename).read_bytes())
     dropped = [f"{test.group}_9.png", f"{val.group}/1.png", f"{test.group} exam/1.png"]
     kept = [f"{test.group}70_9.png", f"{train.group}_9.png"]
     for seed, name in enumerate(dropped + kept):
         save_image(tmp_path / name, 1000 + seed)
-    pool = datasets.open_sides(data, args, print)["pretrain"]
+    pool = datasets.open_splits(data, args, print)["pretrain"]
     assert {pool.images.names[row] for row in pool.rows} == set(kept)
     assert "dropped 4" in capsys.readouterr().out
 
@@ -124,7 +124,7 @@ def test_frames_of_a_test_patients_videos_never_reach_pretraining(tmp_path, tabl
     for clip in range(20):
         save_image(tmp_path / f"clip{clip}_900.png", 1000 + clip)
     data = datasets.load(args)
-    pool, patients = datasets.open_sides(data, args, print)["pretrain"], {r.group for r in data.side("train")}
+    pool, patients = datasets.open_splits(data, args, print)["pretrain"], {r.group for r in data.subset("train")}
     wanted = {f"clip{clip}_900.png" for clip in range(20) if f"p{clip // 2}" in patients}
     assert {pool.images.names[row] for row in pool.rows} == wanted and len(wanted) < 20
 

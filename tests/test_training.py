@@ -141,7 +141,7 @@ def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
 
 
 def test_a_batch_too_small_for_the_processes_is_refused():
-    run = script.Run(script.parse_args([]), torch.device("cpu"), world=4, sides={"train": range(7)})
+    run = script.Run(script.parse_args([]), torch.device("cpu"), world=4, splits={"train": range(7)})
     with pytest.raises(UserError, match="batches have 7 images, but 4 processes need 8"):
         script.check_batches(run, "train", 1, 64)
 

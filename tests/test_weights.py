@@ -211,7 +211,7 @@ def test_weights_that_saw_other_frames_of_the_test_groups_are_warned_of_down_the
     first = train(BASELINES, other, tmp_path / "first", *short, "--fold", 1)
     assert not leaks(train(BASELINES, table, tmp_path / "same", "--method", "linear", "--weights", first, "--fold", 1))
     second = train(BASELINES, table, tmp_path / "second", *short, "--weights", first / name)
-    tested = sorted({record.group for record in load(table).side("test")})
+    tested = sorted({record.group for record in load(table).subset("test")})
     assert leaks(second) == [tested] and len(torch.load(second / "model.pt")["seen_groups"]) == 10
     assert leaks(train(BASELINES, table, tmp_path / "third", "--method", "linear", "--weights", second / name)) == [
         tested

@@ -24,7 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def class_counts(data: datasets.Data) -> dict[str, dict[str, dict[str, int]]]:
     """counts[class][side] = {"images": ..., "groups": ...}"""
-    counts = {label: {side: {"images": 0, "groups": 0} for side in datasets.SIDES} for label in data.classes}
+    counts = {label: {side: {"images": 0, "groups": 0} for side in datasets.SPLITS} for label in data.classes}
     for own in datasets.grouped((r for r in data.records if r.labeled), lambda r: (r.label, r.split)):
         counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
     return counts
@@ -75,7 +75,7 @@ def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Pa
 
 
 def advice(found: dict[str, Any], data: datasets.Data) -> list[str]:
-    sizes = Counter(record.label for record in data.side("train")).values()
+    sizes = Counter(record.label for record in data.subset("train")).values()
     bar = max(found["majority_accuracy"] or 0, found["thumbnail_accuracy"] or 0)
     steps = {
         "Mend or remove the unreadable files, or train with --skip-bad.": found["unreadable"],

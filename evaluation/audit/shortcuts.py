@@ -76,7 +76,9 @@ def find_shortcuts(
     folds = np.array([0 if record.split == "test" else -1 for record in records])
     if data.split in ("group", "random", "none") or len(set(folds)) < 2:
         by_group = data.split != "random" and all(record.group for record in records)
-        folds = np.array(datasets.deal(records, by_group, [1 / datasets.FOLDS] * datasets.FOLDS, seed))
+        folds = np.array(
+            datasets.stratified_group_kfold(records, by_group, [1 / datasets.FOLDS] * datasets.FOLDS, seed)
+        )
         folds[folds == datasets.FOLDS] = -1
     result: dict[str, Any] = {"shortcut_images": len(records)}
     for name, features in {"outline": outlines(thumbnails[sample]), "file": file_facts(facts[sample])}.items():

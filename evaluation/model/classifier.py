@@ -20,7 +20,7 @@ from .networks import (
     ChangedNetwork,
     head_name,
     import_script,
-    probe_image,
+    reference_image,
     set_weights,
     stock_script,
     with_features,
@@ -112,7 +112,7 @@ class Classifier(nn.Module):
             raise ChangedNetwork(f"{changed}: its weights do not fit. {way_out}") from None
         if "probe" in saved:
             with torch.no_grad():
-                now = network((probe_image(self.size) - self.mean) * self.gain)
+                now = network((reference_image(self.size) - self.mean) * self.gain)
             if not torch.allclose(now, saved["probe"], rtol=0, atol=2e-4 * max(1, saved["probe"].abs().max().item())):
                 raise ChangedNetwork(f"{changed}: a fixed image gets other outputs than in training. {way_out}")
         return network

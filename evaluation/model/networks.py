@@ -45,7 +45,7 @@ def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     model.load_state_dict(carrier)
 
 
-def probe_image(size: int) -> Tensor:
+def reference_image(size: int) -> Tensor:
     """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
     place = torch.arange(3 * size * size).view(1, 3, size, size)
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)

@@ -16,7 +16,7 @@ from .cascade import certainty, copy_for_size, fit_correction, half_size, resize
 from .classifier import Classifier
 from .compressed import Compressed
 from .familiar import SUMMARISED
-from .networks import probe_image, set_weights, with_features
+from .networks import reference_image, set_weights, with_features
 from .threshold import fit_threshold
 from .training import Example, evenly, stored_summary
 
@@ -181,5 +181,5 @@ def shrink(original: Classifier, examples: list[Example], script: Path | None) -
     network = model.cpu().networks[0]
     return content | {
         "weights": dict(network.state_dict()),
-        "probe": network(model.normalize(probe_image(model.size))),
+        "probe": network(model.normalize(reference_image(model.size))),
     }, figures
