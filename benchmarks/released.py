@@ -1,8 +1,8 @@
 """Check that every method gives the very weights that a release gives here, and resumes that release's checkpoints.
 
-    python benchmarks/released.py [--commits f535bf0 59c44d7] [--cases 0 1] [--processes 1 2]
+    python benchmarks/released.py [--commits f535bf0 59c44d7 9490a00] [--cases 0 1] [--processes 1 2]
 
-It needs the clone's git history. By default each case runs for both releases, on one process and on two, on the
+It needs the clone's git history. By default each case runs for every release, on one process and on two, on the
 generated demo set.
 """
 
@@ -26,7 +26,7 @@ CASES = [
     "baselines.py --preset strong --arch wrn16_2 --weights none",
     "baselines.py --preset paper-vit --arch mobilenet_v3_small --fold all --label-fraction 0.15",
 ]
-RELEASES = {"f535bf0": 5, "59c44d7": 7}  # and how many of the cases each has the flags for
+RELEASES = {"f535bf0": 5, "59c44d7": 7, "9490a00": 7}  # and how many of the cases each has the flags for
 
 
 def check(release: Path, folder: Path, case: str, processes: int) -> dict[str, list[str]]:
