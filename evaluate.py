@@ -17,10 +17,10 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
     "compare": ("results.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
-    "compress": ("model.compress", "one fast model from a run, its folds or a calibrated model"),
+    "compress": ("model.compression.compress", "one fast model from a run, its folds or a calibrated model"),
     "predict": ("model.predict", "classify a file or a folder tree"),
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),
-    "study": ("screening.study", "screen many examinations, and count the lesions hit over all of them"),
+    "study": ("study.study", "screen many examinations, and count the lesions hit over all of them"),
     "embed": ("model.embed", "the features that a model's head reads"),
     "export": ("model.export", "a .pt2 or ONNX model that runs without this project"),
 }

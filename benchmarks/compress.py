@@ -28,8 +28,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import baselines  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
-from evaluation.model import arithmetic, compressed, shrink  # noqa: E402
 from evaluation.model.classifier import Classifier  # noqa: E402
+from evaluation.model.compression import classifier, fitting, precision  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.screening import steps  # noqa: E402
 
@@ -62,14 +62,14 @@ def prepare(args: argparse.Namespace, held: int) -> tuple[Path, Path, list[datas
 def ways(folds: Path, fast: Path, device: str) -> Iterator[tuple[str, Classifier]]:
     """Each step of compressing on its own, and then all together, in each arithmetic that this processor has."""
     yield "five folds", load_model(folds, device=device)
-    best = arithmetic.fastest(torch.device(device))
+    best = precision.fastest(torch.device(device))
     kinds = {"bf16": ["fp32", "int8", "bf16"], "int8": ["fp32", "int8"], "fp32": ["fp32"]}[best]
     for name, kind in [("mean weights", "fp32"), ("first look", "fp32"), *(("both", kind) for kind in kinds)]:
         model: Any = load_model(fast, device=device)
         model.first_look = None if name == "mean weights" else model.first_look
         if name == "first look":
             model.compression["first_look"]["margin"] = -1
-        with mock.patch.object(compressed, "fastest", lambda device, kind=kind: kind):
+        with mock.patch.object(classifier, "fastest", lambda device, kind=kind: kind):
             yield f"{name}, {kind}", model
 
 
@@ -80,8 +80,8 @@ def accuracy(args: argparse.Namespace) -> None:
         is_lesion = np.array([record.label == "bleeding" for record in records])
         for name, model in ways(folds, fast, args.device):
             images = np.stack([datasets.decode(REAL_DATA / record.filename, model.size) for record in records])
-            p = shrink.timed_probabilities(model, torch.from_numpy(images))[0]
-            is_right, flagged = (p.argmax(1) == model.classes.index("bleeding")) == is_lesion, shrink.flags(model, p)
+            p = fitting.timed_probabilities(model, torch.from_numpy(images))[0]
+            is_right, flagged = (p.argmax(1) == model.classes.index("bleeding")) == is_lesion, fitting.flags(model, p)
             passed = getattr(model, "passed_on", 0) / max(1, getattr(model, "frames", 0)) * len(p)
             counts = [is_right.sum(), flagged[is_lesion].sum(), (~flagged[~is_lesion]).sum(), passed]
             found[name].append(np.array([counts, [len(p), is_lesion.sum(), (~is_lesion).sum(), len(p)]]))

@@ -20,15 +20,15 @@ from watch import ROOT, watch
 sys.path.insert(0, str(ROOT))
 
 import datasets  # noqa: E402
-from evaluation.model.threshold import fit_threshold  # noqa: E402
+from evaluation.model.calibration import fit_threshold  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
-from evaluation.screening import froc  # noqa: E402
 from evaluation.screening.examination import Examination  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
-from evaluation.screening.index import with_interval  # noqa: E402
 from evaluation.screening.names import is_anatomy  # noqa: E402
 from evaluation.screening.steps import as_marks, find_all  # noqa: E402
 from evaluation.screening.truth import Lesion, Mark, joined  # noqa: E402
+from evaluation.study import froc  # noqa: E402
+from evaluation.study.index import with_interval  # noqa: E402
 
 CLASSES = ["bleeding", "normal"]
 RUN = 66  # consecutive test frames that are taken at a time, as many as a group has

@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 import datasets  # noqa: E402
 from evaluation.model.classifier import Classifier  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
-from evaluation.model.training import add_summaries, evenly  # noqa: E402
+from evaluation.model.training_images import add_summaries, evenly  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 
 UPPER_TRACT = {"esophagitis", "normal-pylorus", "normal-z-line"}

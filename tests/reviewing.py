@@ -8,7 +8,7 @@ from support import make_examination
 
 from evaluation.screening.examination import Examination
 from evaluation.screening.findings import Finding
-from evaluation.screening.render import render
+from evaluation.screening.review.page import render
 
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
 THREE = [(0, 60, 69, 64, 0.95), (1, 70, 72, 70, 0.8), (0, 9, 9, 9, 0.7)]  # class, first, last, peak and its score

@@ -11,7 +11,7 @@ from support import CMIXUP, ROOT, cli, probabilities, read_csv, save_image, trai
 
 import datasets
 from datasets import UserError
-from evaluation.model import calibrate, threshold
+from evaluation.model import calibrate, calibration
 from evaluation.model.classifier import Classifier
 from evaluation.results.tables import SEEN_BY_FOLDS, Prediction, Result
 
@@ -20,14 +20,14 @@ def test_the_temperature_undoes_a_known_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (20_000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)  # drawn from softmax(logits)
-    assert threshold.fit_temperature(torch.tensor(2.5 * logits).softmax(1).numpy(), labels) == pytest.approx(
+    assert calibration.fit_temperature(torch.tensor(2.5 * logits).softmax(1).numpy(), labels) == pytest.approx(
         2.5, rel=0.03
     )
 
 
 @pytest.mark.parametrize("sensitivity, wanted", [(0.95, 0.02), (0.96, 0.01), (1, 0.01), (0.5, 0.11)])
 def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(sensitivity, wanted):
-    fitted = threshold.fit_threshold(np.arange(1, 21) / 100, sensitivity)
+    fitted = calibration.fit_threshold(np.arange(1, 21) / 100, sensitivity)
     assert fitted <= wanted and fitted == pytest.approx(wanted, rel=1e-4)
 
 
@@ -114,7 +114,7 @@ def scored_folds(*folds):
 
 def test_no_image_is_scored_by_a_threshold_that_it_helped_to_set():
     folds = scored_folds(([0.6, 0.9], [0.1, 0.4]), ([0.7, 0.8], [0.2, 0.65]), ([0.95, 0.99], [0.3, 0.55]))
-    fitted = calibrate.fit_calibration(folds, None, threshold.Goal(["lesion", "normal"], ["normal"], 1))
+    fitted = calibrate.fit_calibration(folds, None, calibration.Goal(["lesion", "normal"], ["normal"], 1))
     # The other folds give 0.7, 0.6 and 0.6. So 0.6 is missed and 0.65 flagged, though the saved 0.6 misses nothing.
     assert (fitted["test"]["sensitivity"], fitted["test"]["specificity"]) == pytest.approx((5 / 6, 5 / 6))
     odds = (0.6 / 0.4) ** (1 / fitted["temperature"])
@@ -128,7 +128,7 @@ def test_a_temperature_is_kept_only_if_it_helps_the_other_folds(overconfidence, 
         logits = rng.normal(0, 2, 2000)
         is_lesion, p = logits + rng.logistic(size=2000) > 0, 1 / (1 + np.exp(-factor * logits))
         folds.append((p[is_lesion], p[~is_lesion]))
-    goal = threshold.Goal(["lesion", "normal"], ["normal"], 0.9)
+    goal = calibration.Goal(["lesion", "normal"], ["normal"], 0.9)
     fitted = calibrate.fit_calibration(scored_folds(*folds), None, goal)
     assert fitted["temperature"] == pytest.approx(wanted, rel=0.06)
     assert fitted["test"]["calibration_error"] <= fitted["test"]["calibration_error_before"] + 1e-12

@@ -14,8 +14,9 @@ import datasets
 import evaluate
 from datasets import UserError
 from evaluation.console import owning
-from evaluation.model import arithmetic, cascade, compress, compressed, shrink, training
-from evaluation.model.frames import Frame
+from evaluation.inputs.frames import Frame
+from evaluation.model import training_images
+from evaluation.model.compression import cascade, classifier, compress, fitting, precision
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
 
@@ -29,7 +30,7 @@ def narrow_dino():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", build)
-        patch.setattr(compressed, "fastest", lambda device: "fp32")  # so that tests are alike on every processor
+        patch.setattr(classifier, "fastest", lambda device: "fp32")  # so that tests are alike on every processor
         yield
 
 
@@ -41,7 +42,7 @@ def made(tmp_path_factory, narrow_dino):
     flags = ["--arch", "dinov2_small", "--image-size", SIZE, "--method", "linear", "--fold", "all"]
     run = train(BASELINES, table, folder / "run", *flags)
     evaluate.main(["calibrate", str(run), "--out", str(folder / "m.pt")])
-    with mock.patch.object(shrink, "WORTHWHILE", 2):  # keep the first look, however much it passes on
+    with mock.patch.object(fitting, "WORTHWHILE", 2):  # keep the first look, however much it passes on
         evaluate.main(["compress", str(folder / "m.pt"), "--out", str(folder / "fast.pt"), "--device", "cpu"])
     return folder
 
@@ -92,16 +93,16 @@ def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
     guessed = selection.cross_val_predict(
         linear_model.Ridge(15), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
     )
-    assert shrink.usual_error(x, logits, wanted, parts) == pytest.approx(
+    assert fitting.usual_error(x, logits, wanted, parts) == pytest.approx(
         np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01
     )
 
 
 def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
-    monkeypatch.setattr(shrink, "AVERAGE_MAY_CHANGE", 1)
-    monkeypatch.setattr(shrink, "KEPT_FLAGGED", 0.5)
-    monkeypatch.setattr(shrink, "averaged", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
+    monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(fitting, "KEPT_FLAGGED", 0.5)
+    monkeypatch.setattr(fitting, "averaged", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     tables = []
     for name in ("m", "fast"):
@@ -139,16 +140,16 @@ def test_a_convolutional_network_gets_a_first_look_too_unless_that_saves_no_time
     model = load_model(tmp_path / "fast.pt")
     assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
     assert model.passed_on < 15
-    monkeypatch.setattr(shrink, "MARGIN", 1e6)
+    monkeypatch.setattr(fitting, "MARGIN", 1e6)
     figures = json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))
     assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").first_look is None
 
 
 def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
     before = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))["threshold"]
-    mean = shrink.averaged
-    monkeypatch.setattr(shrink, "AVERAGE_MAY_CHANGE", 1)
-    monkeypatch.setattr(shrink, "averaged", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
+    mean = fitting.averaged
+    monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(fitting, "averaged", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration["threshold"] < before
 
@@ -191,13 +192,13 @@ def test_a_video_gives_frames_and_its_name_is_recorded(tmp_path, runs, capsys):
 
 @pytest.mark.parametrize("length", [1, 9, 10, 11, 20, 39, 1000])
 def test_a_stream_is_thinned_over_its_whole_length(length):
-    numbers = [frame.number for frame in training.thinned((Frame(n, "", None) for n in range(length)), 10)]
+    numbers = [frame.number for frame in training_images.thinned((Frame(n, "", None) for n in range(length)), 10)]
     assert len(set(numbers)) == min(10, length) and np.diff([0, *numbers, length]).max() <= max(1, length / 5)
 
 
 def test_a_rare_class_keeps_all_its_images_when_there_are_too_many(tmp_path):
     run = train(VIT, make_table(tmp_path, 60, ("a", "a", "a", "a", "a", "b")), tmp_path / "run", "--epochs", 1)
-    labels = [example.record.label for example in training.own_examples(load_model(run), 20)]
+    labels = [example.record.label for example in training_images.own_examples(load_model(run), 20)]
     assert (labels.count("a"), labels.count("b")) == (12, 8)
 
 
@@ -236,7 +237,7 @@ def test_cheaper_arithmetic_changes_little_and_no_frame_depends_on_its_batch(tmp
     model = load_model(made / "fast.pt")
     x, fast = (
         model.prepare(torch.from_numpy(new_frames(tmp_path, SIZE, 6))),
-        arithmetic.converted(model.networks[0], kind),
+        precision.converted(model.networks[0], kind),
     )
     exact, cheap = model.networks[0](x), fast(x)
     assert cheap.dtype == torch.float32 and 0 < (cheap - exact).abs().max() < 0.05 * exact.abs().max()
@@ -256,7 +257,7 @@ def test_only_instructions_that_exist_are_used(monkeypatch, capability, bf16, vn
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
-    assert (arithmetic.fastest(torch.device("cpu")), arithmetic.fastest(torch.device("cuda"))) == (wanted, "fp32")
+    assert (precision.fastest(torch.device("cpu")), precision.fastest(torch.device("cuda"))) == (wanted, "fp32")
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ from PIL import Image
 from support import ROOT, cli, read_csv, save_image
 
 from evaluation.model.classifier import Classifier
-from evaluation.model.familiar import strangeness, summarize_features, unfamiliar_notices
+from evaluation.model.ood import strangeness, summarize_features, unfamiliar_notices
 
 
 def test_the_distance_is_scikit_learns_error_of_reconstruction_and_a_twentieth_of_new_groups_pass_the_limit():

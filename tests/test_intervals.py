@@ -32,7 +32,7 @@ def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
 def test_with_a_whole_imagined_image_it_is_clopper_and_pearsons_interval(monkeypatch):
     beta = pytest.importorskip("scipy.stats").beta
     monkeypatch.setattr(statistics, "RESAMPLES", 20_000)
-    monkeypatch.setattr(statistics, "IMAGINED", 1)
+    monkeypatch.setattr(statistics, "PSEUDO_COUNT", 1)
     test = Joined(intervals.Prediction("", "a", "", "ab"[i < 3], {}, None) for i in range(20))
     bounds = statistics.interval(statistics.draw_scores(test, test.units).overall["accuracy"], 0.85)
     assert bounds == pytest.approx([beta.ppf(0.025, 17, 4), beta.ppf(0.975, 18, 3)], abs=0.006)

@@ -9,8 +9,9 @@ from support import cli, make_examination, read_csv, read_json, write_csv
 
 from datasets import UserError
 from evaluation.model import loading
-from evaluation.screening import froc, steps
+from evaluation.screening import steps
 from evaluation.screening.truth import Lesion, Mark
+from evaluation.study import froc
 
 pytest_plugins = ["browser"]
 ODD = "c #1 50% <b>&amp;"

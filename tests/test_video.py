@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from datasets import Framing, UserError
-from evaluation.model.video import Video
+from evaluation.inputs.video import Video
 
 av = pytest.importorskip("av")
 TICK = Fraction(1, 25)

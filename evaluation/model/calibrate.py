@@ -8,14 +8,14 @@ from typing import Any
 
 from .. import Notice, UserError, datasets
 from ..console import note, owning
+from ..inputs.frames import in_batches, read_files
 from ..results.cautions import run_notices, sentences
 from ..results.flags import add_normal
 from ..results.normal import normal_classes
 from ..results.runs import FORMAT_VERSION, each_image_once, fold_folders, missing_folds, read_run
 from ..results.tables import LabelMap, Prediction, Result
+from .calibration import Goal, Rows, describe, fit, measure, temperature_helps
 from .flags import add_script
-from .frames import in_batches, read_files
-from .threshold import Goal, Rows, describe, fit, measure, temperature_helps
 
 AVERAGED = Notice(
     "averaged",
@@ -116,7 +116,7 @@ def calibrate(
 
     from .classifier import Classifier
     from .files import load_file, save_file
-    from .training import add_summaries
+    from .training_images import add_summaries
 
     if out.exists() and ("calibration" not in (old := load_file(out)) or "compression" in old):
         raise UserError(f"--out {out} can replace only a calibrated model that calibrate wrote.")

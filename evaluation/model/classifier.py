@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from .. import Notice, UserError, datasets
 from ..console import import_extra
 from ..results.runs import fold_folders
-from .familiar import strangeness
+from .calibration import threshold_notice
 from .files import read_model_file
 from .networks import (
     SCRIPTS,
@@ -25,7 +25,7 @@ from .networks import (
     stock_script,
     with_features,
 )
-from .threshold import threshold_notice
+from .ood import strangeness
 
 
 def is_same(a: Any, b: Any) -> bool:

@@ -7,8 +7,8 @@ import numpy as np
 
 from .. import UserError, datasets
 from ..console import note, owning, warn
+from ..inputs.frames import in_batches, list_files, list_table, natural_order, read_files
 from .flags import add_model, add_running_flags
-from .frames import in_batches, list_files, list_table, natural_order, read_files
 from .predict import exit_if_skipped
 
 

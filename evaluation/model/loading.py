@@ -6,7 +6,7 @@ import torch
 
 from .. import UserError
 from .classifier import Classifier
-from .compressed import Compressed
+from .compression.classifier import Compressed
 from .files import read_model_file
 
 

@@ -31,12 +31,13 @@ def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], kind: str =
     return tag("div", tag("table", head, tag("tbody", *body), class_=kind), class_="scroll")
 
 
-def asset(name: str) -> Html:
-    return Html(Path(__file__).with_name(name).read_text("utf-8"))
+def asset(module_file: str, name: str) -> Html:
+    """A style sheet, script or piece of markup that lies beside a module."""
+    return Html(Path(module_file).with_name(name).read_text("utf-8"))
 
 
-def page(title: str, style: str, *body: Any) -> str:
+def page(title: str, style: Html, *body: Any) -> str:
     """One file that needs no other."""
     head = [tag("meta", charset="utf-8"), tag("meta", name="viewport", content="width=device-width, initial-scale=1")]
-    head += [tag("title", title), tag("style", asset(style))]
+    head += [tag("title", title), tag("style", style)]
     return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body), lang="en")

@@ -21,7 +21,7 @@ from ..results.summary import Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
 from .gallery import Gallery, ImageSource, errors_section, right_section
-from .markup import page, tag
+from .markup import asset, page, tag
 from .plots import calibration_chart, confusion_chart, lesion_chart, ranking_charts, training_charts
 from .sections import (
     cautions,
@@ -139,7 +139,7 @@ def report_page(results: Sequence[Result], summary: Summary, charts: Charts, ima
         body += right_section(gallery) if gallery else []
     body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
     body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet last"))
-    return page(title, "report.css", *body)
+    return page(title, asset(__file__, "report.css"), *body)
 
 
 def say(summary: Summary, private: bool, as_json: bool) -> None:

@@ -28,7 +28,9 @@ SCORES = {
 }
 HEADLINE = list(SCORES)[:4]
 RESAMPLES = 1000
-IMAGINED = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K) each
+PSEUDO_COUNT = (
+    0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K) each
+)
 SIZE_IN_PAIRS = 0.2  # of an imagined unit in a difference, where it counts against both models at once
 RANKING = {"auroc": "AUROC", "average_precision": "Average precision"}
 OVER_IMAGES = ["accuracy", "majority_accuracy", "gain_over_majority"]  # the scores that are no means over classes
@@ -165,7 +167,7 @@ def imagined_images(test: TestSet, units: np.ndarray, size: float, rng: np.rando
     """Two arrays [draws, classes]: for a class's own sensitivity, and for every other score."""
     sizes = [np.bincount(units[test.labels == c]) for c in test.tested]
     typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
-    shapes, images = [[IMAGINED], [IMAGINED / np.sqrt(len(sizes))]], np.zeros((RESAMPLES, 2, len(test.classes)))
+    shapes, images = [[PSEUDO_COUNT], [PSEUDO_COUNT / np.sqrt(len(sizes))]], np.zeros((RESAMPLES, 2, len(test.classes)))
     images[..., test.tested] = size * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
     return [images[:, 0], images[:, 1]]
 

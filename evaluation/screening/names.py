@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from ..model.frames import natural_order
+from ..inputs.frames import natural_order
 
 COLON = "colon"
 ORGANS = ("mouth", "esophagus", "stomach", "small intestine", COLON)

@@ -12,8 +12,8 @@ import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..console import note
-from ..model.familiar import unfamiliar_notices
-from ..model.frames import Frame, in_batches
+from ..inputs.frames import Frame, in_batches
+from ..model.ood import unfamiliar_notices
 from ..results.normal import normal_classes
 from .examination import Examination
 from .organs import EVERY, organ_probabilities

@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image
 
 from .. import Notice, UserError, datasets
-from ..model.frames import Frame, list_files, read_files
-from ..model.video import Video
+from ..inputs.frames import Frame, list_files, read_files
+from ..inputs.video import Video
 from .examination import Examination
 from .names import in_time_order, number_in
 from .record import digest_of

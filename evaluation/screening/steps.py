@@ -24,7 +24,7 @@ from .record import (
     refuse_changes,
     write_record,
 )
-from .render import render
+from .review.page import render
 from .scoring import JOURNAL, plan_scoring, score_frames
 from .settings import Settings
 from .source import Source, name_of

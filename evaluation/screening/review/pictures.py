@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 from PIL import Image
 
-from .. import Notice, UserError, datasets
-from ..model.video import Video
-from .examination import Examination
-from .findings import Finding
+from ... import Notice, UserError, datasets
+from ...inputs.video import Video
+from ..examination import Examination
+from ..findings import Finding
 
 if TYPE_CHECKING:
-    from ..model.classifier import Classifier
+    from ...model.classifier import Classifier
 
 SHOWN_AS_THEY_ARE = {"JPEG": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
@@ -61,7 +61,7 @@ def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], sourc
 
 def heat_maps(out: Path, model: Classifier, findings: list[Finding], pictures: dict[int, str]) -> dict[int, str]:
     """By the row of each finding's peak: a square of bytes, in base64, that covers the model's crop of the frame."""
-    from ..model.heat import heat_map
+    from ...model.heat import heat_map
 
     maps = {}
     for finding in findings:

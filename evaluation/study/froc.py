@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..results.statistics import IMAGINED, RESAMPLES, interval
-from .truth import Lesion, Mark, overlapping, peaks_of
+from ..results.statistics import PSEUDO_COUNT, RESAMPLES, interval
+from ..screening.truth import Lesion, Mark, overlapping, peaks_of
 
 QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false peaks an examination, at which metrics.json gives the curve
 MISSED = -1.0  # stands for a score, and is below every threshold
@@ -64,7 +64,7 @@ def share(hits: np.ndarray, sizes: np.ndarray) -> tuple[float | None, list[float
     if not sizes.any():
         return None, None
     totals = draw_weights(len(sizes)) @ sizes
-    imagined = sizes @ sizes / sizes.sum() * np.random.default_rng(1).gamma(IMAGINED, size=RESAMPLES)
+    imagined = sizes @ sizes / sizes.sum() * np.random.default_rng(1).gamma(PSEUDO_COUNT, size=RESAMPLES)
     bounds = np.column_stack([hits[1:], hits[1:] + imagined]) / (totals[1:] + imagined)[:, None]
     score = float(hits[0] / totals[0])
     return score, interval(bounds, score) if np.count_nonzero(sizes) > 1 else None

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from .arithmetic import converted, fastest
+from ..classifier import Classifier
+from ..networks import is_dino, with_features
 from .cascade import certainty, copy_for_size, correct_head, resized
-from .classifier import Classifier
-from .networks import is_dino, with_features
+from .precision import converted, fastest
 
 
 class Compressed(Classifier):

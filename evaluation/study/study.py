@@ -8,16 +8,16 @@ from pathlib import Path
 
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, import_extra, note, owning
-from .flags import add_screening_flags, load_models, read_settings
+from ..screening.flags import add_screening_flags, load_models, read_settings
+from ..screening.organs import open_organ_table
+from ..screening.record import Record, holds_work, read_record, refuse_changes, write_record
+from ..screening.settings import Settings
+from ..screening.source import Source, name_of
+from ..screening.steps import EACH, Models, screen_examination
+from ..screening.table import is_table
+from ..screening.truth import Truth, match_examinations, read_truth
 from .index import CAUTION, verdict
-from .organs import open_organ_table
-from .record import Record, holds_work, read_record, refuse_changes, write_record
-from .settings import Settings
-from .source import Source, name_of
-from .steps import EACH, Models, screen_examination
 from .summary import FILES, Screened, write_summary
-from .table import is_table
-from .truth import Truth, match_examinations, read_truth
 
 RECORD = "study.json"
 

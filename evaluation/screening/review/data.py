@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .examination import Examination
-from .findings import Finding
+from ..examination import Examination
+from ..findings import Finding
 
 AROUND, ALONG = 6, 12  # a reader is shown so many frames on each side of the peak, and so many along the finding
 BINS = 2000  # of the timeline; each keeps its highest score

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import Notice, UserError, datasets
-from ..console import note, owning
-from ..results.runs import FORMAT_VERSION
-from .flags import add_model, add_running_flags
+from ... import Notice, UserError, datasets
+from ...console import note, owning
+from ...results.runs import FORMAT_VERSION
+from ..flags import add_model, add_running_flags
 
 if TYPE_CHECKING:
-    from .classifier import Classifier
-    from .training import Example
+    from ..classifier import Classifier
+    from ..training_images import Example
 
 MOST_FRAMES, MOST_BYTES = 4000, 2**30  # to learn from: of the training images, and as many again of --frames
 TOO_MUCH = 0.02  # of the decisions or of the flagged frames, leaving aside changes that agree with the label
@@ -46,7 +46,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
-    from .training import further_examples, own_examples, test_digests
+    from ..training_images import further_examples, own_examples, test_digests
 
     most = min(MOST_FRAMES, MOST_BYTES // (3 * model.size**2))
     further = [e for path in paths for e in further_examples(path, model.framing, max(1, most // len(paths)))]
@@ -114,9 +114,9 @@ def compress(path: Path, out: Path, frames: list[Path], script: Path | None, dev
     """Write the model. Returns its figures, and the same in words."""
     import torch
 
-    from .files import load_file, save_file
-    from .loading import load_model
-    from .shrink import shrink
+    from ..files import load_file, save_file
+    from ..loading import load_model
+    from .fitting import shrink
 
     if out.exists() and "compression" not in load_file(out):
         raise UserError(f"--out {out} can replace only a compressed model.")

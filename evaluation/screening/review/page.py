@@ -1,4 +1,4 @@
-"""review.html: what it says of the examination. What it does is in the scripts pages/review*.js."""
+"""review.html: what it says of the examination. What it does is in the scripts beside this file."""
 
 from __future__ import annotations
 
@@ -10,16 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from .. import datasets
-from ..model.video import Video, clock
-from ..pages.markup import Html, asset, html_table, page, tag
-from .examination import Examination
-from .findings import Finding
-from .page_data import page_findings, rows_to_show, timeline
+from ... import datasets
+from ...inputs.video import Video, clock
+from ...pages.markup import Html, asset, html_table, page, tag
+from ..examination import Examination
+from ..findings import Finding
+from .data import page_findings, rows_to_show, timeline
 from .pictures import heat_maps, keep_pictures
 
 if TYPE_CHECKING:
-    from ..model.classifier import Classifier
+    from ...model.classifier import Classifier
 
 SCRIPTS = ("review-basics.js", "review-decisions.js", "review-timeline.js", "review-drawing.js", "review.js")
 # Kinds of notice that are for whoever trained the model, and folded away. Any other may change how one reads.
@@ -73,7 +73,7 @@ def advice(exam: Examination, command: str | None) -> Html:
 
 def scripts(data: dict[str, Any]) -> list[Html]:
     as_json = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # so that no name can end the element
-    code = [tag("script", asset(name)) for name in SCRIPTS]
+    code = [tag("script", asset(__file__, name)) for name in SCRIPTS]
     return [tag("script", Html(as_json), type="application/json", id="data"), *code]
 
 
@@ -118,8 +118,8 @@ def render(
     command = f"python baselines.py --preset probe --data {download}-decisions.csv --split none"
     command += f" --image-root {shlex.quote(os.path.abspath(out))}"
     title = f"{origin.parent.name}/{name}" if name == "frames" else name
-    desk = tag("div", header(title, exam, metrics), asset("review.html"), id="desk")
+    desk = tag("div", header(title, exam, metrics), asset(__file__, "review.html"), id="desk")
     footer = tag("footer", organ_table(exam) if exam.sections else "", advice(exam, command if pictures else None))
-    body = tag("main", desk, asset("review-list.html")), footer, *scripts(data)
-    datasets.write_text(out / "review.html", page(f"Review of {title}", "review.css", *body))
+    body = tag("main", desk, asset(__file__, "review-list.html")), footer, *scripts(data)
+    datasets.write_text(out / "review.html", page(f"Review of {title}", asset(__file__, "review.css"), *body))
     return Shown(rows, len(rows) - len(pictures) if source else 0)

@@ -10,15 +10,15 @@ import torch
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..console import note
-from ..results.normal import finding_scores
+from ...console import note
+from ...results.normal import finding_scores
+from ..calibration import fit_threshold
+from ..classifier import Classifier
+from ..networks import reference_image, set_weights, with_features
+from ..ood import SUMMARISED
+from ..training_images import Example, evenly, stored_summary
 from .cascade import certainty, copy_for_size, fit_correction, half_size, resized
-from .classifier import Classifier
-from .compressed import Compressed
-from .familiar import SUMMARISED
-from .networks import reference_image, set_weights, with_features
-from .threshold import fit_threshold
-from .training import Example, evenly, stored_summary
+from .classifier import Compressed
 
 BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original

@@ -5,7 +5,7 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from .networks import head_name
+from ..networks import head_name
 
 
 class Int8Linear(nn.Module):

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from ..model.video import clock
-from ..pages.markup import Html, html_table, page, tag
+from ..inputs.video import clock
+from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
-from .names import organ_key
+from ..screening.names import organ_key
 
 COUNTS = {"frames": "Frames", "findings": "Findings", "findings_left_out": "Left out", "frames_to_read": "To read"}
 COUNTS |= {"lesions": "Lesions", "lesions_hit": "Hit", "false_peaks": "False peaks"}
@@ -101,4 +101,4 @@ def index_page(title: str, screens: dict[str, dict[str, Any]], metrics: dict[str
         body.append(examinations_table(screens, set(metrics["warnings"])))
     if metrics.get("lesions"):
         body += froc_section(metrics, charts)
-    return page(f"Study: {title}", "study.css", *body)
+    return page(f"Study: {title}", asset(__file__, "study.css"), *body)

@@ -12,10 +12,10 @@ import torch
 
 from .. import UserError, datasets
 from ..console import note
+from ..inputs.frames import Frame, list_files, list_table, read_files
+from ..inputs.video import Video
 from .classifier import Classifier
-from .familiar import SUMMARISED, summarize_features
-from .frames import Frame, list_files, list_table, read_files
-from .video import Video
+from .ood import SUMMARISED, summarize_features
 
 Item = TypeVar("Item")
 STRETCH = 64  # neighbouring frames that count as a group where none is known

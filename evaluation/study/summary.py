@@ -11,10 +11,10 @@ import numpy as np
 
 from .. import Notice, datasets
 from ..results.stored import config_notices
+from ..screening.steps import Outcome
 from .froc import Tally, by_class, curve, study_scores, tally
 from .froc_chart import froc_charts
 from .index import index_page
-from .steps import Outcome
 
 COUNTS = ("frames", "findings", "findings_left_out", "frames_to_read")
 TRUTH_COUNTS = ("lesions", "lesions_hit", "false_peaks", "lesions_found", "lesions_shown", "false_findings")

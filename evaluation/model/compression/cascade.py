@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .networks import head_name, is_dino
+from ..networks import head_name, is_dino
 
 PENALTY = 0.1  # on a head's change, for each frame and in units of the features' mean variance
 

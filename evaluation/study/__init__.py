@@ -1,0 +1,1 @@
+"""Many examinations: screening each, counting lesions over all, and the index page."""
