@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from support import cli, write_csv
 
-from evaluation.results import scores as pooled
+from evaluation.results import metrics as pooled
 from evaluation.results import statistics
 from evaluation.results.scores import TestSet as Joined
 

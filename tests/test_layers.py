@@ -9,7 +9,7 @@ from support import ROOT, python, write_csv
 LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
-    "results/scores.py": ["classification_metrics", "format_metrics"],
+    "results/metrics.py": ["classification_metrics", "format_metrics"],
     "model/ood.py": ["summarize_features"],
     "model/files.py": ["save_file", "load_file"],
     "model/networks.py": ["set_weights", "reference_image", "head_name"],

@@ -15,10 +15,11 @@ from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning, warn
 from ..inputs.frames import in_batches, list_files, natural_order, read_files
 from ..results.flags import add_label_map
+from ..results.metrics import format_metrics
 from ..results.normal import finding_scores
 from ..results.operating import format_operating_point, operating_point
 from ..results.runs import leave_out_seen
-from ..results.scores import TestSet, format_metrics
+from ..results.scores import TestSet
 from ..results.tables import BETWEEN_WARNINGS, SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
 from .flags import add_model, add_running_flags
 from .ood import unfamiliar_notices
