@@ -10,20 +10,21 @@ FEWEST = 20  # frames, below which such a share may be chance
 
 
 def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
-    """The plane near which features [N, D] lie, and how near 95% are when their own group did not help to fit it."""
+    """A PCA of features [N, D], and the residual under which 95% stay when their own group is left out of it."""
 
-    def plane(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        axes = np.linalg.svd(x - x.mean(0), full_matrices=False)[2]
-        return x.mean(0), axes[: min(16, len(axes) // 4)]
+    def pca(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        components = np.linalg.svd(x - x.mean(0), full_matrices=False)[2]
+        return x.mean(0), components[: min(16, len(components) // 4)]
 
-    parts = np.unique(groups if len(set(groups)) > 1 else range(len(groups)), return_inverse=True)[1] % 5
-    distances = []
-    for part in np.unique(parts):
-        mean, axes = plane(features[parts != part])
-        x = features[parts == part] - mean
-        distances += np.linalg.norm(x - x @ axes.T @ axes, axis=1).tolist()
-    mean, axes = plane(features)
-    return {"mean": mean, "axes": axes, "limit": np.percentile(distances, [95])}
+    units = groups if len(set(groups)) > 1 else range(len(groups))
+    folds = np.unique(units, return_inverse=True)[1] % 5
+    residuals = []
+    for fold in np.unique(folds):
+        mean, components = pca(features[folds != fold])
+        held_out = features[folds == fold] - mean
+        residuals += np.linalg.norm(held_out - held_out @ components.T @ components, axis=1).tolist()
+    mean, components = pca(features)
+    return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
 
 
 def strangeness(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
