@@ -126,7 +126,7 @@ def parameter_groups(model: nn.Module, args: argparse.Namespace) -> list[dict[st
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
     from_the_top = reversed(list(model.named_parameters()))
     blocks = itertools.groupby(from_the_top, lambda item: re.findall(r"^(?:.*?[._])??\d+\.", item[0]))
-    head = f"{head_name(model)}."
+    head = f"{head_name(model, args.image_size)}."
     for depth, (_, block) in enumerate(blocks):
         for name, parameter in block:
             has_own_rate = name.startswith(head) and args.head_lr is not None
@@ -323,7 +323,7 @@ def frozen_features(run: Run, encoder: nn.Module, known: dict[int, Tensor]) -> d
 def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     """A linear probe: the encoder stays in evaluation mode, and only the head is fitted."""
     args, records, y = run.args, run.data.subset("train"), torch.from_numpy(run.splits["train"].labels)
-    began, (name, head) = time.monotonic(), remove_head(model)
+    began, (name, head) = time.monotonic(), remove_head(model, args.image_size)
     features = frozen_features(run, model.to(run.device), known)
     balancing = len(y) / len(run.data.classes) / y.bincount().double()[y]
     weights = torch.ones_like(balancing) if args.balance == "none" else balancing
@@ -368,7 +368,7 @@ def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) 
     every = slice(None, None, math.ceil(len(run.splits["train"]) / 256))
     if run.best:
         set_weights(model, run.best["weights"])
-    name, head = remove_head(model)
+    name, head = remove_head(model, run.args.image_size)
     sample = infer(run, model, run.splits["train"][every]) if features is None else features[every]
     model.set_submodule(name, head)
     summary = summarize_features(sample.numpy(), [record.group for record in run.data.subset("train")[every]])
@@ -392,7 +392,7 @@ def starting_model(run: Run) -> nn.Module:
         removed = [name for name, layer in model.encoder.named_modules() if isinstance(layer, nn.Identity)]
         load_encoder(run, model.encoder, tensors, [x for x in removed if re.search("head|classif|fc$|last_linear", x)])
     elif tensors is not None:
-        load_encoder(run, model, tensors, [head_name(model)])
+        load_encoder(run, model, tensors, [head_name(model, args.image_size)])
     return model
 
 
@@ -411,7 +411,7 @@ def main(argv: list[str] | None = None) -> None:
                 check_batches(run, "train", args.epochs, args.batch_size)
             with locked_folder(run, model):
                 if args.pretrain_epochs and run.stage != "train":
-                    name, head = remove_head(model)
+                    name, head = remove_head(model, args.image_size)
                     pretrain_moco(run, model, head.weight.shape[1])
                     save_encoder(run, model)
                     model.set_submodule(name, head)
@@ -595,6 +595,8 @@ DINO_NAMES = {  # from the authors', timm's and Hugging Face's names to ours
 class DinoV2(nn.Module):
     """Oquab et al., 2023. The head reads the class token beside the mean patch token, and starts at zero."""
 
+    allows_low_precision = True  # this, `patch_tokens` and `resized` serve compress and the heat maps
+
     def __init__(self, classes: int, image_size: int, width: int, heads: int) -> None:
         super().__init__()
         if image_size % 14:
@@ -607,6 +609,7 @@ class DinoV2(nn.Module):
         self.blocks = nn.Sequential(*(DinoBlock(width, heads) for _ in range(12)))
         self.norm = nn.LayerNorm(width, eps=1e-6)
         self.head = nn.Linear(2 * width, classes)
+        self.patch_tokens = nn.Identity()
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
 
@@ -616,7 +619,17 @@ class DinoV2(nn.Module):
         if self.registers is not None:  # they get no position
             leading = torch.cat([leading, self.registers], dim=1)
         tokens = self.norm(self.blocks(torch.cat([leading.expand(count, -1, -1), patches], dim=1)))
-        return self.head(torch.cat([tokens[:, 0], tokens[:, leading.shape[1] :].mean(1)], dim=1))
+        mean_patch = self.patch_tokens(tokens[:, leading.shape[1] :]).mean(1)
+        return self.head(torch.cat([tokens[:, 0], mean_patch], dim=1))
+
+    def resized(self, image_size: int) -> tuple[nn.Module, int]:
+        """A copy with its positions interpolated for the nearest size from `image_size` up, and that size."""
+        other = copy.deepcopy(self)
+        other.side = math.ceil(image_size / 14)
+        grid = self.position[:, 1:].unflatten(1, (self.side, self.side)).permute(0, 3, 1, 2)
+        grid = F.interpolate(grid, other.side, mode="bicubic").flatten(2).transpose(1, 2)
+        other.position = nn.Parameter(torch.cat([self.position[:, :1], grid], dim=1), self.position.requires_grad)
+        return other, 14 * other.side
 
     def take_registers(self, weights: dict[str, Tensor]) -> None:
         """Make room for as many register tokens as the weights have."""
@@ -706,7 +719,7 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
         way_out = "Use --image-size 224" if arch == "maxvit_t" else "Try another --image-size, such as 224"
         raise datasets.UserError(f"{arch} cannot take {size} px images ({error}). {way_out}.") from None
     if arch.startswith(("efficientnet", "mnasnet", "inception")):  # torchvision draws their heads far too large
-        cast(nn.Linear, model.get_submodule(head_name(model))).reset_parameters()
+        cast(nn.Linear, model.get_submodule(head_name(model, size))).reset_parameters()
     if arch.startswith("squeezenet") and settings.get("method") == "linear":
         model.set_submodule("classifier.2", nn.Identity())  # with this ReLU, the head would not be linear
     return model.train()
@@ -1600,14 +1613,24 @@ def import_extra(module: str, extra: str, feature: str) -> Any:
         raise datasets.UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
 
 
-def head_name(model: nn.Module) -> str:
-    """The layer that gives the logits: the last linear one, or SqueezeNet's last convolution."""
-    return [name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
+def head_name(model: nn.Module, image_size: int) -> str:
+    """The linear or convolutional layer that gives the logits, found by running the network on one image."""
+    names = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    calls: list[tuple[str, Tensor]] = []
+    was_training = model.training
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in names:
+            hooks.enter_context(layer.register_forward_hook(lambda own, _, output: calls.append((names[own], output))))
+        logits = model.eval()(next(model.parameters()).new_zeros(1, 3, image_size, image_size))
+    model.train(was_training)
+    # Where something follows the head, as pooling does in SqueezeNet, it is the last layer with an output a class.
+    calls.sort(key=lambda call: (call[1] is logits, call[1].shape[1:2] == logits.shape[1:]))
+    return calls[-1][0]
 
 
-def remove_head(model: nn.Module) -> tuple[str, Any]:
+def remove_head(model: nn.Module, image_size: int) -> tuple[str, Any]:
     """Turn a classifier into a backbone. Returns what `model.set_submodule` needs to turn it back."""
-    name = head_name(model)
+    name = head_name(model, image_size)
     head = model.get_submodule(name)
     model.set_submodule(name, nn.Identity())
     return name, head

@@ -43,3 +43,32 @@ def test_a_second_parameter_group_keeps_its_own_rate_also_after_a_resume(tmp_pat
     last = vit_pool_capsule.learning_rate(14, 15, 0.001, 0.1, "cosine")
     groups = torch.load(tmp_path / "checkpoint.pt")["optimizer"]["param_groups"]
     assert [group["lr"] for group in groups] == pytest.approx([last, 10 * last]) and last < 1e-4
+
+
+def own_copy(folder, script, *edits):
+    text = (ROOT / f"{script}.py").read_text("utf-8")
+    for old, new in edits:
+        assert text.count(old) == 1
+        text = text.replace(old, new)
+    shutil.copy(ROOT / "datasets.py", folder)
+    (folder / "mine.py").write_text(text, "utf-8")
+    return folder / "mine.py"
+
+
+def test_a_linear_layer_for_training_only_is_not_taken_for_the_head(tmp_path, table, capsys):
+    with_auxiliary_layer = """
+stock_classifier = build_classifier
+
+
+def build_classifier(settings, classes):
+    model = stock_classifier(settings, classes)
+    model.auxiliary = nn.Linear(5, 7)
+    return model
+
+
+if __name__ == "__main__":"""
+    script = own_copy(tmp_path, VIT, ('\nif __name__ == "__main__":', with_auxiliary_layer))
+    python(script, *tiny_flags(VIT, table, "run"), cwd=tmp_path)
+    cli(capsys, "predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv", "--script", script)
+    for name, wanted in probabilities(tmp_path / "run/predictions.csv").items():
+        assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)

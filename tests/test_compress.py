@@ -7,7 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
-from support import BASELINES, VIT, cli, make_examination, make_table, probabilities, read_csv, save_image, train
+from support import BASELINES, ROOT, VIT, cli, make_examination, make_table, probabilities, read_csv, save_image, train
 
 import baselines
 import datasets
@@ -170,6 +170,15 @@ def test_every_command_takes_the_compressed_model(tmp_path, made, capsys):
     assert "learned from 120 of these" in said and "Accuracy" not in said
 
 
+def test_a_compressed_dinov2_gives_the_same_through_a_copy_of_its_script(tmp_path, made):
+    text = (ROOT / "baselines.py").read_text("utf-8")
+    narrow = 'WRITTEN_OUT["dinov2_small"] = lambda classes, size: DinoV2(classes, size, width=32, heads=2)'
+    (tmp_path / "mine.py").write_text(f"{text}\n{narrow}\n", "utf-8")
+    stock, copied = load_model(made / "fast.pt"), load_model(made / "fast.pt", tmp_path / "mine.py")
+    pixels = new_frames(tmp_path, SIZE)
+    np.testing.assert_array_equal(copied.probabilities(pixels), stock.probabilities(pixels))
+
+
 def test_further_frames_are_recorded_as_seen_and_test_images_are_never_learned(tmp_path, table, runs, capsys):
     new_frames(tmp_path / "more", 16)
     cli(capsys, "compress", runs[VIT], "--out", tmp_path / "fast.pt", "--frames", tmp_path / "more", table)
@@ -237,7 +246,7 @@ def test_cheaper_arithmetic_changes_little_and_no_frame_depends_on_its_batch(tmp
     model = load_model(made / "fast.pt")
     x, fast = (
         model.prepare(torch.from_numpy(new_frames(tmp_path, SIZE, 6))),
-        precision.converted(model.networks[0], kind),
+        precision.converted(model.networks[0], "head", kind),
     )
     exact, cheap = model.networks[0](x), fast(x)
     assert cheap.dtype == torch.float32 and 0 < (cheap - exact).abs().max() < 0.05 * exact.abs().max()

@@ -12,7 +12,8 @@ COPIES = {
     "results/metrics.py": ["classification_metrics", "format_metrics"],
     "model/ood.py": ["summarize_features"],
     "model/files.py": ["save_file", "load_file"],
-    "model/networks.py": ["set_weights", "reference_image", "head_name"],
+    "model/scripts.py": ["set_weights", "reference_image"],
+    "model/contract.py": ["head_name"],
 }
 WITHOUT_TORCH = """
 import contextlib, sys, evaluate

@@ -67,7 +67,7 @@ def test_the_encoder_gives_what_timms_last_layer_reads_from_a_file_that_holds_th
     torch.save(theirs.state_dict(), tmp_path / "w.pth")
     _, ours = started("--arch", f"timm:{name}", "--image-size", size, "--weights", tmp_path / "w.pth")
     images = torch.randn(2, 3, size, size)
-    assert ours(images).shape == (2, 2) and baselines.remove_head(ours)[0] == "head"
+    assert ours(images).shape == (2, 2) and baselines.remove_head(ours, size)[0] == "head"
     torch.testing.assert_close(ours(images), theirs.forward_head(theirs.forward_features(images), pre_logits=True))
 
 

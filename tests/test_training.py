@@ -176,7 +176,7 @@ def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
     with torch.device("meta"):
         networks = [module.build_classifier(vars(args), 2)]
     if "pretrain" in loop.__name__:
-        networks.append(baselines.remove_head(networks[0])[1].in_features)
+        networks.append(baselines.remove_head(networks[0], args.image_size)[1].in_features)
     images = torch.empty(args.batch_size, 3, args.image_size, args.image_size, dtype=torch.uint8, device="meta")
     labels = images[:, 0, 0, 0].long()
     (values,) = drive(loop, flags, images, labels, *networks, device="meta")

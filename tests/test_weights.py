@@ -124,7 +124,7 @@ def test_a_normalisation_is_kept_by_the_model_and_by_runs_that_start_from_it(tmp
 
 
 def features(model, images):
-    baselines.remove_head(model)
+    baselines.remove_head(model, images.shape[-1])
     with torch.no_grad():
         return model(images)
 
@@ -236,9 +236,8 @@ def test_dinov2_takes_timms_names_and_the_authors_chunks(tmp_path, name, arch, l
 
 def test_layer_decay_matches_hand_worked_rates():
     model = baselines.DinoV2(2, 28, 8, 2)
-    groups = baselines.parameter_groups(
-        model, baselines.parse_args(["--preset", "strong", "--lr", "1", "--layer-decay", "0.5"])
-    )
+    args = baselines.parse_args(["--preset", "strong", "--lr", "1", "--layer-decay", "0.5", "--image-size", "28"])
+    groups = baselines.parameter_groups(model, args)
     of = {parameter: (group["lr"], group["weight_decay"]) for group in groups for parameter in group["params"]}
     assert len(of) == len(list(model.parameters()))
     assert [of[model.head.weight], of[model.norm.weight]] == [(1e-3, 0.05), (1, 0)]

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..results.scores import classification_metrics, confusion_matrix
+from ..results.metrics import classification_metrics, confusion_matrix
 
 SAMPLE_FROM, SAMPLE = 100_000, 10_000  # past so many images, the thumbnail score rests on so many test images
 

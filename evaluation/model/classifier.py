@@ -14,18 +14,10 @@ from .. import Notice, UserError, datasets
 from ..console import import_extra
 from ..results.runs import fold_folders
 from .calibration import threshold_notice
+from .contract import head_name, logits_and_features
 from .files import read_model_file
-from .networks import (
-    SCRIPTS,
-    ChangedNetwork,
-    head_name,
-    import_script,
-    reference_image,
-    set_weights,
-    stock_script,
-    with_features,
-)
 from .ood import strangeness
+from .scripts import SCRIPTS, ChangedNetwork, import_script, reference_image, set_weights, stock_script
 
 
 def is_same(a: Any, b: Any) -> bool:
@@ -84,7 +76,8 @@ class Classifier(nn.Module):
     def _build_networks(self, own_copy: ModuleType | None) -> None:
         """Folds with one frozen encoder become one network, whose head has the rows of all their heads."""
         network = self._build(self.folds[0], own_copy)
-        name, weights = head_name(network), [fold["weights"] for fold in self.folds]
+        self.head = head_name(network, self.size)
+        name, weights = self.head, [fold["weights"] for fold in self.folds]
         encoder = [key for key in weights[0] if not key.startswith(f"{name}.")]
         self.networks.append(network)
         if not all(is_same(weights[0][key], other.get(key)) for other in weights[1:] for key in encoder):
@@ -165,7 +158,7 @@ class Classifier(nn.Module):
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """The logits before the temperature, and the features of each network that saw all the images."""
         x = self.prepare(images)
-        outputs, features = zip(*(with_features(network, x) for network in self.networks), strict=True)
+        outputs, features = zip(*(logits_and_features(network, self.head, x) for network in self.networks), strict=True)
         return self.join(list(outputs)), list(features)
 
     def summaries(self) -> list[dict[str, Tensor] | None]:
@@ -188,4 +181,5 @@ class Classifier(nn.Module):
     def embeddings(self, pixels: np.ndarray) -> np.ndarray:
         """What the head reads. Those of folds with their own encoders stand side by side."""
         x = self.prepare(torch.from_numpy(pixels).to(self.mean.device))
-        return torch.cat([with_features(network, x)[1] for network in self.networks], dim=1).cpu().numpy()
+        features = [logits_and_features(network, self.head, x)[1] for network in self.networks]
+        return torch.cat(features, dim=1).cpu().numpy()

@@ -1,5 +1,7 @@
 """Heat maps: where in a frame a model sees its class. benchmarks/heat.py measures both kinds."""
 
+import math
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
@@ -8,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .classifier import Classifier
+from .contract import patch_token_layer
 
 
 def log_odds(logits: Tensor, target: int) -> Tensor:
@@ -21,7 +24,7 @@ def from_0_to_1(heat: Tensor, model: Classifier) -> np.ndarray:
 
 
 def patch_shares(model: Classifier, pixels: np.ndarray, target: int) -> Tensor:
-    """[side, side]: what each patch adds to the target's log-odds, in DINOv2, whose head reads the mean patch token.
+    """[rows, columns]: what each patch adds to the target's log-odds, in a network that offers its patch tokens.
 
     It is the patch's token times the head's weights: the class activation map of Zhou et al., 2016. The weights are
     taken as the gradient at the tokens, which also holds for many classes and for the mean of folds.
@@ -32,16 +35,13 @@ def patch_shares(model: Classifier, pixels: np.ndarray, target: int) -> Tensor:
         tokens.append(output.detach().requires_grad_())
         return tokens[-1]
 
-    hooks = [network.get_submodule("norm").register_forward_hook(cut_graph) for network in model.networks]
-    try:
+    with ExitStack() as hooks:
+        for layer in filter(None, map(patch_token_layer, model.networks)):
+            hooks.enter_context(layer.register_forward_hook(cut_graph))
         logits = model(torch.from_numpy(pixels).to(model.mean.device)[None])[0]
-    finally:
-        for hook in hooks:
-            hook.remove()
     weights = torch.autograd.grad(log_odds(logits, target), tokens)
     shares = (torch.cat(weights) * torch.cat(tokens).detach()).sum((0, 2))
-    side: Any = model.networks[0].side
-    return shares[-side * side :].view(side, side)  # the class token and the registers come first
+    return shares.view(math.isqrt(len(shares)), -1)
 
 
 def class_activation(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
@@ -69,6 +69,6 @@ def saliency(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
 @torch.enable_grad()
 def heat_map(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
     """[size, size] from 0 to 1, for the class `target` in one frame as `model.framing` gives it."""
-    network = model.networks[0]  # known by its name and parts, as it may come from a user's own copy of the script
-    is_dino = type(network).__name__ == "DinoV2" and hasattr(network, "norm") and hasattr(network, "side")
-    return (class_activation if is_dino else saliency)(model, pixels, target)
+    if patch_token_layer(model.networks[0]):
+        return class_activation(model, pixels, target)
+    return saliency(model, pixels, target)

@@ -90,7 +90,7 @@ class Gallery:
         folder = self.results[table].path
         if table not in self.models and (folder / "model.pt").exists():
             from ..model.loading import load_model
-            from ..model.networks import ChangedNetwork
+            from ..model.scripts import ChangedNetwork
 
             try:
                 self.models[table] = load_model(folder, self.source.script, self.source.device)

@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .. import contract
 from ..classifier import Classifier
-from ..networks import is_dino, with_features
-from .cascade import certainty, copy_for_size, correct_head, resized
+from ..contract import logits_and_features
+from .cascade import certainty, correct_head, resized
 from .precision import converted, fastest
 
 
@@ -26,21 +27,23 @@ class Compressed(Classifier):
     def take_first_look(self, look: dict[str, Any]) -> None:
         """`look` has its image size, the weight and bias that correct its head, and the margin that it must reach."""
         self.compression["first_look"] = look
-        self.first_look = copy_for_size(self.networks[0], look["size"])
-        correct_head(self.first_look, look["weight"], look["bias"])
+        smaller = contract.resized(self.networks[0], look["size"])
+        assert smaller
+        self.first_look = smaller[0]
+        correct_head(self.first_look, self.head, look["weight"], look["bias"])
 
     def shrunk(self, x: Tensor) -> Tensor:
         return resized(x, self.compression["first_look"]["size"])
 
     def arithmetic(self) -> str:
-        return fastest(self.mean.device) if is_dino(self.networks[0]) else "fp32"
+        return fastest(self.mean.device) if contract.allows_low_precision(self.networks[0]) else "fp32"
 
     def quickly(self, network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.arithmetic() == "fp32":
-            return with_features(network, x)
+            return logits_and_features(network, self.head, x)
         if network not in self.fast:
-            self.fast[network] = converted(network, self.arithmetic())
-        return with_features(self.fast[network], x)
+            self.fast[network] = converted(network, self.head, self.arithmetic())
+        return logits_and_features(self.fast[network], self.head, x)
 
     def is_doubtful(self, logits: Tensor) -> Tensor:
         return certainty(logits, self.classes, self.calibration) <= self.compression["first_look"]["margin"]

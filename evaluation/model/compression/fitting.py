@@ -12,12 +12,13 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from ...console import note
 from ...results.normal import finding_scores
+from .. import contract
 from ..calibration import fit_threshold
 from ..classifier import Classifier
-from ..networks import reference_image, set_weights, with_features
 from ..ood import SUMMARISED
+from ..scripts import reference_image, set_weights
 from ..training_images import Example, evenly, stored_summary
-from .cascade import certainty, copy_for_size, fit_correction, half_size, resized
+from .cascade import certainty, fit_correction, resized
 from .classifier import Compressed
 
 BATCH = 32
@@ -77,7 +78,7 @@ def join_folds(original: Classifier, model: Compressed, images: Tensor, before: 
     """`model` comes with the folds' mean weights. If those answer otherwise, it gets the most typical fold's."""
 
     def disagreement(network: nn.Module) -> float:
-        logits = answers(lambda x: with_features(network, x), images, model)[0]
+        logits = answers(lambda x: contract.logits_and_features(network, model.head, x), images, model)[0]
         return float(np.abs(model.as_probabilities(logits) - before).max(1).mean())
 
     if len(original.folds) == 1:
@@ -122,10 +123,11 @@ def add_first_look(model: Compressed, examples: list[Example]) -> None:
     """If the network takes a smaller size, and that saves time."""
     network, device, images = model.networks[0], model.mean.device, pixels_of(examples)
     parts = torch.from_numpy(np.unique([e.record.group for e in examples], return_inverse=True)[1] % 5)
-    if not (size := half_size(network, model.size)) or len(parts.unique()) < 2:
+    smaller = contract.resized(network, model.size // 2)
+    if not smaller or not isinstance(network.get_submodule(model.head), nn.Linear) or len(parts.unique()) < 2:
         return
+    small, size = smaller
     note(f"Fitting a first look at {size} px on {len(images):,} frames.")
-    small = copy_for_size(network, size)
     wanted = answers(lambda x: model.quickly(network, x), images, model)[0]
     logits, features = answers(lambda x: model.quickly(small, resized(x, size)), images, model)
     weight, bias = fit_correction(features, wanted - logits)

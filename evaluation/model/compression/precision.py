@@ -5,8 +5,6 @@ import copy
 import torch
 from torch import Tensor, nn
 
-from ..networks import head_name
-
 
 class Int8Linear(nn.Module):
     """A linear layer in 8-bit integers. Each token has its own scale, so no frame's score depends on its batch."""
@@ -33,9 +31,9 @@ def fastest(device: torch.device) -> str:
     return "int8" if torch.cpu._is_vnni_supported() else "fp32"
 
 
-def converted(network: nn.Module, arithmetic: str) -> nn.Module:
+def converted(network: nn.Module, name: str, arithmetic: str) -> nn.Module:
     """A copy of a DINOv2 for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
-    network, name = copy.deepcopy(network).requires_grad_(False), head_name(network)
+    network = copy.deepcopy(network).requires_grad_(False)
     if arithmetic == "bf16":
         head = copy.deepcopy(network.get_submodule(name))
         network.bfloat16().set_submodule(name, head)

@@ -20,7 +20,7 @@ class ChangedNetwork(UserError):
 
 def stock_script(name: str) -> ModuleType:
     """One of SCRIPTS, in a clone and once installed alike."""
-    return importlib.import_module(__name__.removesuffix("evaluation.model.networks") + name)
+    return importlib.import_module(__name__.removesuffix("evaluation.model.scripts") + name)
 
 
 def import_script(path: Path) -> ModuleType:
@@ -49,22 +49,3 @@ def reference_image(size: int) -> Tensor:
     """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
     place = torch.arange(3 * size * size).view(1, 3, size, size)
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
-
-
-def head_name(model: nn.Module) -> str:
-    """The layer that gives the logits: the last linear one, or SqueezeNet's last convolution."""
-    return [name for name, module in model.named_modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
-
-
-def is_dino(network: nn.Module) -> bool:
-    """Whether it is baselines.py's own DINOv2, whose insides are known. A user's copy may differ in anything."""
-    return type(network).__name__ == "DinoV2" and type(network).__module__.endswith("baselines")
-
-
-def with_features(network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The logits, and what the head reads [N, D], both in fp32."""
-    read: list[Tensor] = []
-    head = network.get_submodule(head_name(network))
-    with head.register_forward_pre_hook(lambda _, given: read.append(given[0])):
-        logits = network(x)
-    return logits.float(), (read[0].mean((2, 3)) if read[0].ndim == 4 else read[0]).float()

@@ -1,0 +1,62 @@
+"""All that evaluation/ knows of a script's network. docs/reference/architecture.md states the same for users.
+
+In evaluation mode, a network maps normalised images [N, 3, size, size] to logits [N, classes]. Its head is the layer
+that gives the logits, and its features are what the head reads. It may also offer:
+
+- `resized(size)`, which returns a copy for smaller images and their size. A network that takes any size needs none.
+- `patch_tokens`, a layer through which the patch tokens [N, rows * columns, width] pass on their way to the head.
+- `allows_low_precision = True`, if it keeps its accuracy in bf16 and in int8.
+"""
+
+import copy
+from contextlib import ExitStack
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def head_name(model: nn.Module, image_size: int) -> str:
+    """The linear or convolutional layer that gives the logits, found by running the network on one image."""
+    names = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
+    calls: list[tuple[str, Tensor]] = []
+    was_training = model.training
+    with ExitStack() as hooks, torch.no_grad():
+        for layer in names:
+            hooks.enter_context(layer.register_forward_hook(lambda own, _, output: calls.append((names[own], output))))
+        logits = model.eval()(next(model.parameters()).new_zeros(1, 3, image_size, image_size))
+    model.train(was_training)
+    # Where something follows the head, as pooling does in SqueezeNet, it is the last layer with an output a class.
+    calls.sort(key=lambda call: (call[1] is logits, call[1].shape[1:2] == logits.shape[1:]))
+    return calls[-1][0]
+
+
+def logits_and_features(network: nn.Module, head: str, x: Tensor) -> tuple[Tensor, Tensor]:
+    """[N, classes] and [N, D], both in fp32."""
+    head_inputs: list[Tensor] = []
+    with network.get_submodule(head).register_forward_pre_hook(lambda _, given: head_inputs.append(given[0])):
+        logits = network(x)
+    features = head_inputs[0]
+    if features.ndim == 4:  # a convolutional head
+        features = features.mean((2, 3))
+    return logits.float(), features.float()
+
+
+def resized(network: Any, size: int) -> tuple[nn.Module, int] | None:
+    """A copy for images of about this size, and their exact size. None if the network takes only its own."""
+    if hasattr(network, "resized"):
+        return network.resized(size)
+    try:
+        network(next(network.parameters()).new_zeros(1, 3, size, size))
+    except (RuntimeError, AssertionError, ValueError):
+        return None
+    return copy.deepcopy(network), size
+
+
+def patch_token_layer(network: nn.Module) -> nn.Module | None:
+    layer = getattr(network, "patch_tokens", None)
+    return layer if isinstance(layer, nn.Module) else None
+
+
+def allows_low_precision(network: nn.Module) -> bool:
+    return getattr(network, "allows_low_precision", False)
