@@ -958,6 +958,7 @@ def read_folder(run: Run) -> None:
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
+    versions = {"cleanendo": datasets.VERSION, "python": sys.version.split()[0]}
     return {
         **vars(run.args),
         **datasets.summary(run.data, run.splits),
@@ -968,7 +969,7 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
         "device": run.device.type,
         "precision": precision(run),
         "processes": run.world,
-        "versions": {"python": sys.version.split()[0]} | {name: version(name) for name in PACKAGES},
+        "versions": versions | {name: version(name) for name in PACKAGES},
     }
 
 

@@ -35,6 +35,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 T = TypeVar("T")
+VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
 FOLDS = 5
 READING_RULES = 2  # raise it when the same files are listed or grouped otherwise, so that stopped runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")

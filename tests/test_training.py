@@ -3,6 +3,7 @@
 import importlib
 import math
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from kills import differences
 from support import (
     BASELINES,
     CMIXUP,
+    ROOT,
     TINY,
     VIT,
     Spy,
@@ -47,6 +49,13 @@ def test_a_run_folder_holds_the_documented_files_and_keys(runs, name):
     for path in folder.glob("*.pt"):
         assert isinstance(torch.load(path, weights_only=True), dict)
     assert not dist.is_initialized()
+
+
+@pytest.mark.parametrize("name", TINY)
+def test_a_run_and_its_model_record_the_version_of_pyproject(runs, name):
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    assert read_json(runs[name] / "config.json")["versions"]["cleanendo"] == version
+    assert torch.load(runs[name] / "model.pt")["settings"]["versions"]["cleanendo"] == version
 
 
 def test_the_default_command_learns_the_demo_set_and_says_that_it_is_generated(tmp_path, monkeypatch, capsys):
