@@ -1373,55 +1373,103 @@ def write_demo(cache_dir: Path) -> Path:
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # what undoes each EXIF orientation
+DARK, SEVERAL_PAGES = 1, 2  # the bits of an image's remarks
 REMARKS = {
-    1: ("dark", "{count} 16-bit images use only their lowest values, so they come out nearly black"),
-    2: ("pages", "{count} images have several pages, of which only the first is used"),
+    DARK: ("dark", "{count} 16-bit images use only their lowest values, so they come out nearly black"),
+    SEVERAL_PAGES: ("pages", "{count} images have several pages, of which only the first is used"),
 }
+NEARLY_BLACK = 32  # of 255: data of 13 bits or fewer, stored as 16, stays below it
+ORIENTATION, BITS_PER_SAMPLE, PHOTOMETRIC, MAX_SAMPLE_VALUE = 274, 258, 262, 281  # EXIF and TIFF tags
 
 
-def _eight_bits(image: Any, content: bytes) -> Image.Image:
-    """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
-    values, tags = np.asarray(image), getattr(image, "tag_v2", {})
-    stated = [2 ** np.max(tags.get(258, 16)).item() - 1, *np.ravel(tags.get(281, []))]  # BitsPerSample, MaxSampleValue
-    if chunk := re.search(rb"(?s)\0\0\0\x01sBIT(.)", content.partition(b"IDAT")[0]):
-        stated.append(2 ** chunk[1][0] - 1)
-    top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
-    grey = (values / (top / 255)).round().astype(np.uint8)
-    return Image.fromarray(255 - grey if tags.get(262) == 0 else grey)  # WhiteIsZero
-
-
-def open_image(path: Path) -> Image.Image:
-    """The file as an upright RGB image: the one rule for training and prediction. Alpha is dropped.
-
-    Its `info` holds the file's `digest`, its `format` and the sum of the keys of its `remarks`.
-    """
-    if not os.path.isfile(path):
-        raise UserError("no such file")
+@contextmanager
+def _decoding() -> Iterator[None]:
+    """Turn whatever Pillow raises into a UserError."""
     try:
-        content = path.read_bytes()  # given a path, Pillow maps a plain TIFF into memory, and scrambles a turned one
-        image: Any = Image.open(io.BytesIO(content), formats=FORMATS)
-        if image.width * image.height > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        is_deep = ";16" in str(image.tile)
-        image.load()  # only this notices a file cut short
+        yield
     except Image.DecompressionBombError:
         raise UserError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
         raise UserError("not a JPEG, PNG, BMP, TIFF or WebP image") from None
     except Exception as error:  # Pillow's decoders raise many types
         raise UserError(str(error)) from None
-    if image.mode in ("F", "I"):
-        raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    info = {"digest": digest(content), "format": image.format.replace("MPO", "JPEG")}
-    remarks, turn = 2 * (image.format != "MPO" and getattr(image, "is_animated", False)), None
+
+
+def _load_pixels(image: Any) -> None:
+    """Only this notices a file that is cut short."""
+    filename = getattr(image, "filename", "")
+    image.filename = ""  # given a path, Pillow maps a plain TIFF into memory, and scrambles a turned one
+    try:
+        image.load()
+    finally:
+        image.filename = filename
+
+
+def _significant_bits(image: Any) -> int:
+    """What a PNG's sBIT chunk states, else 16. Pillow skips that chunk, so it is read from the image's file."""
+    content = b""
+    if image.format == "PNG" and image.fp:
+        image.fp.seek(0)
+        content = image.fp.read()
+    elif image.format == "PNG" and os.path.isfile(image.filename):
+        content = Path(image.filename).read_bytes()
+    chunk = re.search(rb"(?s)\0\0\0\x01sBIT(.)", content.partition(b"IDAT")[0])
+    return chunk[1][0] if chunk else 16
+
+
+def _eight_bits(image: Any, significant_bits: int) -> Image.Image:
+    """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
+    values = np.asarray(image)
+    tags = getattr(image, "tag_v2", {})
+    depths = [significant_bits, np.max(tags.get(BITS_PER_SAMPLE, 16)).item()]
+    stated = [*(2**depth - 1 for depth in depths), *np.ravel(tags.get(MAX_SAMPLE_VALUE, []))]
+    top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
+    grey = (values / (top / 255)).round().astype(np.uint8)
+    white_is_zero = tags.get(PHOTOMETRIC) == 0
+    return Image.fromarray(255 - grey if white_is_zero else grey)
+
+
+def as_rgb(image: Image.Image) -> Image.Image:
+    """A Pillow image as upright 8-bit RGB: the one rule for training and prediction. Alpha is dropped.
+
+    The given image is not changed. If it needs no conversion, it is returned itself.
+    """
+    with _decoding():
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        is_16_bit_grey = image.mode.startswith("I;16")
+        bits = _significant_bits(image) if is_16_bit_grey else 8  # before loading, which lets go of the file
+        _load_pixels(image)
+        if image.mode in ("F", "I"):
+            raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
+        result = _eight_bits(image, bits) if is_16_bit_grey else image
+        if result.mode != "RGB":
+            result = result.convert("RGBA").convert("RGB")
+    turn = None
     with suppress(Exception):  # damaged EXIF leaves the pixels whole
-        turn = UPRIGHT.get(image.getexif().get(0x0112))
-    if image.mode.startswith("I;16"):
-        image, is_deep = _eight_bits(image, content), True
-    image = image if image.mode == "RGB" else image.convert("RGBA").convert("RGB")
-    remarks += int(is_deep and 0 < np.max(image) < 32)
-    image = image if turn is None else image.transpose(turn)
-    image.info = info | {"remarks": remarks}
+        turn = UPRIGHT.get(image.getexif().get(ORIENTATION, 1))
+    if turn is not None:
+        result = result.transpose(turn)
+    if result is not image:
+        result.info = {}  # or its EXIF would have it turned again
+    return result
+
+
+def open_image(path: Path) -> Image.Image:
+    """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest`, its `format` and its `remarks`."""
+    if not os.path.isfile(path):
+        raise UserError("no such file")
+    with _decoding():
+        content = path.read_bytes()
+        stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)
+    has_16_bits = ";16" in str(stored.tile) or stored.mode.startswith("I;16")  # loading empties `tile`
+    image = as_rgb(stored)
+    remarks = 0
+    if has_16_bits and 0 < np.asarray(image).max() < NEARLY_BLACK:
+        remarks |= DARK
+    if stored.format != "MPO" and getattr(stored, "is_animated", False):
+        remarks |= SEVERAL_PAGES
+    image.info = {"digest": digest(content), "format": stored.format.replace("MPO", "JPEG"), "remarks": remarks}
     return image
 
 

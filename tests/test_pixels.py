@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from kills import differences
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, PngImagePlugin
 from support import ROOT, VIT, cli, make_table, probabilities, python, read_json, save_image, train
 
 import datasets
@@ -200,3 +200,34 @@ def test_what_is_cropped_or_masked_has_no_effect_on_training_or_prediction(tmp_p
     cli(capsys, "predict", runs[0] / "model.pt", tables[1].parent, "--out", "out.csv")
     for name, wanted in probabilities(runs[0] / "predictions.csv").items():
         assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P", "I;16"])
+@pytest.mark.parametrize("suffix", ["png", "tif"])
+def test_an_image_in_memory_gets_the_rules_of_its_file(tmp_path, mode, suffix):
+    noise = np.random.default_rng(0).integers(0, 2**16, (6, 10, 4), np.uint16)
+    image = Image.fromarray(noise[..., 0]) if mode == "I;16" else Image.fromarray(noise.astype(np.uint8)).convert(mode)
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image.save(tmp_path / f"a.{suffix}", exif=exif)
+    wanted = np.asarray(datasets.open_image(tmp_path / f"a.{suffix}"))
+    assert wanted.shape == (10, 6, 3)
+    with Image.open(tmp_path / f"a.{suffix}") as opened:
+        result = datasets.as_rgb(opened)
+        assert np.array_equal(result, wanted)
+        assert np.array_equal(datasets.as_rgb(opened), wanted)  # now that it is loaded
+        assert np.array_equal(datasets.as_rgb(result), wanted)  # it is not turned twice
+        assert opened.mode == mode
+
+
+def test_a_png_in_memory_is_scaled_by_the_depth_that_its_file_states(tmp_path):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add(b"sBIT", bytes([10]))
+    Image.fromarray(np.full((4, 4), 1023, np.uint16)).save(tmp_path / "a.png", pnginfo=chunks)
+    with Image.open(tmp_path / "a.png") as opened:
+        assert [datasets.as_rgb(opened).getpixel((0, 0)) for _ in range(2)] == [(255, 255, 255)] * 2
+
+
+def test_float_pixels_in_memory_are_refused():
+    with pytest.raises(UserError, match="no fixed range"):
+        datasets.as_rgb(Image.new("F", (4, 4)))
