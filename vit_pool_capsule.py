@@ -471,6 +471,9 @@ def join_processes(args: argparse.Namespace) -> Run:
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts cards with too old a driver
     device, backend = choose_device(args.device, gpus, local_rank, local_world)
     if device.type == "cuda":
+        is_required = args.device == "cuda" or world > 1  # one rank on the CPU would not meet the others over NCCL
+        if not datasets.gpu_works(lambda: torch.ones(1, device=device).add(1).item(), is_required):
+            return Run(args, torch.device("cpu"))
         torch.cuda.set_device(device)
         torch.backends.cudnn.benchmark = True
         torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, the test above all, is true fp32

@@ -237,6 +237,37 @@ def test_a_card_whose_driver_cannot_start_is_not_chosen(monkeypatch):
     assert script.join_processes(script.parse_args([])).device.type != "cuda"
 
 
+def mock_a_gpu_that_raises(monkeypatch, message):
+    ones = torch.ones
+
+    def ones_on_the_cpu_only(*shape, device="cpu", **options):
+        if torch.device(device).type == "cuda":
+            raise RuntimeError(message)
+        return ones(*shape, **options)
+
+    monkeypatch.setattr(torch, "ones", ones_on_the_cpu_only)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+
+
+def test_a_gpu_without_kernels_gives_way_to_the_cpu_or_is_one_message(monkeypatch, capsys):
+    mock_a_gpu_that_raises(monkeypatch, "CUDA error: no kernel image is available for execution on the device")
+    assert script.join_processes(script.parse_args([])).device.type == "cpu"
+    assert "no kernels for this GPU, so the CPU is used" in capsys.readouterr().out
+    with pytest.raises(UserError, match="no kernels for this GPU.*--device cpu"):
+        script.join_processes(script.parse_args(["--device", "cuda"]))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(UserError, match="no kernels for this GPU.*--device cpu"):
+        script.join_processes(script.parse_args([]))
+
+
+def test_a_gpu_that_is_full_is_not_taken_for_one_without_kernels(monkeypatch):
+    mock_a_gpu_that_raises(monkeypatch, "CUDA error: out of memory")
+    with pytest.raises(RuntimeError, match="out of memory"):
+        script.join_processes(script.parse_args([]))
+
+
 @pytest.mark.parametrize(
     "device, release, channels_last",
     [("cuda", "2.11.0+cu128", False), ("cuda", "2.14.1", True), ("mps", "2.14.1", False)],
