@@ -1,16 +1,14 @@
 """Warnings as data: those that were stored as sentences, joined over folds, and with their names left out."""
 
-import ast
 import json
 from dataclasses import asdict
 
 import pytest
-from support import ROOT, cli, load, write_csv
+from support import cli, write_csv
 
-import datasets
 from datasets import Notice, UserError
-from evaluation.results.stored import UNKNOWN, read_notice
-from evaluation.results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE
+from evaluation.results.stored import UNKNOWN, read_sentence
+from evaluation.results.tables import SEEN_BY_FOLDS, SEEN_IMAGE
 
 RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a patient is named
     "1,204 files of the split table are not in the data: secret: 1.png, secret, 2.png, secret3.png and 1,201 more.",
@@ -68,60 +66,8 @@ def warnings_of(capsys, *words):
 
 @pytest.mark.parametrize("sentence", RELEASED)
 def test_a_released_sentence_becomes_a_notice_that_reads_the_same(sentence):
-    notice = read_notice(sentence)
+    notice = read_sentence(sentence)
     assert notice.kind != UNKNOWN and str(notice) == sentence and "secret" not in notice.text
-
-
-SAMPLES = {  # for what the source puts into a notice's text. A new field fails the test until it stands here
-    **{"name": "video", "column": "patient", "what": "ids in video", "side": "val", "words": "validation"},
-    **{"shares": "60%, 40%", "FOLDS": 5, "fold": 3, "data.split": "random", "way_out": ""},
-    **{"most": 200, "len(kept)": 1200, "len(data.records)": 34000},
-    **{"len(finished)": 2, "self.settings['folds']": 5, "np.mean(is_unfamiliar)": 0.4},
-}
-
-
-def spelled(node, function):
-    """A string in the source, with SAMPLES in its fields. A variable is what was last assigned to it."""
-    if isinstance(node, ast.Constant):
-        return node.value
-    if isinstance(node, ast.JoinedStr):
-        return "".join(spelled(part, function) for part in node.values)
-    if isinstance(node, ast.FormattedValue):
-        return format(spelled(node.value, function), spelled(node.format_spec or ast.Constant(""), function))
-    if (name := ast.unparse(node)) in SAMPLES:
-        return SAMPLES[name]
-    assigned = [n for n in ast.walk(function) if isinstance(n, ast.Assign) and ast.unparse(n.targets[0]) == name]
-    earlier = [n for n in assigned if n.lineno < node.lineno]
-    assert earlier, f"SAMPLES has no {name}"
-    return spelled(max(earlier, key=lambda n: n.lineno).value, function)
-
-
-def notices_in(path, within=""):
-    """The kind and the text of each notice that a module makes, in the functions whose source holds `within`."""
-    functions = [node for node in ast.walk(ast.parse(path.read_text("utf-8"))) if isinstance(node, ast.FunctionDef)]
-    for function in (function for function in functions if within in ast.unparse(function)):
-        for call in ast.walk(function):
-            is_notice = isinstance(call, ast.Call) and ast.unparse(call.func) in ("Notice", "Notice.about", "data.warn")
-            if is_notice and isinstance(call.args[0], ast.Constant | ast.JoinedStr):
-                yield spelled(call.args[0], function), spelled(call.args[1], function)
-
-
-def test_every_sentence_that_predict_can_write_into_a_table_is_known():
-    """They come from reading the data, from loading a model and from unfamiliar frames."""
-    model = ROOT / "evaluation/model"
-    made = [*notices_in(ROOT / "datasets.py"), *datasets.REMARKS.values(), *notices_in(model / "familiar.py")]
-    made += [notice for path in model.glob("*.py") for notice in notices_in(path, "self.notices")]
-    assert {"rounded_ids", "shared_with_val", "unfinished_folds", "unfamiliar"} <= {kind for kind, _ in made}
-    for kind, text in made:
-        notice = Notice(kind, text, ("secret1", "secret2"), 1234)
-        assert read_notice(str(notice)) == notice
-
-
-@pytest.mark.parametrize("header", [["filename", "label"], ["filename", "label", "site"]])
-def test_the_advice_on_groups_is_known_in_each_form(tmp_path, header):
-    rows = [[f"patient{i // 4}/{i}.png", "ab"[i % 2], "here"][: len(header)] for i in range(40)]
-    notice = load(write_csv(tmp_path / "t.csv", [header, *rows])).notices[0]
-    assert "--layout" in notice.text and read_notice(str(notice)) == notice
 
 
 @pytest.mark.parametrize("stored_as", ["sentences", "resumed", "table"])
@@ -198,7 +144,6 @@ def test_one_models_learned_images_are_scored_with_the_released_warnings(tmp_pat
         "The model has learned from groups with some of these ids. If they are the same patients, this is no outside "
         "test.",
     ]
-    assert [str(SEEN_IMAGE), str(SEEN_GROUP)] == released
     table = seen_table(tmp_path / "p.csv", [*released, "", ""])
     scores = json.loads(cli(capsys, "report", table, "--json", "--no-images"))
     assert (scores["images"], scores["accuracy"], scores["warnings"][:2]) == (4, 0.5, released)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import argparse
+import json
 import sys
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,16 +19,20 @@ from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
 from ..results.normal import finding_scores
 from ..results.operating import format_operating_point, operating_point
+from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
-from ..results.tables import BETWEEN_WARNINGS, SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
+from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
 from .flags import add_model, add_running_flags
 from .ood import unfamiliar_notices
 
 if TYPE_CHECKING:
     from .classifier import Classifier
 
-OWN_HEADER = r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+(,score,flagged)?(,warning)?'
+OWN_HEADER = (
+    r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+'
+    r"(,score,flagged(,threshold,normal_classes)?)?((,notices)?,warning)?"
+)
 
 
 @dataclass
@@ -95,6 +100,8 @@ def write_predictions(
     """The first row's warning also carries what is said of the whole table."""
     calibration, has_warnings = model.calibration, bool(for_all) or any(scored.seen)
 
+    normal = json.dumps(rename.normal(calibration.get("normal", []), model.classes), ensure_ascii=False)
+
     def rows() -> Iterator[list[Any]]:
         for place, (record, own) in enumerate(zip(scored.records, scored.probabilities, strict=True)):
             p = rename.join(zip(model.classes, own.tolist(), strict=True))
@@ -102,15 +109,19 @@ def write_predictions(
             row += [max(p, key=p.__getitem__), *p.values()]
             if calibration:
                 value = float(finding_scores(own, model.classes, calibration["normal"]))
-                row += [value, int(value >= calibration["threshold"])]
+                row += [value, int(value >= calibration["threshold"]), calibration["threshold"], normal]
             if has_warnings:
-                notices = [scored.seen[place], *([] if place else for_all)]
-                row.append(BETWEEN_WARNINGS.join(str(notice) for notice in notices if notice))
+                notices = list(filter(None, [scored.seen[place], *([] if place else for_all)]))
+                row.append(json.dumps(list(map(asdict, notices)), ensure_ascii=False) if notices else "")
+                row.append(BETWEEN_WARNINGS.join(map(str, notices)))
             yield row
 
     header = ["filename", *["label", "group"] * labeled, "predicted"]
     header += [f"p_{name}" for name in dict.fromkeys(map(rename, model.classes))]
-    header += ["score", "flagged"] * bool(calibration) + ["warning"] * has_warnings
+    header += ["score", "flagged", "threshold", "normal_classes"] * bool(calibration) + [
+        "notices",
+        "warning",
+    ] * has_warnings
     datasets.write_table(out, header, rows())
 
 

@@ -10,11 +10,10 @@ from .. import Notice, UserError
 from .normal import finding_scores, normal_classes
 from .scores import TestSet
 from .statistics import decimal, draw_scores, interval, span
-from .tables import Prediction
+from .tables import Flagging, Prediction
 
 LESION, NORMAL = "lesion", "normal"
 RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one side
-ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
 NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
 
 
@@ -65,35 +64,33 @@ class Rule:
         return decisions(test.rows, self.flags(test), self.normal)
 
     def known_threshold(self, test: TestSet) -> dict[str, Any]:
-        """A table does not hold its threshold. But if one gives its flags, so does the lowest flagged score."""
+        """Where a table records no threshold but one gives its flags, so does the lowest flagged score."""
         scores, flags = self.scores(test), self.flags(test)
+        recorded = common_flagging(test).threshold if self.threshold is None else self.threshold
         if self.threshold is None and scores is not None and flags.any():
             below, lowest = float(scores[~flags].max(initial=0)), float(scores[flags].min())
             if below < lowest:
-                return {"threshold": lowest, "threshold_between": [below, lowest]}
-        return {"threshold": self.threshold, "threshold_between": None}
+                is_recorded = recorded is not None and below < recorded <= lowest
+                return {"threshold": recorded if is_recorded else lowest, "threshold_between": [below, lowest]}
+            return {"threshold": None, "threshold_between": None}
+        return {"threshold": recorded, "threshold_between": None}
 
     def point(self, test: TestSet) -> dict[str, Any]:
         return operating_point(test.rows, self.flags(test), self.normal, None) | self.known_threshold(test)
 
 
-def left_out_of_score(test: TestSet) -> list[str]:
-    """The normal classes of the model that wrote the column `score`: the sum of all the other probabilities."""
-    if test.probabilities is None or any(row.score is None for row in test.rows):
-        return []
-    scores = np.array([row.score for row in test.rows])
-    weights = np.linalg.lstsq(test.probabilities, scores, rcond=None)[0].round()
-    if set(weights) != {0, 1} or np.abs(test.probabilities @ weights - scores).max() > ROUNDING:
-        return []
-    return [name for name, weight in zip(test.classes, weights, strict=True) if not weight]
+def common_flagging(test: TestSet) -> Flagging:
+    """Joined tables may be of different models, and then tell nothing."""
+    flaggings = {row.flagging for row in test.rows}
+    return flaggings.pop() if len(flaggings) == 1 else Flagging()
 
 
 def find_rule(test: TestSet, threshold: float | None, chosen: str | None, notices: list[Notice]) -> Rule | None:
     """From --threshold and --normal. None with no threshold and no flags. Flags alone never cause an error."""
     if threshold is None and any(row.flagged is None for row in test.rows):
         return None
-    if not chosen and (normal := left_out_of_score(test)):
-        return Rule(normal, threshold)
+    if not chosen and (normal := common_flagging(test).normal):
+        return Rule(list(normal), threshold)
     try:
         return Rule(normal_classes(test.classes, chosen), threshold)
     except UserError:
@@ -106,7 +103,7 @@ def find_rule(test: TestSet, threshold: float | None, chosen: str | None, notice
 
 
 def threshold_words(point: dict[str, Any]) -> str:
-    if bounds := point.get("threshold_between"):
+    if (bounds := point.get("threshold_between")) and point["threshold"] == bounds[1]:
         digits = next(n for n in range(3, 18) if f"{bounds[0]:.{n}g}" != f"{bounds[1]:.{n}g}")
         return f"by the column flagged, whose threshold lies between {bounds[0]:.{digits}g} and {bounds[1]:.{digits}g}"
     return "by the column flagged" if point["threshold"] is None else f"at the threshold {point['threshold']:.6g}"

@@ -50,7 +50,7 @@ def leave_out_seen(result: Result) -> None:
             "The model has learned from {count} of these images, so they are no outside test and get no score. "
             "A report on its run scores each image by the fold that tested it"
         )
-        others = [notice for notice in result.notices if notice != mark]
+        others = [notice for notice in result.notices if notice.kind != mark.kind]
         result.rows, result.notices = kept, [Notice("unscored", text, count=left_out), *others]
 
 

@@ -1,14 +1,18 @@
-"""Warnings that were stored as sentences, read back as notices.
+"""What earlier releases stored in another form than today's: warnings as sentences, and scores without their classes.
 
-The releases 0.1 and 0.2 kept nothing else in config.json, and a table's column `warning` holds nothing else. Only a
-sentence that is listed here is taken apart. Any other may name a patient anywhere, so it is kept whole as UNKNOWN.
+The patterns are frozen. A new warning is stored as data, and needs none. Only a sentence that is listed here is taken
+apart. Any other may name a patient anywhere, so it is kept whole as UNKNOWN.
 """
 
 import re
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from .. import Notice
 
+ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
 UNKNOWN = "stored"
 COUNT = r"(?P<count>\d[\d,]*)"
 NAMES = r"(?:: (?P<names>.+?)(?: and (?P<more>\d[\d,]*) more)?)?"
@@ -19,6 +23,7 @@ SENTENCES = {  # a kind, and its text up to the names
     "dark": f"{COUNT} 16-bit images use only their lowest values, so they come out nearly black",
     "empty_folders": "Folders with no images of their own are not classes",
     "empty_folds": rf"There are too few groups or images for \d+ folds: {COUNT} of them have no test set",
+    "flooded": r"Over half the frames reach the threshold, so lesions can hide within long findings\. .+ --threshold",
     "generated": "The model has learned from GENERATED images",
     "masks": f"Left out {COUNT} masks or annotations",
     "merged_ids": "Ids that differ only in how they are written count as one",
@@ -35,6 +40,14 @@ SENTENCES = {  # a kind, and its text up to the names
     ),
     "pages": f"{COUNT} images have several pages, of which only the first is used",
     "rounded_ids": f"{COUNT} ids have lost digits in a spreadsheet, so several may have become one. Save them as text",
+    "seen_by_folds": (
+        "The model is made of folds that have learned from some of these images, so those are no test and get no score"
+    ),
+    "seen_group": (
+        "The model has learned from groups with some of these ids. "
+        "If they are the same patients, this is no outside test"
+    ),
+    "seen_image": "The model has learned from some of these images, so this is no outside test",
     "several_labels": f"{COUNT} rows have a 1 in several of --label-columns, and get the rarest of those classes",
     "shared_with_test": f"{COUNT} (groups|ids in [^:]+) are on both the training and the test side",
     "shared_with_val": f"{COUNT} (groups|ids in [^:]+) are on both the training and the validation side",
@@ -64,10 +77,11 @@ SENTENCES = {  # a kind, and its text up to the names
 }
 
 
-def read_notice(sentence: str) -> Notice:
+def read_sentence(sentence: str) -> Notice:
     for kind, pattern in SENTENCES.items():
         if match := re.fullmatch(rf"(?P<text>{pattern}){NAMES}\.", sentence, re.DOTALL):
-            written, more = match.groupdict().get("count"), int((match["more"] or "0").replace(",", ""))
+            written = match.groupdict().get("count")
+            more = int((match["more"] or "0").replace(",", ""))
             names = tuple(match["names"].split(", ")) if match["names"] else ()
             if not written:
                 return Notice(kind, match["text"], names, len(names) + more)
@@ -78,8 +92,22 @@ def read_notice(sentence: str) -> Notice:
     return Notice(UNKNOWN, sentence.removesuffix("."))
 
 
-def config_notices(config: dict[str, Any]) -> list[Notice]:
-    """A run's own warnings. Its `notices`, if it has any, say what its sentences are made of."""
-    notices = [Notice(n["kind"], n["text"], tuple(n["names"]), n["count"]) for n in config.get("notices", [])]
-    known = {str(notice): notice for notice in notices if notice.kind != UNKNOWN}
-    return [known.get(sentence) or read_notice(sentence) for sentence in config.get("warnings", [])]
+def read_notices(stored: Iterable[Mapping[str, Any]]) -> list[Notice]:
+    """Warnings that were stored as data."""
+    return [Notice(each["kind"], each["text"], tuple(each["names"]), each["count"]) for each in stored]
+
+
+def config_notices(config: Mapping[str, Any]) -> list[Notice]:
+    """The warnings of a run or a screen. Its `notices`, if it has any, say what its sentences are made of."""
+    known = {str(notice): notice for notice in read_notices(config.get("notices", [])) if notice.kind != UNKNOWN}
+    return [known.get(sentence) or read_sentence(sentence) for sentence in config.get("warnings", [])]
+
+
+def infer_normal_classes(classes: Sequence[str], probabilities: np.ndarray, scores: np.ndarray) -> list[str]:
+    """For a table without the column `normal_classes`: its score is the sum of all the other probabilities."""
+    if not probabilities.size:
+        return []
+    weights = np.linalg.lstsq(probabilities, scores, rcond=None)[0].round()
+    if set(weights) != {0, 1} or np.abs(probabilities @ weights - scores).max() > ROUNDING:
+        return []
+    return [name for name, weight in zip(classes, weights, strict=True) if not weight]

@@ -13,10 +13,11 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets, some
 from ..results.normal import sounds_normal
+from ..results.reader import Lines, ScoreTable, is_off_one, read_score_table
 from .examination import Examination, Section
 from .names import COLON, ORGANS, alike, is_anatomy, organ_key
 from .source import Source
-from .table import Lines, ScoreTable, read_scores, rows_off_one
+from .table import read_numbers
 from .truth import match_examinations
 
 if TYPE_CHECKING:
@@ -141,20 +142,20 @@ def read_organ_table(path: Path, name: str, filename_column: str | None) -> Scor
         if not ours:
             raise UserError(f"{path} has no row of the examination {name}, only of {some(is_ours, 3) or 'none'}.")
         lines = ours
-    return read_scores(path, lines)
+    return read_score_table(path, lines, ("filename", "frame"))
 
 
 def decode_table(exam: Examination, table: ScoreTable, chosen: str | None) -> Decoded:
     """The table need not hold every frame, nor keep their order."""
     order = choose_order(table.classes, chosen)
-    if not rows_off_one(table.probabilities):  # independent columns are often findings and organs together
+    if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
         exam.notices += left_out(table.classes, order, chosen)
     listed, names = alike(table.cells.get("filename", []), exam.names)
     row_of: dict[str | int, int] = {name: row for row, name in enumerate(names)}
     keys: Sequence[str | int] = listed
     if row_of.keys().isdisjoint(listed) and "frame" in table.cells:
         row_of = {number: row for row, number in enumerate(exam.numbers.tolist())}
-        keys = table.numbers("frame", whole=True).astype(int).tolist()
+        keys = read_numbers(table, "frame", whole=True).astype(int).tolist()
     found = sorted((row_of[key], place) for place, key in enumerate(keys) if key in row_of)
     if not found:
         raise UserError(f"{table.path} names none of the examination's frames, of which the first is {exam.names[0]}.")

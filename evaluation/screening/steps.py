@@ -72,7 +72,7 @@ def from_table(
 ) -> tuple[Examination, list[Lesion], list[str]]:
     """The examination, its true lesions, and each row's organ if the table is that of a screen with --organs."""
     exam, organs = read_frames_table(table, settings)
-    exam.notices = [each for each in exam.notices if each.kind not in OF_ONE_LIST and str(each) != str(FLOODED)]
+    exam.notices = [each for each in exam.notices if each.kind not in OF_ONE_LIST]
     if settings.frame_numbers == "position" and exam.is_numbered_by_name:
         raise UserError(f"{table} was written with --frame-numbers name, so it has no positions.")
     if settings.frame_numbers == "name":
