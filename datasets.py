@@ -1474,12 +1474,12 @@ def as_rgb(image: Image.Image) -> Image.Image:
     return result
 
 
-def open_image(path: Path) -> Image.Image:
+def open_image(path: str | os.PathLike[str]) -> Image.Image:
     """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest`, its `format` and its `remarks`."""
     if not os.path.isfile(path):
         raise UserError("no such file")
     with _decoding():
-        content = path.read_bytes()
+        content = Path(path).read_bytes()
         stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)
     has_16_bits = ";16" in str(stored.tile) or stored.mode.startswith("I;16")  # loading empties `tile`
     image = as_rgb(stored)
@@ -1533,7 +1533,7 @@ def make_framing(size: int, crop: Sequence[float] | None, mask: str | None) -> F
     return Framing(size, crop, keep)
 
 
-def decode(path: Path, size: int) -> np.ndarray:
+def decode(path: str | os.PathLike[str], size: int) -> np.ndarray:
     """The file as uint8 [3, size, size]: resized without a crop, as in both papers."""
     return Framing(size).apply(open_image(path))
 

@@ -231,3 +231,8 @@ def test_a_png_in_memory_is_scaled_by_the_depth_that_its_file_states(tmp_path):
 def test_float_pixels_in_memory_are_refused():
     with pytest.raises(UserError, match="no fixed range"):
         datasets.as_rgb(Image.new("F", (4, 4)))
+
+
+def test_decode_takes_a_path_as_a_string(tmp_path):
+    path = save_image(tmp_path / "x.png")
+    assert np.array_equal(datasets.decode(str(path), 64), datasets.decode(path, 64))
