@@ -54,6 +54,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     "paper": RECIPE | {"arch": "paper", "epochs": 100, "batch_size": 128},  # at 336 px, or 320 px on RLE
     "quick": RECIPE | {"arch": "small", "epochs": 40, "image_size": 64},
 }
+# Public: PoolingViT(classes, image_size, **SHAPES[name]).
 # The paper gives its three poolings but not its sizes: `paper` is our choice, near PiT-Ti's cost.
 SHAPES: dict[str, dict[str, Any]] = {
     "paper": {"depths": [4, 8, 4, 1], "heads": [2, 4, 8, 16], "head_dim": 32, "patch_size": 16, "patch_stride": 16},

@@ -73,3 +73,9 @@ def test_one_stage_is_a_plain_vit():
 def test_a_shape_that_cannot_work_says_which_would(flags, message):
     with pytest.raises(UserError, match=message):
         build(*flags)
+
+
+@pytest.mark.parametrize("name", ["paper", "small", "pit_ti", "pit_xs", "pit_s"])
+def test_each_public_shape_builds_a_network(name):
+    with torch.device("meta"):
+        assert script.PoolingViT(8, 336, **script.SHAPES[name])(torch.zeros(2, 3, 336, 336)).shape == (2, 8)
