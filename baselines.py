@@ -50,7 +50,7 @@ if TYPE_CHECKING or not __package__:
 else:
     from . import datasets
 
-SCRIPT = "baselines"  # stored with each run. Give a changed copy its own, and its runs their own --name
+SCRIPT = "baselines"  # stored with each run. Give a changed copy its own, which then leads its runs' names
 DINOV2 = {"arch": "dinov2_small", "weights": "hf:facebook/dinov2-small", "image_size": 112, "balance": "loss"}
 PAPERS = {"pretrain_epochs": 100, "pretrain_lr": 0.01, "epochs": 100}
 SGD = {"optimizer": "sgd", "lr": 0.001}
@@ -107,7 +107,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         hint = f"hf:facebook/{args.arch.replace('_', '-')}" if args.arch.startswith("dinov2") else "none"
         raise datasets.UserError(f"{args.arch} has no ImageNet weights. Give --weights {hint}, or --weights PATH.")
     settle_pretraining(parser, args, stored or {})
-    args.name = args.name or f"{args.method}-{args.arch}"
+    args.name = args.name or datasets.default_name(SCRIPT, f"{args.method}-{args.arch}")
     return args
 
 

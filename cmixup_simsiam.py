@@ -49,7 +49,7 @@ if TYPE_CHECKING or not __package__:
 else:
     from . import datasets
 
-SCRIPT = "cmixup_simsiam"  # stored with each run. Give a changed copy its own, and its runs their own --name
+SCRIPT = "cmixup_simsiam"  # stored with each run. Give a changed copy its own, which then leads its runs' names
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {
         "arch": "resnet50",
@@ -92,7 +92,9 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     args = parse_over_preset(parser, argv, stored or {})
     settle_pretraining(parser, args, stored or {})
     method = "simsiam" if args.no_mixup else f"c-mixup-{args.scheduler}"
-    args.name = args.name or f"{method if args.pretrain_epochs else 'no-pretraining'}-{args.arch}"
+    if not args.pretrain_epochs:
+        method = "no-pretraining"
+    args.name = args.name or datasets.default_name(SCRIPT, f"{method}-{args.arch}")
     return args
 
 

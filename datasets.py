@@ -36,6 +36,7 @@ from PIL import Image, ImageDraw
 
 T = TypeVar("T")
 VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
+STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
 READING_RULES = 2  # raise it when the same files are listed or grouped otherwise, so that stopped runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
@@ -1273,7 +1274,12 @@ def describe(data: Data, fold: int) -> str:
     return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
 
 
-# ---- A run's own record of its data
+# ---- A run's record of itself and its data
+
+
+def default_name(script: str, method: str) -> str:
+    """A run's name without --name. `compare` takes runs of one name for seeds, so a changed copy's must differ."""
+    return method if script in STOCK_SCRIPTS else f"{script}-{method}"
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:

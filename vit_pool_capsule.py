@@ -47,7 +47,7 @@ if TYPE_CHECKING or not __package__:
 else:
     from . import datasets
 
-SCRIPT = "vit_pool_capsule"  # stored with each run. Give a changed copy its own, and its runs their own --name
+SCRIPT = "vit_pool_capsule"  # stored with each run. Give a changed copy its own, which then leads its runs' names
 RECIPE = {"optimizer": "adam", "lr": 0.001, "augment": "capsule"}  # the paper's; the next line is our choice
 RECIPE |= {"warmup": 0.1, "lr_schedule": "cosine", "weight_decay": 0.0, "balance": "none", "keep": "best"}
 PRESETS: dict[str, dict[str, Any]] = {
@@ -83,7 +83,8 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     args.head_dim = args.head_dim or shape["head_dim"]
     args.patch_size = args.patch_size or shape["patch_size"]
     args.patch_stride = args.patch_stride or max(1, args.patch_size * shape["patch_stride"] // shape["patch_size"])
-    args.name = args.name or f"{'pooling' if len(args.depths) > 1 else 'plain'}-vit-{args.arch}"
+    method = "pooling-vit" if len(args.depths) > 1 else "plain-vit"
+    args.name = args.name or datasets.default_name(SCRIPT, f"{method}-{args.arch}")
     return args
 
 

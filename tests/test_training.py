@@ -302,3 +302,14 @@ def test_tensorboard_gets_every_logged_value(tmp_path, table):
     read = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload()
     for key in ("loss", "lr", "val_macro_f1"):
         assert [event.value for event in read.Scalars(f"train/{key}")] == pytest.approx([line[key] for line in log])
+
+
+@pytest.mark.parametrize(
+    "name, stock", [(CMIXUP, "c-mixup-step-resnet18"), (VIT, "pooling-vit-small"), (BASELINES, "supervised-resnet18")]
+)
+def test_a_copy_with_its_own_script_names_its_runs_after_it(monkeypatch, name, stock):
+    module = importlib.import_module(name)
+    assert module.parse_args([]).name == stock
+    monkeypatch.setattr(module, "SCRIPT", "mine")
+    assert module.parse_args([]).name == f"mine-{stock}"
+    assert module.parse_args(["--name", "typed"]).name == "typed"
