@@ -1282,6 +1282,13 @@ def default_name(script: str, method: str) -> str:
     return method if script in STOCK_SCRIPTS else f"{script}-{method}"
 
 
+def add_notice(config: dict[str, Any], notice: Notice) -> None:
+    """Store a warning in a run's config, once however often the run is resumed."""
+    if str(notice) not in config["warnings"]:
+        config["warnings"].append(str(notice))
+        config.setdefault("notices", []).append(asdict(notice))
+
+
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
     """What the run in a folder has learned from. The releases kept the groups only in split.csv."""
     groups, table = folder / "seen_groups.npy", folder / "split.csv"

@@ -560,16 +560,19 @@ def infer(run: Run, model: nn.Module, side: datasets.Split) -> Tensor:
     return outputs
 
 
+def validation_can_choose(run: Run) -> bool:
+    """It needs two classes, or a model that always predicts the one would score best. It also needs half of all."""
+    present = len(np.unique(run.splits["val"].labels))
+    return run.args.val_fraction > 0 and present >= 2 and present >= len(run.data.classes) / 2
+
+
 def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None]:
     """The validation scores. With --keep best, the last epoch with the best macro F1 is the one that is tested."""
     with autocast(run):  # for speed; the final predictions are in fp32
         scores = score(run, "val", infer(run, model, run.splits["val"]))
-    macro_f1, covered = scores["macro_f1"] or 0.0, len(set(run.splits["val"].labels)) / len(run.data.classes)
-    can_choose = run.args.val_fraction > 0 and covered >= 0.5  # else the score would ignore most classes
-    if run.args.keep == "best" and can_choose and (run.best is None or macro_f1 >= run.best["macro_f1"]):
-        run.best = {"macro_f1": macro_f1, "epoch": run.epoch - 1, "weights": plain_weights(model)}
-    if run.args.keep == "best" and not can_choose and run.epoch == 1:
-        run.say("Validation is off or holds under half the classes, so the last epoch stands.")
+    is_choosing = run.args.keep == "best" and validation_can_choose(run)
+    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best["macro_f1"]):
+        run.best = {"macro_f1": scores["macro_f1"], "epoch": run.epoch - 1, "weights": plain_weights(model)}
     return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
@@ -915,6 +918,25 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
     }
 
 
+def warn(run: Run, notice: datasets.Notice) -> None:
+    """Print a warning and add it to the run's config, which `take_folder` writes."""
+    run.say(f"Warning: {notice}")
+    datasets.add_notice(run.config, notice)
+
+
+def check_validation(run: Run) -> None:
+    if validation_can_choose(run):
+        return
+    run.best = None  # the checkpoint of an earlier release may hold one
+    if run.args.val_fraction > 0:
+        absent = set(run.data.classes) - {record.label for record in run.data.subset("val")}
+        text = "Validation has too few classes to judge a model, so no epoch is chosen by it and the last is kept"
+        advice = "A larger --val-fraction may help. It has no images of"
+        warn(run, datasets.Notice.about("validation_lacks_classes", f"{text}. {advice}", absent))
+    elif run.args.keep == "best":
+        run.say("Validation is off, so the last epoch is kept.")
+
+
 def take_folder(run: Run) -> None:
     """Lock it, and write what a run begins with. The system drops the lock with the process, however that ends."""
     run.folder.mkdir(parents=True, exist_ok=True)
@@ -932,8 +954,8 @@ def take_folder(run: Run) -> None:
 
     if folder_status(run.folder, run.args) != run.status:
         raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
+    datasets.write_json(run.folder / "config.json", run.config)  # a resumed run's may have gained a warning
     if run.status == "new":
-        datasets.write_json(run.folder / "config.json", run.config)
         datasets.write_own_data(run.folder, run.data)
     # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
     (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
@@ -950,6 +972,8 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
     run.say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
     run.say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
+    if args.epochs:
+        check_validation(run)
     with run.cleanup:
         if run.rank == 0:
             take_folder(run)
