@@ -745,6 +745,7 @@ class Run:
     data: datasets.Data = field(default_factory=datasets.Data)
     folds_to_come: int = 0
     status: str = "new"  # as this command found the folder: new, stopped or finished
+    script_has_changed: bool = False  # since this run, or an earlier fold, began
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
     splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
@@ -1123,6 +1124,7 @@ def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
 
 FORMAT_VERSION = 1
 PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
+SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the file may be edited while it runs
 LAUNCHER = os.getppid()
 CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
 # Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
@@ -1438,7 +1440,7 @@ def read_folder(run: Run) -> None:
 
 
 def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
-    versions = {"cleanendo": datasets.VERSION, "python": sys.version.split()[0]}
+    versions = {"cleanendo": datasets.VERSION, "script": SCRIPT_DIGEST, "python": sys.version.split()[0]}
     return {
         **vars(run.args),
         **datasets.summary(run.data, run.splits),
@@ -1509,6 +1511,9 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     run.say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
     if args.epochs:
         check_validation(run)
+    if run.script_has_changed:
+        text = "The script was changed between a stop and --resume, so the results may come from two versions of it"
+        warn(run, datasets.Notice("script_changed", text))
     with run.cleanup:
         if run.rank == 0:
             take_folder(run)
@@ -1534,6 +1539,9 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
         own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
         runs.append(Run(own_args, first.device, *processes, first.slow_group, folder, data, len(folds) - place))
         read_folder(runs[-1])
+    digests = {run.config["versions"].get("script", SCRIPT_DIGEST) for run in runs if run.config}  # none before 0.4
+    for run in runs:
+        run.script_has_changed = bool(digests - {SCRIPT_DIGEST})
     for run in [run for run in runs if run.status == "finished"]:
         if any(other.status != "finished" for other in runs):
             datasets.open_splits(run.data, run.args, run.say)  # which checks that the images are still the same

@@ -6,6 +6,7 @@ Reads class folders, label tables, HyperKvasir, Kvasir-Capsule and RLE; with no 
 """
 
 import argparse
+import codecs
 import copy
 import csv
 import functools
@@ -1280,6 +1281,13 @@ def describe(data: Data, fold: int) -> str:
 def default_name(script: str, method: str) -> str:
     """A run's name without --name. `compare` takes runs of one name for seeds, so a changed copy's must differ."""
     return method if script in STOCK_SCRIPTS else f"{script}-{method}"
+
+
+def source_digest(path: str) -> str:
+    """A hash of a script's text. Line endings, blank lines and trailing spaces do not count, as editors change them."""
+    lines = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    text = b"\n".join(line.rstrip() for line in lines if line.strip())
+    return f"{digest(text):016x}"
 
 
 def add_notice(config: dict[str, Any], notice: Notice) -> None:

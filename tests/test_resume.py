@@ -1,8 +1,10 @@
 """Stopping and going on, on one process."""
 
 import errno
+import importlib.util
 import os
 import shutil
+import sys
 
 import pytest
 import torch
@@ -10,9 +12,11 @@ from kills import differences
 from support import (
     BASELINES,
     CMIXUP,
+    ROOT,
     VIT,
     make_table,
     read_csv,
+    read_json,
     save_image,
     stop_after,
     tiny_flags,
@@ -300,3 +304,48 @@ def test_a_job_that_finishes_the_run_meanwhile_is_not_overwritten(tmp_path, tabl
     monkeypatch.setattr(datasets, "open_splits", another_job_runs_meanwhile)
     with pytest.raises(UserError, match="used by another job meanwhile"):
         train(VIT, table, tmp_path, "--resume")
+
+
+def import_copy(path, text, monkeypatch):
+    """Put a copy of the ViT's script in the stock one's place."""
+    path.write_bytes(text.encode())
+    spec = importlib.util.spec_from_file_location(VIT, path)
+    monkeypatch.setitem(sys.modules, VIT, importlib.util.module_from_spec(spec))
+    spec.loader.exec_module(sys.modules[VIT])
+
+
+def change_warnings(folder):
+    return [text for text in read_json(folder / "config.json")["warnings"] if "script was changed" in text]
+
+
+def test_a_script_that_was_changed_before_a_resume_warns_and_the_warning_stays(tmp_path, table, monkeypatch, capsys):
+    stock, run = (ROOT / f"{VIT}.py").read_text("utf-8"), tmp_path / "run"
+    stop_after(3, VIT, table, run)
+    import_copy(tmp_path / "windows.py", "\ufeff" + stock.replace("\n", "\r\n") + "\r\n", monkeypatch)
+    stop_after(3, VIT, table, run)
+    assert "script was changed" not in capsys.readouterr().out and not change_warnings(run)
+
+    import_copy(tmp_path / "changed.py", stock.replace("prior, labels)", "prior, labels) * 2"), monkeypatch)
+    stop_after(3, VIT, table, run)
+    assert "Warning: The script was changed" in capsys.readouterr().out
+    import_copy(tmp_path / "undone.py", stock, monkeypatch)
+    train(VIT, table, run, "--resume")
+    (warning,) = change_warnings(run)
+    assert warning in torch.load(run / "model.pt")["settings"]["warnings"]
+
+
+def test_folds_that_begin_after_the_script_was_changed_warn_too(tmp_path, table, monkeypatch):
+    flags = ["--fold", "all", "--epochs", 1]
+    stop_after(5, VIT, table, tmp_path, *flags)  # all of the first fold
+    monkeypatch.setattr(vit_pool_capsule, "SCRIPT_DIGEST", "another", raising=False)
+    train(VIT, table, tmp_path, *flags, "--resume")
+    assert [len(change_warnings(tmp_path / f"fold{fold}")) for fold in range(5)] == [0, 1, 1, 1, 1]
+
+
+def test_a_run_that_recorded_no_digest_of_its_script_resumes_in_silence(tmp_path, table, monkeypatch):
+    stop_after(3, VIT, table, tmp_path)
+    config = read_json(tmp_path / "config.json")
+    config["versions"].pop("script", None)
+    datasets.write_json(tmp_path / "config.json", config)
+    monkeypatch.setattr(vit_pool_capsule, "SCRIPT_DIGEST", "another", raising=False)
+    assert not change_warnings(train(VIT, table, tmp_path, "--resume"))
