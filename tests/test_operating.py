@@ -21,8 +21,8 @@ def test_the_rates_are_counted_by_hand_and_their_intervals_are_over_groups():
     point = operating_point(
         rows, [i >= 200 for i in range(1000)] + [True] * 7 + [False] * 93, ["clean", "pylorus"], 0.3
     )
-    assert (point["threshold"], point["sensitivity"], point["specificity"]) == (0.3, 0.8, 0.93)
-    low, high = point["sensitivity_interval"]
+    assert (point.threshold, point.sensitivity, point.specificity) == (0.3, 0.8, 0.93)
+    low, high = point.sensitivity_interval
     assert low < 0.8 < high and high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / 50), rel=0.12)
     said = format_operating_point(point)
     assert "800 of 1,000 lesion images are flagged" in said and "93 of 100 normal images are not flagged" in said
@@ -32,8 +32,8 @@ def test_a_side_without_images_has_no_rate():
     rows = [Prediction(f"{i}", "normal", "", "", {}, None) for i in range(10)]
     for flagged, specificity in [([False] * 10, 1), ([True] * 10, 0)]:
         point = operating_point(rows, flagged, ["normal"], 0.5)
-        assert point["sensitivity"] is point["sensitivity_interval"] is None and point["specificity"] == specificity
-        assert point["specificity_interval"] and "there is no lesion image" in format_operating_point(point)
+        assert point.sensitivity is point.sensitivity_interval is None and point.specificity == specificity
+        assert point.specificity_interval and "there is no lesion image" in format_operating_point(point)
 
 
 CLASSES = ["blood", "normal mucosa", "pylorus", "ulcer"]

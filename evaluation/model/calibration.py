@@ -93,7 +93,7 @@ def measure(trials: Sequence[tuple[Rows, Rows]], goal: Goal, tempered: bool) -> 
         after += np.exp(log_tempered(probabilities, temperature).max(1)).tolist()
         right += (probabilities.argmax(1) == labels).tolist()
     point = operating_point(rows, flagged, goal.normal, None)
-    result = {"images": len(rows)} | {key: point[key] for rate in RATES for key in (rate, f"{rate}_interval")}
+    result = {"images": len(rows)} | {key: getattr(point, key) for rate in RATES for key in (rate, f"{rate}_interval")}
     for key, confidence in {"calibration_error_before": before, "calibration_error": after}.items():
         result[key] = calibration(np.array(confidence), np.array(right))["calibration_error"]
     return result

@@ -14,7 +14,7 @@ from ..console import note, owning
 from ..model.flags import add_running_flags
 from ..results.cautions import sentences, verdict
 from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
-from ..results.operating import format_operating_point
+from ..results.operating import OperatingPoint, format_operating_point
 from ..results.runs import read_results
 from ..results.scores import TestSet
 from ..results.summary import Summary, summarize
@@ -150,7 +150,7 @@ def say(summary: Summary, private: bool, as_json: bool) -> None:
     if summary.test:
         print(verdict(summary.scores))
     if summary.rule:
-        print(format_operating_point(summary.scores["operating_point"]))
+        print(format_operating_point(OperatingPoint(**summary.scores["operating_point"])))
     for text in warnings:
         print(f"Warning: {text}")
 

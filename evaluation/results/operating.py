@@ -1,7 +1,7 @@
 """The operating point: lesion against normal, where a threshold decides and not the likeliest class."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -26,10 +26,24 @@ def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Colle
     return TestSet(sides)
 
 
+@dataclass
+class OperatingPoint:
+    """The JSON key `operating_point`. A rate is None if the rows hold no image to measure it on."""
+
+    threshold: float | None
+    normal: list[str]
+    sensitivity: float | None
+    sensitivity_interval: list[float] | None
+    lesion_images: int
+    specificity: float | None
+    specificity_interval: list[float] | None
+    normal_images: int
+    threshold_between: list[float] | None = None  # where only the flags tell the threshold
+
+
 def operating_point(
     rows: Sequence[Prediction], flagged: Iterable[bool], normal: Sequence[str], threshold: float | None
-) -> dict[str, Any]:
-    """The JSON key `operating_point`. A rate is None if the rows hold no image of its side."""
+) -> OperatingPoint:
     test = decisions(rows, flagged, normal)
     per_class, draws = test.metrics()["per_class"], draw_scores(test, test.units)
     point: dict[str, Any] = {"threshold": threshold, "normal": list(normal)}
@@ -38,7 +52,7 @@ def operating_point(
         point[rate] = own["recall"]
         point[f"{rate}_interval"] = interval(draws.per_class.get(side, {}).get("recall"), own["recall"])
         point[f"{side}_images"] = own["images"]
-    return point
+    return OperatingPoint(**point)
 
 
 @dataclass(frozen=True)
@@ -76,7 +90,7 @@ class Rule:
         return {"threshold": recorded, "threshold_between": None}
 
     def point(self, test: TestSet) -> dict[str, Any]:
-        return operating_point(test.rows, self.flags(test), self.normal, None) | self.known_threshold(test)
+        return asdict(operating_point(test.rows, self.flags(test), self.normal, None)) | self.known_threshold(test)
 
 
 def common_flagging(test: TestSet) -> Flagging:
@@ -117,8 +131,9 @@ def rate_words(point: dict[str, Any], rate: str) -> str:
     return f"{round(point[rate] * images):,} of {images:,} {RATES[rate]} images are {fate}"
 
 
-def format_operating_point(point: dict[str, Any]) -> str:
+def format_operating_point(operating: OperatingPoint) -> str:
     """Three lines for the terminal."""
+    point = asdict(operating)
     lines = [f"Lesion against {', '.join(point['normal'])}, {threshold_words(point)}, with 95% intervals:"]
     for rate in RATES:
         lines.append(f"  {rate} {decimal(point[rate])} ({span(point[f'{rate}_interval'])}): {rate_words(point, rate)}")
