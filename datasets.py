@@ -1251,9 +1251,10 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
 
 def describe(data: Data, fold: int) -> str:
     """What was recognised, the split, the images and groups per class and side, and the notes."""
-    if not data.records:
-        return f"Data: {data.kind} in {data.root}"
     source = f"{data.kind} in {data.root}"
+    notes = [f"Warning: {note}" for note in data.notes]
+    if not data.records:
+        return "\n".join([f"Data: {source}", *notes])
     if data.kind == "demo":
         source = "GENERATED demo images, not real endoscopy (give --data for your own)"
     rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
@@ -1272,7 +1273,7 @@ def describe(data: Data, fold: int) -> str:
         cells[own[0].label, own[0].split] = f"{len(own):,} ({groups:,})" if groups else f"{len(own):,}"
     for label in data.classes:
         lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, side), 0):>14}" for side in SPLITS))
-    return "\n".join(lines + [f"Warning: {note}" for note in data.notes])
+    return "\n".join(lines + notes)
 
 
 # ---- A run's record of itself and its data
