@@ -279,6 +279,15 @@ NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")
 NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
 
 
+# A review page's download lists frames/<8 hex>_<frame>.jpg, in the group "<the examination's name> <6 hex>".
+REVIEWED_FRAME = re.compile(r"(?<![^/])[0-9a-f]{8}_\d{6,}\.\w+$")
+REVIEWED_GROUP = re.compile(r"(.+) [0-9a-f]{6}")
+GENERIC_NAME = re.compile(  # many examinations are called so, and only the six digits tell them apart
+    "(frame|image|img|picture|still|video|movie|clip|recording|capsule|exam|examination|data|export|input|output|out"
+    "|prediction|score|result)s?"
+)
+
+
 def identity_kind(column: str) -> int | None:
     """The place in IDENTITY_WORDS of what a column of this name holds, if it holds ids."""
     for kind, words in enumerate(IDENTITY_WORDS):
@@ -310,6 +319,41 @@ def grouped(items: Iterable[T], key: Callable[[T], Any]) -> Collection[list[T]]:
 
 def _spellings(names: Iterable[str], key: Callable[[str], Any]) -> Collection[list[str]]:
     return grouped(sorted(set(names), key=lambda name: (len(name), name)), key)
+
+
+def plain_group(filename: str, group: str) -> str:
+    """`patient-01` for a review page's `patient-01 400e6b`. Any other group, and `frames 400e6b`, stays as it is."""
+    match = REVIEWED_GROUP.fullmatch(group)
+    if match and REVIEWED_FRAME.search(filename) and not GENERIC_NAME.fullmatch(loose(match[1])):
+        return match[1]
+    return group
+
+
+def group_names(records: Iterable[Record]) -> set[str]:
+    """The records' groups, both as written and by their plain names."""
+    return {name for r in records for name in (r.group, plain_group(r.filename, r.group))} - {""}
+
+
+def _join_reviews(data: Data, groups: list[str], other_ids: Iterable[list[str]]) -> list[str]:
+    """Put the rows of a review page's download into the group that has their examination's name among its ids."""
+    names = [plain_group(record.filename, group) for record, group in zip(data.records, groups, strict=True)]
+    reviews = {group: name for group, name in zip(groups, names, strict=True) if name != group}
+    if not reviews:
+        return groups
+    owners = {}
+    for ids in (*other_ids, groups):  # the groups come last, so that they prevail
+        ambiguous = set(map(id_key, spanning(ids, groups)))
+        for name, group in sorted(set(zip(ids, groups, strict=True))):
+            if name and group not in reviews and id_key(name) not in ambiguous:
+                owners[id_key(name)] = group
+    joined = {}
+    for alike in _spellings(reviews, lambda group: id_key(reviews[group])):
+        name = reviews[alike[0]]
+        if id_key(name) in owners or len(alike) > 1:
+            joined |= dict.fromkeys(alike, owners.get(id_key(name), name))
+        if len(alike) > 1:
+            data.warn("joined_reviews", "Reviews of examinations with the same name count as one group", alike)
+    return [joined.get(group, group) for group in groups]
 
 
 def set_groups(data: Data, source: str, ids: list[str]) -> None:
@@ -371,6 +415,7 @@ def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: lis
     if blank := [line for line, cell in zip(lines, groups, strict=True) if column and not cell]:
         cause = f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all)"
         raise UserError(f"{cause}. Give each row its {column}, or name another column with --group-column.")
+    groups = _join_reviews(data, groups, [cells for name, cells in ids.items() if name != column])
     check_spelling("Groups", set(groups))
     text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
     data.warn("rounded_ids", text, set(filter(_has_lost_digits, written)), 3)
@@ -387,7 +432,7 @@ def ids_on(data: Data, *sides: str) -> dict[str, set[str]]:
     """The ids on these sides, for the groups and for every other column or path part that names someone."""
     records = [record for record in data.records if record.split in sides]
     others = {name: {ids.get(r.filename, "") for r in records} - {""} for name, ids in data.identities.items()}
-    return {data.grouped_by: {record.group for record in records} - {""}} | others
+    return {data.grouped_by: {plain_group(r.filename, r.group) for r in records} - {""}} | others
 
 
 def note_shared_ids(data: Data) -> None:
@@ -1299,10 +1344,11 @@ def add_notice(config: dict[str, Any], notice: Notice) -> None:
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
-    """What the run in a folder has learned from. The releases kept the groups only in split.csv."""
-    groups, table = folder / "seen_groups.npy", folder / "split.csv"
-    listed = {r.group for r in read_own_split(table) if r.split != "test"} - {""} if table.exists() else ()
-    digests = np.load(groups) if groups.exists() else group_digests(listed)
+    """What the run in a folder has learned from. Early releases kept the groups only in split.csv."""
+    records = read_own_split(folder / "split.csv") if (folder / "split.csv").exists() else []
+    digests = group_digests(group_names(record for record in records if record.split != "test"))
+    if (folder / "seen_groups.npy").exists():
+        digests = np.union1d(digests, np.load(folder / "seen_groups.npy"))
     return {"seen": np.load(folder / "seen.npy"), "seen_groups": digests}
 
 
@@ -1329,7 +1375,8 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     sides_given = data.split not in ("group", "random") or data.split != config["split"]
 
     def stated(record: Record) -> object:
-        return (record.label, record.group, sides_given and record.split == "test") if same_rules else record.label
+        group = "" if REVIEWED_FRAME.search(record.filename) else record.group  # release 0.3 joined no reviews
+        return (record.label, group, sides_given and record.split == "test") if same_rules else record.label
 
     gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
     changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
@@ -1745,8 +1792,8 @@ def _add_to_seen(data: Data, sides: dict[str, Split]) -> None:
             f"--weights was trained on {leaked:,} of this run's test images. "
             "Train the weights with this run's --data and split, or give --split that run's split.csv."
         )
-    learned = {record.group for record in data.records if record.split != "test"} - {""}
-    tested = sorted({record.group for record in data.subset("test")} - learned)
+    learned = group_names(record for record in data.records if record.split != "test")
+    tested = sorted(group_names(data.subset("test")) - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
     images = np.concatenate([images, *(sides[side].digests() for side in ("train", "val", "pretrain"))])
