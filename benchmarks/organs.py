@@ -25,7 +25,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import evaluate  # noqa: E402
 from evaluation.screening.names import ORGANS  # noqa: E402
-from evaluation.screening.organs import likeliest_path, reach_notices, sampled_path  # noqa: E402
+from evaluation.screening.organs import reach_notices, sampled_path, viterbi_path  # noqa: E402
 from evaluation.screening.truth import Lesion  # noqa: E402
 
 WRONG, LONGEST_BURST, CONFIDENCE = 0.2, 50, 0.9
@@ -64,7 +64,7 @@ def decoding(truths: list[np.ndarray], neighbours_only: bool) -> None:
     rng = np.random.default_rng(0)
     simulated = [simulate(truth, rng, neighbours_only) for truth in truths]
     print(f"Errors name {'a neighbouring' if neighbours_only else 'any other'} organ")
-    ways = {"undecoded": lambda p: p.argmax(1), "every frame": likeliest_path, "every tenth": from_every_tenth}
+    ways = {"undecoded": lambda p: p.argmax(1), "every frame": viterbi_path, "every tenth": from_every_tenth}
     for name, decode in ways.items():
         pairs = list(zip(truths, map(decode, simulated), strict=True))
         print(f"  {name}: {np.mean(np.concatenate([truth == path for truth, path in pairs])):.2%} of frames right")

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from evaluation.screening.examination import Examination
-from evaluation.screening.findings import find
+from evaluation.screening.findings import extract_findings
 
 
 def found(scores, threshold=0.5, kinds=None, gap=20, numbers=None):
@@ -12,7 +12,7 @@ def found(scores, threshold=0.5, kinds=None, gap=20, numbers=None):
     exam = Examination(["a", "normal"], ["normal"], threshold, "", probabilities=np.column_stack([scores, 1 - scores]))
     kinds = np.zeros(len(scores), int) if kinds is None else kinds
     numbers = np.arange(len(scores)) if numbers is None else numbers
-    return find(numbers, exam.scores(), exam.log_odds(), kinds, threshold, gap)
+    return extract_findings(numbers, exam.scores(), exam.log_odds(), kinds, threshold, gap)
 
 
 def spans(*given, **options):
@@ -95,7 +95,7 @@ def test_saturated_scores_are_ranked_by_their_log_odds():
     normal = np.ones(200)
     normal[[10, 11, 60, 120, 180]] = 1e-20, 1e-25, 1e-30, 1e-18, 0
     exam = Examination(["a", "normal"], ["normal"], 0.5, "", probabilities=np.column_stack([1 - normal, normal]))
-    findings = find(np.arange(200), exam.scores(), exam.log_odds(), np.zeros(200, int), 0.5)
+    findings = extract_findings(np.arange(200), exam.scores(), exam.log_odds(), np.zeros(200, int), 0.5)
     assert set(exam.scores()) == {0, 1} and [finding.peak for finding in findings] == [180, 60, 11, 120]
 
 

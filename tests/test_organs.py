@@ -8,7 +8,7 @@ from support import cli, read_csv, read_json, save_image, write_csv
 
 from datasets import UserError
 from evaluation.model.classifier import Classifier
-from evaluation.screening.organs import likeliest_path
+from evaluation.screening.organs import viterbi_path
 
 ORGANS = ["colon", "Small_Intestine", "stomach", "oesophagus"]  # not in their order, nor as we spell them
 
@@ -19,7 +19,7 @@ def test_the_path_is_the_likeliest_of_all_that_never_lead_back(seed):
     frames, organs = rng.integers(1, 9), rng.integers(1, 6)
     p = rng.uniform(0.001, 1, (frames, organs))
     paths = itertools.combinations_with_replacement(range(organs), frames)
-    assert tuple(likeliest_path(p)) == max(paths, key=lambda path: p[range(frames), path].prod())
+    assert tuple(viterbi_path(p)) == max(paths, key=lambda path: p[range(frames), path].prod())
 
 
 @pytest.fixture

@@ -264,7 +264,7 @@ def test_frames_that_are_named_by_their_time_keep_that_order(tmp_path, folds, ex
     assert len(read_json(tmp_path / "out/metrics.json")["warnings"]) == is_doubtful
 
 
-def test_gap_sets_the_longest_dip(tmp_path, capsys):
+def test_gap_sets_the_longest_valley(tmp_path, capsys):
     rows = [[f"{number}.jpg", 0.9 * (number in (10, 16))] for number in range(30)]
     for gap, count in {4: 2, 5: 1}.items():
         table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])

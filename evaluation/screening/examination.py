@@ -59,8 +59,8 @@ class Examination:
             against = np.where(against < SATURATED, np.where(normal > 0, normal.clip(max=SATURATED), against), against)
         return np.log(scores.clip(min=TINY)) - np.log(against.clip(min=TINY))
 
-    def likeliest(self, normal: bool) -> np.ndarray:
-        """Each frame's likeliest class among the normal ones, or among the others."""
+    def most_probable(self, normal: bool) -> np.ndarray:
+        """Each frame's most probable class among the normal ones, or among the others."""
         return np.where(self.normal_columns() == normal, self.probabilities, -1).argmax(1)
 
     def time(self, row: int) -> float | None:

@@ -1,7 +1,7 @@
-"""From frames' scores to ranked findings.
+"""From frames' scores to ranked findings, by peak detection on the log-odds. Nothing is smoothed.
 
-The rule: two peaks are two findings if a dip lies between them, which is more than `gap` frames in a row that are
-each below the threshold, or clearly less suspicious than both peaks. Nothing is smoothed.
+Two peaks are two findings if a valley lies between them: more than `gap` frames in a row that are each below the
+threshold, or so far below both peaks that the lower one has enough prominence.
 """
 
 import math
@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 
 GAP = 20  # two thirds of the gaps between the runs of a real lesion are no longer
-CLEARLY = 10  # a dip's odds are so many times lower than both peaks'
-STILL_SURE = 2.5  # odds over so many times the threshold's, or even odds, are no dip: a long bleed stays whole
+MIN_PROMINENCE = 10  # as a ratio of odds, between the lower peak and the valley
+HIGHEST_VALLEY = 2.5  # times the threshold's odds, or even odds. Above it, a long bleed stays whole
 STEADY = 3  # frames, from which a run of one class may be more than a slip between classes
 
 
@@ -30,30 +30,34 @@ class Finding:
         return int(self.rows[-1])
 
 
-def hills(numbers: np.ndarray, heights: np.ndarray, highest_dip: float, gap: int) -> np.ndarray:
-    """The places at which frames that reach the threshold are parted. `heights` are their log-odds."""
+def split_at_valleys(numbers: np.ndarray, heights: np.ndarray, highest_valley: float, gap: int) -> np.ndarray:
+    """The places at which frames that reach the threshold are split. `heights` are their log-odds."""
     # What follows a frame is as high as the highest of the next gap + 1 frames.
-    starts, ends = np.arange(len(numbers)) + 1, np.searchsorted(numbers, numbers + gap + 1, "right")
+    starts = np.arange(len(numbers)) + 1
+    ends = np.searchsorted(numbers, numbers + gap + 1, "right")
     following = np.maximum.reduceat(np.append(heights, 0), np.column_stack([starts, ends]).ravel())[::2]
     following[starts == ends] = -math.inf
 
-    cuts, peak, dip, before_dip = [], -math.inf, math.inf, 0
+    cuts = []
+    peak, valley = -math.inf, math.inf
+    before_valley = 0
     for place, (height, after) in enumerate(zip(heights.tolist(), following.tolist(), strict=True)):
-        is_parted = dip <= min(min(peak, height) - math.log(CLEARLY), highest_dip)
-        if is_parted:
-            cuts.append(before_dip)
-        if is_parted or height > peak:
-            peak, dip = height, math.inf
-        if after < dip:
-            dip, before_dip = after, place
-    return np.searchsorted(numbers, numbers[cuts] + gap // 2, "right")  # in the dip's middle
+        is_new_peak = valley <= min(min(peak, height) - math.log(MIN_PROMINENCE), highest_valley)
+        if is_new_peak:
+            cuts.append(before_valley)
+        if is_new_peak or height > peak:
+            peak, valley = height, math.inf
+        if after < valley:
+            valley = after
+            before_valley = place
+    return np.searchsorted(numbers, numbers[cuts] + gap // 2, "right")  # in the valley's middle
 
 
-def part_by_class(hill: np.ndarray, numbers: np.ndarray, kinds: np.ndarray, gap: int) -> list[np.ndarray]:
+def split_by_class(stretch: np.ndarray, numbers: np.ndarray, kinds: np.ndarray, gap: int) -> list[np.ndarray]:
     """The largest run of one class, every other steady run, and all stray frames together."""
     runs = []
-    for kind in set(kinds[hill].tolist()):
-        rows = hill[kinds[hill] == kind]
+    for kind in set(kinds[stretch].tolist()):
+        rows = stretch[kinds[stretch] == kind]
         runs += np.split(rows, np.flatnonzero(np.diff(numbers[rows]) > gap + 1) + 1)
     largest, *others = sorted(runs, key=lambda run: (-len(run), run[0]))
     parts = [largest]
@@ -64,18 +68,18 @@ def part_by_class(hill: np.ndarray, numbers: np.ndarray, kinds: np.ndarray, gap:
     return [*parts, np.sort(np.concatenate(strays))] if strays else parts
 
 
-def find(
+def extract_findings(
     numbers: np.ndarray, scores: np.ndarray, log_odds: np.ndarray, kinds: np.ndarray, threshold: float, gap: int = GAP
 ) -> list[Finding]:
-    """All findings, the highest peak first. `kinds` gives each frame's likeliest class that is not normal."""
+    """All findings, the highest peak first. `kinds` gives each frame's most probable class of finding."""
     suspicious = np.flatnonzero(scores >= threshold)
     if not len(suspicious):
         return []
     odds = max(1, threshold / (1 - threshold)) if threshold < 1 else math.inf
-    cuts = hills(numbers[suspicious], log_odds[suspicious], math.log(STILL_SURE * odds), gap)
+    cuts = split_at_valleys(numbers[suspicious], log_odds[suspicious], math.log(HIGHEST_VALLEY * odds), gap)
     findings = []
-    for hill in np.split(suspicious, cuts):
-        for rows in part_by_class(hill, numbers, kinds, gap):
+    for stretch in np.split(suspicious, cuts):
+        for rows in split_by_class(stretch, numbers, kinds, gap):
             peak = int(rows[log_odds[rows].argmax()])
             findings.append(Finding(int(kinds[peak]), rows, peak))
     return sorted(findings, key=lambda finding: (-log_odds[finding.peak], finding.peak))

@@ -1,4 +1,4 @@
-"""The organ of each frame: the likeliest path through the organs in their order, which never leads back."""
+"""The organ of each frame: Viterbi decoding over the organs in their order, which never leads back."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Seen = dict[int, list[float]]  # some frames' probabilities of the organs
 Decoded = tuple[np.ndarray, list[str]]  # each row's place in the order, and the order
 
 
-def likeliest_path(probabilities: np.ndarray) -> np.ndarray:
+def viterbi_path(probabilities: np.ndarray) -> np.ndarray:
     """From [frames, organs in order] to each frame's organ. The path may start late, skip organs and end early."""
     logs = np.log(probabilities.clip(min=LEAST))
     before = np.vstack([np.zeros(logs.shape[1]), logs.cumsum(0)])  # [t, organ]: the sum over the first t frames
@@ -81,7 +81,7 @@ def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen])
     if not known:
         raise UserError("No frame of the examination can be read.")
     rows = sorted(known)
-    coarse = likeliest_path(np.array([known[row] for row in rows]))
+    coarse = viterbi_path(np.array([known[row] for row in rows]))
     path = spread(rows, coarse, count)
     borders = {at: range(rows[at] + 1, rows[at + 1]) for at in np.flatnonzero(np.diff(coarse)).tolist()}
     known = look([row for between in borders.values() for row in between])
@@ -89,7 +89,7 @@ def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen])
         leaves, enters = coarse[at : at + 2]
         if read := [row for row in between if row in known]:
             # Only the two organs, and those between them, are in question.
-            fine = leaves + likeliest_path(np.array([known[row][leaves : enters + 1] for row in read]))
+            fine = leaves + viterbi_path(np.array([known[row][leaves : enters + 1] for row in read]))
             path[between] = spread([row - between.start for row in read], fine, len(between))
     return path
 
@@ -166,7 +166,7 @@ def decode_table(exam: Examination, table: ScoreTable, chosen: str | None) -> De
     if unseen > max(FEW_FRAMES, FEW_SHARE * len(names)):
         text = "The table of organs lacks {count} frames in a row, so a border there would be missed or misplaced"
         exam.notices.append(Notice("organs", text, count=unseen))
-    path = likeliest_path(table.probabilities[places][:, [table.classes.index(name) for name in order]])
+    path = viterbi_path(table.probabilities[places][:, [table.classes.index(name) for name in order]])
     return spread(rows.tolist(), path, len(names)), order
 
 

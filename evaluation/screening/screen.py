@@ -64,11 +64,13 @@ def say_outcome(outcome: Outcome, out: Path) -> None:
         how_long = "" if section["seconds"] is None else f", for {clock(section['seconds'])}"
         print("{organ}: frames {first_frame} to {last_frame}".format(**section) + how_long)
     if metrics["independent"]:
-        note("The table's classes are independent, so a frame's score is that of its likeliest finding.")
+        note("The table's classes are independent, so a frame's score is that of its most probable finding.")
     if "lesions" in metrics:
         note(f"Lesions in --truth: {some({lesion.label for lesion in outcome.lesions}) or 'none'}")
         print(
-            "{lesions_hit} of {lesions} lesions hit by a finding's peak. False peaks: {false_peaks}".format(**metrics)
+            "{lesions_hit} of {lesions} lesions hit by a finding's peak. False positives: {false_peaks}".format(
+                **metrics
+            )
         )
     for text in metrics["warnings"]:
         note(f"Warning: {text}")

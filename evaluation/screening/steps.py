@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import Notice, UserError, datasets
 from .examination import Examination, write_frames_table
-from .findings import Finding, find
+from .findings import Finding, extract_findings
 from .names import number_in, numbered_by_name
 from .organs import choose_order, decode_model, decode_table, reach_notices, read_organ_table, sections_of
 from .record import (
@@ -142,7 +142,9 @@ def find_all(exam: Examination, threshold: float | None, gap: int) -> list[Findi
     scores = exam.scores()
     if (scores >= exam.threshold).mean() > 0.5:
         exam.notices.append(FLOODED)
-    return find(exam.numbers, scores, exam.log_odds(), exam.likeliest(normal=False), exam.threshold, gap)
+    return extract_findings(
+        exam.numbers, scores, exam.log_odds(), exam.most_probable(normal=False), exam.threshold, gap
+    )
 
 
 def as_marks(exam: Examination, findings: list[Finding]) -> list[Mark]:

@@ -51,7 +51,7 @@ def score_as_probability(table: ScoreTable) -> np.ndarray:
 
 
 def with_rest(probabilities: np.ndarray) -> np.ndarray:
-    """One more column: what the likeliest class leaves."""
+    """One more column: what the most probable class leaves."""
     return np.column_stack([probabilities, (1 - probabilities.max(1)).clip(min=0)])
 
 

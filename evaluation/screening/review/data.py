@@ -31,7 +31,7 @@ def timeline(exam: Examination, findings: list[Finding], top: int) -> dict[str, 
     """A lane for each class that is not normal. Its bins hold the highest score, in percent, of that class's frames."""
     start, length = int(exam.numbers[0]), int(exam.numbers[-1] - exam.numbers[0]) + 1
     bins = min(BINS, length)
-    places, kinds, scores = (exam.numbers - start) * bins // length, exam.likeliest(normal=False), exam.scores()
+    places, kinds, scores = (exam.numbers - start) * bins // length, exam.most_probable(normal=False), exam.scores()
     percent = np.ceil(100 * scores).astype(int)  # upwards, so that no finding is drawn as nothing
 
     drawn = [kind for kind, name in enumerate(exam.classes) if name not in exam.normal]
@@ -63,7 +63,7 @@ def timeline(exam: Examination, findings: list[Finding], top: int) -> dict[str, 
 def page_findings(
     exam: Examination, findings: list[Finding], pictures: dict[int, str], heat: dict[int, str]
 ) -> list[dict[str, Any]]:
-    scores, normal, described = exam.scores(), exam.likeliest(normal=True), []
+    scores, normal, described = exam.scores(), exam.most_probable(normal=True), []
     for rank, finding in enumerate(findings, 1):
         rows, own = rows_to_show(finding, scores), set(finding.rows.tolist())
         frames = [
