@@ -24,6 +24,7 @@ from evaluation.model.calibration import fit_threshold  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 from evaluation.screening.examination import Examination  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
+from evaluation.screening.frame_table import FrameTable  # noqa: E402
 from evaluation.screening.names import is_anatomy  # noqa: E402
 from evaluation.screening.steps import as_marks, find_all  # noqa: E402
 from evaluation.screening.truth import Lesion, Mark, joined  # noqa: E402
@@ -78,8 +79,8 @@ def assemble_all(folds: list[dict[str, np.ndarray]]) -> list[Assembled]:
 
 def our_rule(probabilities: np.ndarray, threshold: float) -> list[Mark]:
     count = len(probabilities)
-    exam = Examination(CLASSES, ["normal"], threshold, "", probabilities=probabilities)
-    exam.numbers, exam.seconds = np.arange(count), np.full(count, np.nan)
+    frames = FrameTable([], np.arange(count), np.full(count, np.nan), probabilities)
+    exam = Examination(frames, CLASSES, ["normal"], "", threshold)
     return as_marks(exam, find_all(exam, threshold, GAP))
 
 

@@ -8,6 +8,7 @@ from support import make_examination
 
 from evaluation.screening.examination import Examination
 from evaluation.screening.findings import Finding
+from evaluation.screening.frame_table import FrameTable
 from evaluation.screening.review.page import render
 
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
@@ -16,15 +17,14 @@ THREE = [(0, 60, 69, 64, 0.95), (1, 70, 72, 70, 0.8), (0, 9, 9, 9, 0.7)]  # clas
 
 def rendered(folder, spans=THREE, count=100, top=100, pictures=True, model=None, **fields):
     """The page's address. A finding's other frames score a tenth less than its peak, and there are two a second."""
-    exam = Examination(
-        **{"classes": [BLEEDING, "ulcer", "normal"], "normal": ["normal"]} | fields, threshold=0.5, model="m"
-    )
-    exam.numbers, exam.probabilities = np.arange(count), np.zeros((count, len(exam.classes)))
-    exam.names, exam.seconds = [f"f{number}.png" for number in range(count)], exam.numbers / 2
+    fields = {"classes": [BLEEDING, "ulcer", "normal"], "normal": ["normal"]} | fields
+    probabilities = np.zeros((count, len(fields["classes"])))
     for kind, first, last, peak, score in spans:
-        exam.probabilities[first : last + 1, kind] = score - 0.1
-        exam.probabilities[peak, kind] = score
-    exam.probabilities[:, -1] = 1 - exam.probabilities.sum(1)
+        probabilities[first : last + 1, kind] = score - 0.1
+        probabilities[peak, kind] = score
+    probabilities[:, -1] = 1 - probabilities.sum(1)
+    names = [f"f{number}.png" for number in range(count)]
+    exam = Examination(FrameTable(names, np.arange(count), np.arange(count) / 2, probabilities), model="m", **fields)
     findings = [Finding(kind, np.arange(first, last + 1), peak) for kind, first, last, peak, _ in spans]
     source, out = folder / "exam", folder / "out"
     if pictures and not source.exists():

@@ -8,7 +8,7 @@ from PIL import Image
 from support import ROOT, cli, read_csv, save_image
 
 from evaluation.model.classifier import Classifier
-from evaluation.model.ood import strangeness, summarize_features, unfamiliar_notices
+from evaluation.model.ood import ood_notices, ood_scores, summarize_features
 
 
 def test_the_distance_is_scikit_learns_error_of_reconstruction_and_a_twentieth_of_new_groups_pass_the_limit():
@@ -19,13 +19,13 @@ def test_the_distance_is_scikit_learns_error_of_reconstruction_and_a_twentieth_o
     summary = summarize_features(x[:800], [str(row // 8) for row in range(800)])
     pca = decomposition.PCA(16, svd_solver="full").fit(x[:800])
     error = np.linalg.norm(x - pca.inverse_transform(pca.transform(x)), axis=1)
-    np.testing.assert_allclose(strangeness(x, summary) * summary["limit"], error)
-    assert 0.01 < np.mean(strangeness(x[800:], summary) > 1) < 0.1
+    np.testing.assert_allclose(ood_scores(x, summary) * summary["limit"], error)
+    assert 0.01 < np.mean(ood_scores(x[800:], summary) > 1) < 0.1
 
 
 @pytest.mark.parametrize("frames, unfamiliar, warned", [(90, 30, True), (90, 29, False), (19, 19, False)])
 def test_a_third_of_enough_frames_is_worth_a_warning(frames, unfamiliar, warned):
-    assert bool(unfamiliar_notices(np.arange(frames) < unfamiliar)) == warned
+    assert bool(ood_notices(np.arange(frames) < unfamiliar)) == warned
 
 
 def test_a_calibrated_model_warns_of_other_pictures_and_an_older_one_says_nothing(tmp_path, folds, capsys):

@@ -5,11 +5,17 @@ import pytest
 
 from evaluation.screening.examination import Examination
 from evaluation.screening.findings import extract_findings
+from evaluation.screening.frame_table import FrameTable
+
+
+def examination(probabilities):
+    numbers = np.arange(len(probabilities))
+    return Examination(FrameTable([], numbers, numbers, probabilities), ["a", "normal"], ["normal"], "")
 
 
 def found(scores, threshold=0.5, kinds=None, gap=20, numbers=None):
     scores = np.asarray(scores, float)
-    exam = Examination(["a", "normal"], ["normal"], threshold, "", probabilities=np.column_stack([scores, 1 - scores]))
+    exam = examination(np.column_stack([scores, 1 - scores]))
     kinds = np.zeros(len(scores), int) if kinds is None else kinds
     numbers = np.arange(len(scores)) if numbers is None else numbers
     return extract_findings(numbers, exam.scores(), exam.log_odds(), kinds, threshold, gap)
@@ -94,7 +100,7 @@ def test_one_long_bleed_is_one_finding_however_its_log_odds_swing():
 def test_saturated_scores_are_ranked_by_their_log_odds():
     normal = np.ones(200)
     normal[[10, 11, 60, 120, 180]] = 1e-20, 1e-25, 1e-30, 1e-18, 0
-    exam = Examination(["a", "normal"], ["normal"], 0.5, "", probabilities=np.column_stack([1 - normal, normal]))
+    exam = examination(np.column_stack([1 - normal, normal]))
     findings = extract_findings(np.arange(200), exam.scores(), exam.log_odds(), np.zeros(200, int), 0.5)
     assert set(exam.scores()) == {0, 1} and [finding.peak for finding in findings] == [180, 60, 11, 120]
 

@@ -8,9 +8,10 @@ import pytest
 from PIL import Image
 from support import VIT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
-from datasets import UserError
+from datasets import UserError, decode
 from evaluation.console import owning
 from evaluation.model.classifier import Classifier
+from evaluation.screening import scoring
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +139,7 @@ def batches(monkeypatch):
             raise KeyboardInterrupt
         sizes.append(len(pixels))
         assessed = assess(model, pixels)
-        assessed.unfamiliar[:] = pixels.sum((1, 2, 3)) % 2
+        assessed.is_ood = pixels.sum((1, 2, 3)) % 2 == 1
         return assessed
 
     monkeypatch.setattr(Classifier, "assess", counted)
@@ -270,3 +271,13 @@ def test_gap_sets_the_longest_valley(tmp_path, capsys):
         table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])
         cli(capsys, "screen", table, "--out", tmp_path / str(gap), "--gap", gap)
         assert len(listed(tmp_path / str(gap))) == count
+
+
+def test_a_new_signal_reaches_the_table_and_the_page_and_is_read_back(tmp_path, folds, exam, capsys, monkeypatch):
+    monkeypatch.setattr(scoring, "measure_signals", lambda pixels, _: {"Most red": pixels[:, 0].max((1, 2)) / 4})
+    cli(capsys, "screen", folds, exam, "--out", tmp_path / "a", "--threshold", 0.6)
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
+    wanted = [int(decode(exam / f"f{number}.png", 16)[0].max()) / 4 for number in range(100)]
+    for name in "ab":
+        assert [float(row["Most red"]) for row in read_csv(tmp_path / name / "frames.csv")] == wanted
+        assert f'"Most red":{wanted[9]}' in (tmp_path / name / "review.html").read_text("utf-8")

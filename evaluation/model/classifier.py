@@ -16,7 +16,7 @@ from ..results.runs import fold_folders
 from .calibration import threshold_notice
 from .contract import head_name, logits_and_features
 from .files import read_model_file
-from .ood import strangeness
+from .ood import ood_scores
 from .scripts import SCRIPTS, ChangedNetwork, import_script, reference_image, set_weights, stock_script
 
 
@@ -27,7 +27,7 @@ def is_same(a: Any, b: Any) -> bool:
 @dataclass
 class Assessed:
     probabilities: np.ndarray  # [N, classes]
-    unfamiliar: np.ndarray  # [N]: whether the frame looks unlike the training images; False if the model cannot tell
+    is_ood: np.ndarray | None  # [N]: whether the frame is out of distribution. None if the model cannot tell
 
 
 class Classifier(nn.Module):
@@ -168,12 +168,12 @@ class Classifier(nn.Module):
         """Each fold judges by its own summary whether a frame is familiar, and their mean decides."""
         logits, features = self.run(torch.from_numpy(pixels).to(self.mean.device))
         distances = [
-            strangeness(x.cpu().numpy(), {key: value.numpy() for key, value in summary.items()})
+            ood_scores(x.cpu().numpy(), {key: value.numpy() for key, value in summary.items()})
             for x, summary in zip(itertools.cycle(features), self.summaries())
             if summary
         ]
-        unfamiliar = np.mean(distances or [np.zeros(len(pixels))], axis=0) > 1
-        return Assessed(self.as_probabilities(logits), unfamiliar)
+        is_ood = np.mean(distances, axis=0) > 1 if distances else None
+        return Assessed(self.as_probabilities(logits), is_ood)
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         return self.as_probabilities(self.run(torch.from_numpy(pixels).to(self.mean.device))[0])

@@ -1,11 +1,11 @@
-"""Whether frames look like those that a model trained on, by a summary of its training features."""
+"""Out-of-distribution (OOD) detection, by a frame's residual from a PCA of the model's training features."""
 
 import numpy as np
 
 from .. import Notice
 
 SUMMARISED = 256  # training images, evenly spaced, that a summary is made of
-WORTH_A_WARNING = 1 / 3  # of an examination's frames; among the training data's own, a twentieth is unfamiliar
+WORTH_A_WARNING = 1 / 3  # of an examination's frames. Of new patients from the training source, about a tenth are OOD
 FEWEST = 20  # frames, below which such a share may be chance
 
 
@@ -27,18 +27,18 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
     return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
 
 
-def strangeness(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
-    """Each row's distance from the summary's plane, where 1 is its limit."""
+def ood_scores(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
+    """Each row's PCA residual, where 1 is the summary's limit."""
     x = features - summary["mean"]
     along = np.einsum("nd,kd->nk", x, summary["axes"])  # `@` would wake BLAS threads, which spin beside the network's
     return np.sqrt((np.square(x).sum(1) - np.square(along).sum(1)).clip(min=0)) / summary["limit"].clip(min=1e-12)
 
 
-def unfamiliar_notices(is_unfamiliar: np.ndarray) -> list[Notice]:
-    if len(is_unfamiliar) < FEWEST or np.mean(is_unfamiliar) < WORTH_A_WARNING:
+def ood_notices(is_ood: np.ndarray) -> list[Notice]:
+    if len(is_ood) < FEWEST or np.nanmean(is_ood) < WORTH_A_WARNING:
         return []
     text = (
-        f"{np.mean(is_unfamiliar):.0%} of the frames look unlike what the model trained on, where about 5% is usual. "
-        "It may be another camera or organ, so the scores and the threshold may not hold"
+        f"{np.nanmean(is_ood):.0%} of the frames look unlike what the model trained on (out of distribution), where "
+        "about 10% is usual. It may be another camera or organ, so the scores and the threshold may not hold"
     )
     return [Notice("unfamiliar", text)]

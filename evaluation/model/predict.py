@@ -24,7 +24,7 @@ from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
 from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
 from .flags import add_model, add_running_flags
-from .ood import unfamiliar_notices
+from .ood import ood_notices
 
 if TYPE_CHECKING:
     from .classifier import Classifier
@@ -80,7 +80,8 @@ def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list
     for frames, pixels in in_batches(read_files(data.root, names, model.framing, notices), batch_size, len(names)):
         assessed = model.assess(pixels)
         probabilities.append(assessed.probabilities)
-        unfamiliar += assessed.unfamiliar.tolist()
+        if assessed.is_ood is not None:
+            unfamiliar += assessed.is_ood.tolist()
         records += [data.records[frame.number] for frame in frames]
         digests += [frame.digest for frame in frames]
     groups = sorted({record.group for record in records} - {""})
@@ -91,7 +92,7 @@ def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list
         seen_image if is_seen else SEEN_GROUP if record.group in known else None
         for record, is_seen in zip(records, np.isin(digests, model.seen()), strict=True)
     ]
-    return Scored(records, np.concatenate(probabilities), seen, unfamiliar_notices(np.array(unfamiliar)))
+    return Scored(records, np.concatenate(probabilities), seen, ood_notices(np.array(unfamiliar)))
 
 
 def write_predictions(

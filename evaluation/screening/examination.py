@@ -1,15 +1,17 @@
-"""An examination as a table of frames, whoever scored them."""
+"""An examination: its table of frames, and what makes findings of them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .. import Notice, datasets
 from ..results.normal import finding_scores
+from .frame_table import FrameTable
 
+DEFAULT_THRESHOLD = 0.5  # for scores that come with none
 SATURATED = 1e-3  # this near to 1, a score has lost digits that the normal classes' own probability still has
 TINY = 1e-300  # stands for a probability of 0 under a logarithm
 
@@ -24,18 +26,15 @@ class Section:
 
 @dataclass
 class Examination:
+    frames: FrameTable
     classes: list[str]
     normal: list[str]
-    threshold: float
     model: str  # which made the scores
+    threshold: float = DEFAULT_THRESHOLD
     notices: list[Notice] = field(default_factory=list)
     is_whole: bool = True  # False if frames could not be read
     is_independent: bool = False  # each class has a probability of its own, and they need not add up to 1
     is_numbered_by_name: bool = False  # with --frame-numbers name
-    names: list[str] = field(default_factory=list)
-    numbers: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
-    seconds: np.ndarray = field(default_factory=lambda: np.zeros(0))  # NaN where unknown
-    probabilities: np.ndarray = field(default_factory=lambda: np.zeros((0, 0)))  # [frames, classes]
     sections: list[Section] = field(default_factory=list)  # none without --organs
 
     @property
@@ -47,41 +46,45 @@ class Examination:
 
     def scores(self) -> np.ndarray:
         if self.is_independent:
-            return self.probabilities[:, ~self.normal_columns()].max(1)
-        return finding_scores(self.probabilities, self.classes, self.normal)
+            return self.frames.probabilities[:, ~self.normal_columns()].max(1)
+        return finding_scores(self.frames.probabilities, self.classes, self.normal)
 
     def log_odds(self) -> np.ndarray:
         """In the order of the scores, but they also tell apart frames whose scores round to 1."""
         scores = self.scores()
         against = 1 - scores
         if not self.is_independent:
-            normal = self.probabilities[:, self.normal_columns()].sum(1)
+            normal = self.frames.probabilities[:, self.normal_columns()].sum(1)
             against = np.where(against < SATURATED, np.where(normal > 0, normal.clip(max=SATURATED), against), against)
         return np.log(scores.clip(min=TINY)) - np.log(against.clip(min=TINY))
 
     def most_probable(self, normal: bool) -> np.ndarray:
         """Each frame's most probable class among the normal ones, or among the others."""
-        return np.where(self.normal_columns() == normal, self.probabilities, -1).argmax(1)
-
-    def time(self, row: int) -> float | None:
-        return None if np.isnan(self.seconds[row]) else float(self.seconds[row])
+        return np.where(self.normal_columns() == normal, self.frames.probabilities, -1).argmax(1)
 
     def organ(self, row: int) -> str:
         return next((section.organ for section in self.sections if row <= section.last), "")
 
-    def organs(self) -> list[str]:
-        """Each row's, if there are sections."""
-        return [section.organ for section in self.sections for _ in range(section.first, section.last + 1)]
+
+def signal_cell(value: float) -> float | None:
+    if math.isnan(value):
+        return None
+    return int(value) if value.is_integer() else float(f"{value:.6g}")
 
 
 def write_frames_table(path: Path, exam: Examination) -> None:
-    def rows() -> Iterator[list[Any]]:
-        seconds = np.where(np.isnan(exam.seconds), np.array(None), exam.seconds).tolist()
-        predicted = [exam.classes[kind] for kind in exam.probabilities.argmax(1).tolist()]
-        columns = exam.numbers.tolist(), exam.names, seconds, exam.scores().tolist(), predicted, exam.probabilities
-        organs = exam.organs()
-        for row, (*cells, probabilities) in enumerate(zip(*columns, strict=True)):
-            yield [*cells, *probabilities.tolist(), *organs[row : row + 1]]
-
-    header = ["frame", "filename", "seconds", "score", "predicted", *(f"p_{name}" for name in exam.classes)]
-    datasets.write_table(path, header + ["organ"] * bool(exam.sections), rows())
+    frames = exam.frames
+    columns: dict[str, Iterator[object]] = {
+        "frame": map(int, frames.numbers),
+        "filename": iter(frames.names),
+        "seconds": map(frames.time, range(len(frames))),
+        "score": map(float, exam.scores()),
+        "predicted": (exam.classes[kind] for kind in frames.probabilities.argmax(1)),
+    }
+    for name, values in zip(exam.classes, frames.probabilities.T, strict=True):
+        columns[f"p_{name}"] = map(float, values)
+    for name, values in frames.signals.items():
+        columns[name] = map(signal_cell, values.tolist())
+    if exam.sections:
+        columns["organ"] = map(exam.organ, range(len(frames)))
+    datasets.write_table(path, list(columns), zip(*columns.values(), strict=True))

@@ -11,7 +11,7 @@ from .findings import GAP
 from .names import ORGANS
 from .organs import choose_order
 from .record import file_digest
-from .scoring import plan_scoring
+from .scoring import model_normal
 from .settings import Settings
 from .steps import Models
 from .table import is_table
@@ -48,7 +48,7 @@ def load_models(path: Path | None, args: argparse.Namespace) -> Models:
     if path:
         models.findings = load_model(path, args.script, args.device)
         models.digests["model"] = file_digest(path)
-        plan_scoring(models.findings, args.normal)
+        model_normal(models.findings, args.normal)
     if args.organs and not models.organ_table:
         models.organs = load_model(args.organs, args.script, args.device)
         models.digests["model of organs"] = file_digest(args.organs)

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 EVERY = 10  # a model of organs sees every tenth frame, and then all frames at the borders
 LEAST = 1e-4  # no probability counts as less, so that one overconfident frame outweighs only a few others
 FEW_FRAMES, FEW_SHARE = 100, 0.02  # a last section under both may be one burst of errors
-Seen = dict[int, list[float]]  # some frames' probabilities of the organs
+OrganProbabilities = dict[int, list[float]]  # of some frames, by their rows
 Decoded = tuple[np.ndarray, list[str]]  # each row's place in the order, and the order
 
 
@@ -66,15 +66,19 @@ def left_out(classes: Sequence[str], order: Sequence[str], chosen: str | None) -
 # ---- From a model
 
 
-def organ_probabilities(model: Classifier, pictures: Iterable[tuple[int, Image.Image]], batch_size: int) -> Seen:
+def organ_probabilities(
+    model: Classifier, pictures: Iterable[tuple[int, Image.Image]], batch_size: int
+) -> OrganProbabilities:
     framed = ((key, model.framing.apply(image)) for key, image in pictures)
-    result: Seen = {}
+    result: OrganProbabilities = {}
     while batch := dict(itertools.islice(framed, batch_size)):
         result |= dict(zip(batch, model.probabilities(np.stack(list(batch.values()))).tolist(), strict=True))
     return result
 
 
-def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen]) -> np.ndarray:
+def sampled_path(
+    count: int, known: OrganProbabilities, look: Callable[[Sequence[int]], OrganProbabilities]
+) -> np.ndarray:
     """The path through `count` rows from every tenth, unless some are `known`, and then from all at its borders."""
     known = known or look(range(0, count, EVERY))
     known |= look([row for row in sorted({0, count - 1}) if row not in known])  # a short first or last section
@@ -95,20 +99,20 @@ def sampled_path(count: int, known: Seen, look: Callable[[Sequence[int]], Seen])
 
 
 def decode_model(
-    exam: Examination, source: Source, model: Classifier, known: Seen, chosen: str | None, batch_size: int
+    exam: Examination, source: Source, model: Classifier, known: OrganProbabilities, chosen: str | None, batch_size: int
 ) -> Decoded:
     """`known` holds the rows that the model saw while the frames were scored, if they were."""
     order = choose_order(model.classes, chosen)
     exam.notices += left_out(model.classes, order, chosen)
     exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
 
-    def in_order(seen: Seen) -> Seen:
+    def in_order(seen: OrganProbabilities) -> OrganProbabilities:
         return {row: [own[model.classes.index(name)] for name in order] for row, own in seen.items()}
 
-    def look(rows: Sequence[int]) -> Seen:
+    def look(rows: Sequence[int]) -> OrganProbabilities:
         return in_order(organ_probabilities(model, source.pictures(exam, rows), batch_size))
 
-    return sampled_path(len(exam.names), in_order(known), look), order
+    return sampled_path(len(exam.frames), in_order(known), look), order
 
 
 def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
@@ -150,17 +154,19 @@ def decode_table(exam: Examination, table: ScoreTable, chosen: str | None) -> De
     order = choose_order(table.classes, chosen)
     if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
         exam.notices += left_out(table.classes, order, chosen)
-    listed, names = alike(table.cells.get("filename", []), exam.names)
+    listed, names = alike(table.cells.get("filename", []), exam.frames.names)
     row_of: dict[str | int, int] = {name: row for row, name in enumerate(names)}
     keys: Sequence[str | int] = listed
     if row_of.keys().isdisjoint(listed) and "frame" in table.cells:
-        row_of = {number: row for row, number in enumerate(exam.numbers.tolist())}
+        row_of = {number: row for row, number in enumerate(exam.frames.numbers.tolist())}
         keys = read_numbers(table, "frame", whole=True).astype(int).tolist()
     found = sorted((row_of[key], place) for place, key in enumerate(keys) if key in row_of)
     if not found:
-        raise UserError(f"{table.path} names none of the examination's frames, of which the first is {exam.names[0]}.")
+        raise UserError(
+            f"{table.path} names none of the examination's frames, of which the first is {exam.frames.names[0]}."
+        )
     rows, places = np.array(found).T
-    if twice := {exam.names[row] for row in rows[1:][np.diff(rows) == 0]}:
+    if twice := {exam.frames.names[row] for row in rows[1:][np.diff(rows) == 0]}:
         raise UserError(f"In {table.path}, frames stand twice: {some(twice, 3)}. Keep one row of each.")
     unseen = int(np.diff(rows, prepend=-1, append=len(names)).max()) - 1
     if unseen > max(FEW_FRAMES, FEW_SHARE * len(names)):

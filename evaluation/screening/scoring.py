@@ -1,10 +1,7 @@
-"""A model's scores for an examination's frames. Each batch is appended to a journal, so that a kill loses no more."""
+"""A model's scores for an examination's frames, by way of the journal."""
 
 from __future__ import annotations
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,59 +10,24 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..console import note
 from ..inputs.frames import Frame, in_batches
-from ..model.ood import unfamiliar_notices
+from ..model.ood import ood_notices
 from ..results.normal import normal_classes
 from .examination import Examination
-from .organs import EVERY, organ_probabilities
+from .frame_table import FrameTable
+from .journal import JOURNAL, Batch, append_batch, read_journal
+from .organs import EVERY, OrganProbabilities, organ_probabilities
+from .signals import OUT_OF_DISTRIBUTION, measure_signals
 from .source import Source, name_of
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
 
-JOURNAL = "scores.partial.jsonl"  # not frames.csv, which a reader would take for the whole examination
 
-
-@dataclass
-class Batch:
-    """A line of the journal. Each list has an entry for each frame."""
-
-    positions: list[int]
-    seconds: list[float | None]
-    digests: list[int]
-    remarks: list[int]
-    probabilities: list[list[float]]
-    unfamiliar: list[bool]
-    organs: list[list[float] | None]  # of the frames that the model of organs saw
-
-
-def plan_scoring(model: Classifier, chosen_normal: str | None) -> Examination:
-    """An examination with no frames yet, so that what is wrong with the model is said before any work."""
-    stored = model.calibration.get("normal")
-    normal = stored if stored and not chosen_normal else normal_classes(model.classes, chosen_normal)
-    exam = Examination(model.classes, normal, 0.5, model.about, list(model.notices))
-    if stored == normal:
-        exam.threshold = model.calibration["threshold"]
-        exam.notices += model.threshold_notices()
-    elif stored:
-        text = f"The model's threshold is for other normal classes, so it is not used: {some(stored)}"
-        exam.notices.append(Notice("threshold", text))
-    return exam
-
-
-def read_journal(path: Path) -> Iterator[Batch]:
-    """Its whole lines. What a kill or a power cut left after them is cut off."""
-    if not path.exists():
-        return
-    with path.open("r+b") as file:
-        whole = 0
-        for line in iter(file.readline, b""):
-            try:
-                batch = Batch(**json.loads(line[: line.rindex(b"\n")]))
-            except (ValueError, TypeError):
-                break
-            whole += len(line)
-            yield batch
-        file.truncate(whole)
+def model_normal(model: Classifier, chosen: str | None) -> list[str]:
+    """The classes that are no finding: those of --normal, of the model's calibration, or else by their names."""
+    if model.calibration and not chosen:
+        return model.calibration["normal"]
+    return normal_classes(model.classes, chosen)
 
 
 def score_batch(frames: list[Frame], pixels: np.ndarray, model: Classifier, organ_model: Classifier | None) -> Batch:
@@ -78,8 +40,8 @@ def score_batch(frames: list[Frame], pixels: np.ndarray, model: Classifier, orga
         digests=[frame.digest for frame in frames],
         remarks=[frame.remarks for frame in frames],
         probabilities=assessed.probabilities.tolist(),
-        unfamiliar=assessed.unfamiliar.tolist(),
         organs=[organs.get(frame.number) for frame in frames],
+        signals={name: values.tolist() for name, values in measure_signals(pixels, assessed).items()},
     )
 
 
@@ -90,46 +52,68 @@ def fill_journal(path: Path, source: Source, model: Classifier, organ_model: Cla
         note(f"Going on from frame {start:,}.")
     frames = source.frames(model.framing, start, EVERY if organ_model else 0)
     for batch, pixels in in_batches(frames, size, source.count, start):
-        line = json.dumps(vars(score_batch(batch, pixels, model, organ_model)), separators=(",", ":"))
-        with path.open("a", encoding="ascii", newline="\n") as file:
-            file.write(line + "\n")
+        append_batch(path, score_batch(batch, pixels, model, organ_model))
 
 
-def learned_from(model: Classifier, name: str, digests: np.ndarray) -> list[Notice]:
+def as_table(batch: Batch, source: Source) -> FrameTable:
+    return FrameTable(
+        names=[source.frame_name(position) for position in batch.positions],
+        numbers=np.array(batch.positions),
+        seconds=np.array(batch.seconds, float),
+        probabilities=np.array(batch.probabilities),
+        signals={name: np.array(values, float) for name, values in batch.signals.items()},
+    )
+
+
+def learned_from(model: Classifier, source: Source, digests: list[int]) -> list[Notice]:
     if seen := int(np.isin(digests, model.seen()).sum()):
-        return [
-            Notice("seen", "The model has learned from {count} of these frames, so this is no test of it", (), seen)
-        ]
-    if np.isin(datasets.group_digests([name]), model.seen("seen_groups")).any():
+        text = "The model has learned from {count} of these frames, so this is no test of it"
+        return [Notice("seen", text, count=seen)]
+    if np.isin(datasets.group_digests([name_of(source.path)]), model.seen("seen_groups")).any():
         text = "The model has learned from a group with this examination's name. If it is the same, this is no test"
         return [Notice("seen_group", text)]
     return []
 
 
+def take_threshold(exam: Examination, model: Classifier) -> None:
+    if not model.calibration:
+        return
+    if model.calibration["normal"] == exam.normal:
+        exam.threshold = model.calibration["threshold"]
+        exam.notices += model.threshold_notices()
+    else:
+        text = (
+            f"The model's threshold is for other normal classes, so it is not used: {some(model.calibration['normal'])}"
+        )
+        exam.notices.append(Notice("threshold", text))
+
+
 def score_frames(
-    exam: Examination, source: Source, model: Classifier, organ_model: Classifier | None, size: int, out: Path
-) -> dict[int, list[float]]:
-    """Give `exam` its frames, numbered by position. Returns the organs' probabilities for some of its rows."""
+    source: Source, model: Classifier, organ_model: Classifier | None, normal: str | None, size: int, out: Path
+) -> tuple[Examination, OrganProbabilities]:
+    """The examination, with its frames numbered by position, and what the model of organs made of some rows."""
     fill_journal(out / JOURNAL, source, model, organ_model, size)
-    parts, rows = [], 0
-    organs: dict[int, list[float]] = {}
+    parts = []
+    organs: OrganProbabilities = {}
+    digests: list[int] = []
+    remarks: list[int] = []
     for batch in read_journal(out / JOURNAL):
-        columns = batch.positions, batch.digests, batch.remarks, batch.probabilities, batch.unfamiliar
-        parts.append([*map(np.array, columns), np.array(batch.seconds, float)])
-        organs |= {row: own for row, own in enumerate(batch.organs, rows) if own}
-        rows += len(batch.positions)
+        parts.append(as_table(batch, source))
+        organs |= {row: own for row, own in enumerate(batch.organs, len(digests)) if own}
+        digests += batch.digests
+        remarks += batch.remarks
     if not parts:
         raise UserError("No frame of the examination can be read.")
-    exam.numbers, digests, remarks, exam.probabilities, unfamiliar, exam.seconds = map(
-        np.concatenate, zip(*parts, strict=True)
-    )
-    if source.video:
-        exam.names, unread = list(map(source.video.name, exam.numbers.tolist())), source.video.notices()
-    else:
-        exam.names = [source.names[position] for position in exam.numbers.tolist()]
-        skipped = set(source.names) - set(exam.names)
-        unread = [Notice.about("unreadable", "{count} frames could not be read", skipped, 3)] if skipped else []
+
+    frames = FrameTable.concatenate(parts)
+    exam = Examination(frames, model.classes, model_normal(model, normal), model.about, notices=list(model.notices))
+    take_threshold(exam, model)
+    unread = source.unread_notices(frames)
     exam.is_whole = not unread
-    exam.notices += [*unread, *unfamiliar_notices(unfamiliar), *learned_from(model, name_of(source.path), digests)]
-    exam.notices += [*source.notices, *datasets.remark_notices(exam.names, remarks)]
-    return organs
+    exam.notices += unread
+    if OUT_OF_DISTRIBUTION in frames.signals:
+        exam.notices += ood_notices(frames.signals[OUT_OF_DISTRIBUTION])
+    exam.notices += learned_from(model, source, digests)
+    exam.notices += source.notices
+    exam.notices += datasets.remark_notices(frames.names, np.array(remarks))
+    return exam, organs

@@ -11,6 +11,7 @@ import numpy as np
 from .. import Notice, UserError, datasets
 from .examination import Examination, write_frames_table
 from .findings import Finding, extract_findings
+from .journal import JOURNAL
 from .names import number_in, numbered_by_name
 from .organs import choose_order, decode_model, decode_table, reach_notices, read_organ_table, sections_of
 from .record import (
@@ -25,7 +26,7 @@ from .record import (
     write_record,
 )
 from .review.page import render
-from .scoring import JOURNAL, plan_scoring, score_frames
+from .scoring import model_normal, score_frames
 from .settings import Settings
 from .source import Source, name_of
 from .table import read_frames_table
@@ -76,24 +77,32 @@ def from_table(
     if settings.frame_numbers == "position" and exam.is_numbered_by_name:
         raise UserError(f"{table} was written with --frame-numbers name, so it has no positions.")
     if settings.frame_numbers == "name":
-        exam.numbers, exam.is_numbered_by_name = numbered_by_name(exam.names), True
+        exam.frames.numbers, exam.is_numbered_by_name = numbered_by_name(exam.frames.names), True
     exam.notices += source.check_table(exam) if source else []
-    return exam, true_lesions(truth, exam, exam.names, exam.numbers, settings), organs
+    return (
+        exam,
+        true_lesions(truth, exam.classes, exam.normal, exam.frames.names, exam.frames.numbers, settings, exam.notices),
+        organs,
+    )
 
 
 def from_model(
     source: Source, model: Classifier, models: Models, truth: Truth, settings: Settings, out: Path
 ) -> tuple[Examination, list[Lesion], dict[int, list[float]]]:
     """The examination, its true lesions, and what the model of organs made of some rows."""
-    exam, names = plan_scoring(model, settings.normal), source.names
+    names = source.names
     if source.video:  # its frames are not counted yet, but their names are known
         last = max((number_in(name) for name, _ in truth.files if number_in(name) < 10**6), default=0)
         names = list(map(source.video.name, range(max(0, last) + 1)))
-    exam.is_numbered_by_name = settings.frame_numbers == "name" and not source.video
-    numbers = numbered_by_name(names) if exam.is_numbered_by_name else np.arange(len(names))
-    lesions = true_lesions(truth, exam, names, numbers, settings)
-    organs = score_frames(exam, source, model, models.organs, models.batch_size, out)
-    exam.numbers = numbers[exam.numbers] if exam.is_numbered_by_name else exam.numbers
+    by_name = settings.frame_numbers == "name" and not source.video
+    numbers = numbered_by_name(names) if by_name else np.arange(len(names))
+    doubts: list[Notice] = []
+    normal = model_normal(model, settings.normal)
+    lesions = true_lesions(truth, model.classes, normal, names, numbers, settings, doubts)
+    exam, organs = score_frames(source, model, models.organs, settings.normal, models.batch_size, out)
+    exam.is_numbered_by_name = by_name
+    exam.notices += doubts
+    exam.frames.numbers = numbers[exam.frames.numbers] if exam.is_numbered_by_name else exam.frames.numbers
     return exam, lesions, organs
 
 
@@ -112,7 +121,7 @@ def score(
     else:
         assert source and models.findings
         exam, lesions, known = from_model(source, models.findings, models, truth, settings, out)
-    exam.seconds = exam.numbers / settings.fps if settings.fps else exam.seconds
+    exam.frames.seconds = exam.frames.numbers / settings.fps if settings.fps else exam.frames.seconds
 
     if organ_table or models.organs:
         exam.notices = [notice for notice in exam.notices if notice.kind not in OF_ORGANS]
@@ -123,8 +132,8 @@ def score(
             path, order = decode_model(exam, source, models.organs, known, settings.organ_order, models.batch_size)
         organs = [order[place] for place in path.tolist()]
         exam.notices += reach_notices(path, order)
-    exam.sections = sections_of(organs, exam.seconds)
-    if beyond := sum(lesion.first > int(exam.numbers[-1]) for lesion in lesions):
+    exam.sections = sections_of(organs, exam.frames.seconds)
+    if beyond := sum(lesion.first > int(exam.frames.numbers[-1]) for lesion in lesions):
         text = "{count} lesions of --truth lie past the last frame, and count as missed"
         exam.notices.append(Notice("truth", text, count=beyond))
     return exam, lesions
@@ -143,16 +152,16 @@ def find_all(exam: Examination, threshold: float | None, gap: int) -> list[Findi
     if (scores >= exam.threshold).mean() > 0.5:
         exam.notices.append(FLOODED)
     return extract_findings(
-        exam.numbers, scores, exam.log_odds(), exam.most_probable(normal=False), exam.threshold, gap
+        exam.frames.numbers, scores, exam.log_odds(), exam.most_probable(normal=False), exam.threshold, gap
     )
 
 
 def as_marks(exam: Examination, findings: list[Finding]) -> list[Mark]:
     scores, marks = exam.scores(), []
     for finding in findings:
-        first, last, peak = exam.numbers[[finding.first, finding.last, finding.peak]].tolist()
+        first, last, peak = exam.frames.numbers[[finding.first, finding.last, finding.peak]].tolist()
         label, score = exam.classes[finding.kind], float(scores[finding.peak])
-        marks.append(Mark(first, last, peak, label, score, exam.time(finding.peak)))
+        marks.append(Mark(first, last, peak, label, score, exam.frames.time(finding.peak)))
     return marks
 
 
@@ -162,7 +171,16 @@ def as_marks(exam: Examination, findings: list[Finding]) -> list[Mark]:
 def write_findings(path: Path, exam: Examination, listed: list[Finding]) -> None:
     rows = []
     for rank, (finding, mark) in enumerate(zip(listed, as_marks(exam, listed), strict=True), 1):
-        row = [rank, mark.label, mark.first, mark.last, mark.peak, exam.names[finding.peak], mark.seconds, mark.score]
+        row = [
+            rank,
+            mark.label,
+            mark.first,
+            mark.last,
+            mark.peak,
+            exam.frames.names[finding.peak],
+            mark.seconds,
+            mark.score,
+        ]
         rows.append(row + [exam.organ(finding.peak)] * bool(exam.sections))
     header = ["rank", "class", "first_frame", "last_frame", "peak_frame", "peak_filename", "seconds", "score"]
     datasets.write_table(path, header + ["organ"] * bool(exam.sections), rows)
@@ -170,12 +188,12 @@ def write_findings(path: Path, exam: Examination, listed: list[Finding]) -> None
 
 def describe(exam: Examination, findings: int, top: int) -> dict[str, Any]:
     """The keys of metrics.json that are known before the page is made."""
-    metrics: dict[str, Any] = {"frames": len(exam.names), "findings": min(findings, top)}
+    metrics: dict[str, Any] = {"frames": len(exam.frames), "findings": min(findings, top)}
     metrics |= {"findings_left_out": max(0, findings - top), "threshold": exam.threshold, "normal": exam.normal}
     metrics |= {"model": exam.model, "whole": exam.is_whole, "independent": exam.is_independent}
     metrics |= {"numbered_by_name": exam.is_numbered_by_name}
     for section in exam.sections:
-        first, last = exam.numbers[[section.first, section.last]].tolist()
+        first, last = exam.frames.numbers[[section.first, section.last]].tolist()
         described = {"organ": section.organ, "first_frame": first, "last_frame": last, "seconds": section.seconds}
         metrics.setdefault("sections", []).append(described)
     return metrics
@@ -200,7 +218,7 @@ def write_screen(
     shown = render(out, exam, findings, top, path, video, model, metrics, origin.resolve())
     metrics["frames_to_read"] = len(shown.rows)
     if lesions is not None:
-        metrics |= count_against(lesions, as_marks(exam, findings[:top]), exam.numbers[shown.rows].tolist())
+        metrics |= count_against(lesions, as_marks(exam, findings[:top]), exam.frames.numbers[shown.rows].tolist())
     metrics |= {"warnings": exam.warnings, "notices": list(map(asdict, exam.notices))}
     datasets.write_json(out / "metrics.json", metrics)
     return not shown.missing

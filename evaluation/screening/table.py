@@ -1,6 +1,7 @@
 """An examination from a table of scores: that of `screen`, of `predict` or of another tool."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..results.normal import normal_classes, says_no_finding, sounds_normal
 from ..results.reader import ScoreTable, is_off_one, read_score_table
 from ..results.stored import config_notices
 from .examination import Examination
+from .frame_table import FrameTable
 from .names import in_time_order, is_anatomy
 from .settings import Settings
 
@@ -55,6 +57,30 @@ def with_rest(probabilities: np.ndarray) -> np.ndarray:
     return np.column_stack([probabilities, (1 - probabilities.max(1)).clip(min=0)])
 
 
+def read_frames(table: ScoreTable, probabilities: np.ndarray) -> FrameTable:
+    """A table that does not number its frames is taken in the order of its rows."""
+    names = table.cells["filename"]
+    table.refuse((not name for name in names), "filename is blank. Fill it in or remove the row")
+    frames = FrameTable(names, np.arange(len(table)), np.full(len(table), np.nan), probabilities)
+    if "frame" in table.cells:
+        frames.numbers = read_numbers(table, "frame", whole=True).astype(int)
+        is_late = np.diff(frames.numbers, prepend=-1) <= 0
+        table.refuse(is_late.tolist(), "a frame is out of order, or stands twice. Sort the rows by frame")
+    if "seconds" in table.cells:
+        frames.seconds = read_numbers(table, "seconds", whole=False)
+    return frames
+
+
+def read_signals(table: ScoreTable, names: list[str]) -> dict[str, np.ndarray]:
+    """Those of these columns that hold numbers."""
+    signals = {}
+    for name in names:
+        with suppress(KeyError, ValueError):
+            cells = table.cells[datasets.column_key(name)]
+            signals[name] = np.array([float(cell.replace(",", ".") or "nan") for cell in cells])
+    return signals
+
+
 def exclusive_classes(table: ScoreTable, chosen: str | None, stored: list[str]) -> Examination:
     """Of two classes, one column is enough."""
     classes = table.classes or ["finding"]
@@ -64,11 +90,12 @@ def exclusive_classes(table: ScoreTable, chosen: str | None, stored: list[str]) 
         if not chosen and says_no_finding(name):
             chosen = name
         is_normal = sounds_normal(name) or name.casefold() == str(chosen).casefold()
-        classes, probabilities = [name, "finding" if is_normal else "normal"], with_rest(probabilities)
+        classes = [name, "finding" if is_normal else "normal"]
+        probabilities = with_rest(probabilities)
     if not stored and "flagged" in table.cells:
         stored = table.normal_classes(classes, probabilities)
     normal = stored if stored and not chosen else normal_classes(classes, chosen)
-    return Examination(classes, normal, 0.5, f"the table {table.path.name}", probabilities=probabilities)
+    return Examination(read_frames(table, probabilities), classes, normal, f"the table {table.path.name}")
 
 
 def independent_classes(table: ScoreTable, chosen: str | None, stored: list[str]) -> Examination:
@@ -79,28 +106,17 @@ def independent_classes(table: ScoreTable, chosen: str | None, stored: list[str]
     if set(classes) <= set(normal):
         raise UserError(f"{table.path} has no class of findings, only {some(table.classes, 30)}. See --organs.")
     probabilities = table.probabilities[:, [name in classes for name in table.classes]]
-    normal, notices = [name for name in normal if name in classes], []
+    normal = [name for name in normal if name in classes]
+    notices = []
     if not normal:
         normal = ["no finding" if "normal" in classes else "normal"]
-        classes, probabilities = classes + normal, with_rest(probabilities)
+        classes = classes + normal
+        probabilities = with_rest(probabilities)
     elif not stored:  # with a class for normal, it may well be meant to add up
         text = "In {count} rows the probabilities do not add up to 1, so the classes are taken to be independent"
         notices.append(Notice("independent", text, count=int(is_off_one(table.probabilities).sum())))
     about = f"the table {table.path.name}, with independent classes"
-    return Examination(classes, normal, 0.5, about, notices, is_independent=True, probabilities=probabilities)
-
-
-def take_frames(table: ScoreTable, exam: Examination) -> None:
-    """The names, numbers and times. A table that does not number its frames may be `predict`'s, in natural order."""
-    exam.names, count = table.cells["filename"], len(table.lines)
-    table.refuse((not name for name in exam.names), "filename is blank. Fill it in or remove the row")
-    exam.numbers = read_numbers(table, "frame", True).astype(int) if "frame" in table.cells else np.arange(count)
-    exam.seconds = read_numbers(table, "seconds", False) if "seconds" in table.cells else np.full(count, np.nan)
-    is_late = np.diff(exam.numbers, prepend=-1) <= 0
-    table.refuse(is_late.tolist(), "a frame is out of order, or stands twice. Sort the rows by frame")
-    if "frame" not in table.cells and in_time_order(exam.names)[0] != exam.names:
-        text = "The rows are taken in their order, which is not that of the times in their names. Sort them by time"
-        exam.notices.append(Notice("order", text))
+    return Examination(read_frames(table, probabilities), classes, normal, about, notices=notices, is_independent=True)
 
 
 def take_flags(table: ScoreTable, exam: Examination, settings: Settings) -> None:
@@ -127,19 +143,26 @@ def take_flags(table: ScoreTable, exam: Examination, settings: Settings) -> None
 
 def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list[str]]:
     """The examination and, from a screen with --organs, each row's organ. A screen's table keeps what it was told."""
-    lines = datasets.read_table(path, "filename", filename=settings.filename_column)[1]
-    table = read_score_table(path, lines, COLUMNS)
-    earlier = datasets.read_json(path.with_name("metrics.json")) if "frame" in table.cells else {}
+    header, lines = datasets.read_table(path, "filename", filename=settings.filename_column)
+    keys = set(map(datasets.column_key, header))
+    earlier = datasets.read_json(path.with_name("metrics.json")) if "frame" in keys else {}
+    table = read_score_table(path, lines, None if "whole" in earlier else COLUMNS)
     if not ("whole" in earlier and set(earlier["normal"]) < set(table.classes)):
         earlier = {}
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
     exam = read_classes(table, settings.normal, earlier.get("normal", []))
-    take_frames(table, exam)
+    if "frame" not in keys and in_time_order(exam.frames.names)[0] != exam.frames.names:
+        text = "The rows are taken in their order, which is not that of the times in their names. Sort them by time"
+        exam.notices.append(Notice("order", text))
     if earlier:
-        exam.model, exam.is_whole = earlier["model"], earlier["whole"]
+        others = [name for name in header if datasets.column_key(name) not in COLUMNS]
+        exam.frames.signals = read_signals(table, others)
+        exam.model = earlier["model"]
+        exam.is_whole = earlier["whole"]
         exam.is_numbered_by_name = earlier.get("numbered_by_name", False)
-        exam.threshold = earlier["threshold"] if earlier["normal"] == exam.normal else exam.threshold
+        if earlier["normal"] == exam.normal:
+            exam.threshold = earlier["threshold"]
         exam.notices += config_notices(earlier)
     exam.notices += dict.fromkeys(notice for row in table.notices() for notice in row)
     if "flagged" in table.cells:

@@ -11,7 +11,6 @@ import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..results.normal import says_no_finding, sounds_normal
-from .examination import Examination
 from .names import alike, is_anatomy, number_in, numbers_in, organ_key
 from .settings import Settings
 from .table import read_number
@@ -89,10 +88,12 @@ def match_examinations(written: Collection[str], names: Sequence[str]) -> dict[s
     return matched
 
 
-def lesion_labels(labels: Iterable[str], exam: Examination, settings: Settings) -> dict[str, str]:
+def lesion_labels(
+    labels: Iterable[str], classes: list[str], normal_classes: list[str], settings: Settings
+) -> dict[str, str]:
     """Each label as a lesion's, or "" if it is none. Anatomy is none, unless the model reports it as a finding."""
-    normal = set(map(datasets.loose, exam.normal))
-    reported = {organ_key(name) for name in exam.classes if name not in exam.normal}
+    normal = set(map(datasets.loose, normal_classes))
+    reported = {organ_key(name) for name in classes if name not in normal_classes}
     organs = {organ_key(name) for name in (settings.organ_order or "").split(",")}
 
     def is_lesion(label: str) -> bool:
@@ -156,14 +157,20 @@ def joined(lesions: Iterable[Lesion], gap: int) -> list[Lesion]:
 
 
 def true_lesions(
-    truth: Truth, exam: Examination, names: Sequence[str], numbers: np.ndarray, settings: Settings
+    truth: Truth,
+    classes: list[str],
+    normal: list[str],
+    names: Sequence[str],
+    numbers: np.ndarray,
+    settings: Settings,
+    notices: list[Notice],
 ) -> list[Lesion]:
-    """`names` and `numbers` are the frames', which are known before they are scored. Doubts go to `exam.notices`."""
+    """`names` and `numbers` are the frames', which are known before they are scored. Doubts go to `notices`."""
     labels = [lesion.label for lesion in truth.ranges] + [label for _, label in truth.files]
-    as_lesion = lesion_labels(labels, exam, settings)
+    as_lesion = lesion_labels(labels, classes, normal, settings)
     ranges = [Lesion(first, last, as_lesion[label]) for first, last, label in truth.ranges if as_lesion[label]]
     if not settings.frame_numbers:
-        ranges = in_frame_numbers(ranges, names, numbers, exam.notices)
+        ranges = in_frame_numbers(ranges, names, numbers, notices)
     if truth.files:
         ranges += runs_of_files([(name, as_lesion[label]) for name, label in truth.files], names, numbers)
     return joined(ranges, truth.join)

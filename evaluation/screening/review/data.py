@@ -20,7 +20,7 @@ def rows_to_show(finding: Finding, scores: np.ndarray) -> list[int]:
 
 
 def moment(exam: Examination, row: int) -> dict[str, Any]:
-    return {"number": int(exam.numbers[row]), "seconds": exam.time(row)}
+    return {"number": int(exam.frames.numbers[row]), "seconds": exam.frames.time(row)}
 
 
 def rows_of(findings: list[Finding]) -> np.ndarray:
@@ -29,9 +29,13 @@ def rows_of(findings: list[Finding]) -> np.ndarray:
 
 def timeline(exam: Examination, findings: list[Finding], top: int) -> dict[str, Any]:
     """A lane for each class that is not normal. Its bins hold the highest score, in percent, of that class's frames."""
-    start, length = int(exam.numbers[0]), int(exam.numbers[-1] - exam.numbers[0]) + 1
+    start, length = int(exam.frames.numbers[0]), int(exam.frames.numbers[-1] - exam.frames.numbers[0]) + 1
     bins = min(BINS, length)
-    places, kinds, scores = (exam.numbers - start) * bins // length, exam.most_probable(normal=False), exam.scores()
+    places, kinds, scores = (
+        (exam.frames.numbers - start) * bins // length,
+        exam.most_probable(normal=False),
+        exam.scores(),
+    )
     percent = np.ceil(100 * scores).astype(int)  # upwards, so that no finding is drawn as nothing
 
     drawn = [kind for kind, name in enumerate(exam.classes) if name not in exam.normal]
@@ -45,9 +49,13 @@ def timeline(exam: Examination, findings: list[Finding], top: int) -> dict[str, 
         for lane, kind in zip(lanes, drawn, strict=True):
             lane[layer] = highest[kind].tolist()
 
-    ticks = np.searchsorted(exam.numbers, np.linspace(start, exam.numbers[-1], 5))
+    ticks = np.searchsorted(exam.frames.numbers, np.linspace(start, exam.frames.numbers[-1], 5))
     sections = [
-        {"organ": section.organ, "first": int(exam.numbers[section.first]), "last": int(exam.numbers[section.last])}
+        {
+            "organ": section.organ,
+            "first": int(exam.frames.numbers[section.first]),
+            "last": int(exam.frames.numbers[section.last]),
+        }
         for section in exam.sections
     ]
     return {
@@ -70,8 +78,9 @@ def page_findings(
             {
                 **moment(exam, row),
                 "row": row,
-                "name": exam.names[row],
+                "name": exam.frames.names[row],
                 "score": round(float(scores[row]), 4),
+                "signals": exam.frames.signals_at(row),
                 "own": row in own,
                 "picture": pictures.get(row),
             }
@@ -83,9 +92,9 @@ def page_findings(
                 "name": exam.classes[finding.kind],
                 "normal": exam.classes[normal[finding.peak]],  # what a rejection labels
                 "organ": exam.organ(finding.peak),
-                "first": int(exam.numbers[finding.first]),
-                "last": int(exam.numbers[finding.last]),
-                "peak": int(exam.numbers[finding.peak]),
+                "first": int(exam.frames.numbers[finding.first]),
+                "last": int(exam.frames.numbers[finding.last]),
+                "peak": int(exam.frames.numbers[finding.peak]),
                 "count": finding.last - finding.first + 1,
                 "frames": frames,
                 "heat": heat.get(finding.peak),

@@ -50,8 +50,10 @@ def organ_table(exam: Examination) -> Html:
     """What a capsule report starts with."""
     rows = []
     for section in exam.sections:
-        times = ["" if seconds is None else clock(seconds) for seconds in (exam.time(section.first), section.seconds)]
-        rows.append([section.organ, exam.numbers[section.first], exam.numbers[section.last], *times])
+        times = [
+            "" if seconds is None else clock(seconds) for seconds in (exam.frames.time(section.first), section.seconds)
+        ]
+        rows.append([section.organ, exam.frames.numbers[section.first], exam.frames.numbers[section.last], *times])
     table = html_table(["Organ", "First frame", "Last frame", "Reached at", "Transit time"], rows)
     return tag("section", tag("h2", "Organs, as a model places them"), table, id="transit")
 

@@ -26,7 +26,7 @@ HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it sm
 def copy_files(root: Path, exam: Examination, stems: dict[int, Path]) -> Iterator[tuple[int, Path]]:
     """A copy keeps its bytes, so a model that learns from it later still recognises the original."""
     for row, stem in stems.items():
-        path = root / datasets.clean_filename(exam.names[row])
+        path = root / datasets.clean_filename(exam.frames.names[row])
         try:
             image = datasets.open_image(path)
         except UserError:
@@ -40,8 +40,8 @@ def copy_files(root: Path, exam: Examination, stems: dict[int, Path]) -> Iterato
 
 
 def save_frames(video: Video, exam: Examination, stems: dict[int, Path]) -> Iterator[tuple[int, Path]]:
-    rows = {int(exam.numbers[row]): row for row in stems}
-    for number, image in video.pictures(rows, int(exam.numbers[-1]) + 1):
+    rows = {int(exam.frames.numbers[row]): row for row in stems}
+    for number, image in video.pictures(rows, int(exam.frames.numbers[-1]) + 1):
         kept = stems[rows[number]].with_suffix(".jpg")
         image.save(kept, quality=95, subsampling=0)
         yield rows[number], kept
@@ -50,7 +50,7 @@ def save_frames(video: Video, exam: Examination, stems: dict[int, Path]) -> Iter
 def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], source: Video | Path) -> dict[int, str]:
     """Each row's picture, by its path from `out`."""
     (out / "frames").mkdir(exist_ok=True)
-    stems = {row: out / "frames" / f"{key[:8]}_{exam.numbers[row]:06}" for row in rows}
+    stems = {row: out / "frames" / f"{key[:8]}_{exam.frames.numbers[row]:06}" for row in rows}
     saved = save_frames(source, exam, stems) if isinstance(source, Video) else copy_files(source, exam, stems)
     pictures = {row: f"frames/{path.name}" for row, path in saved}
     if len(pictures) < len(rows):
