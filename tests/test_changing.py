@@ -12,7 +12,7 @@ from datasets import UserError
 
 
 def test_the_docs_three_edits_train_and_predict(tmp_path, table, capsys):
-    section = (ROOT / "docs/library.md").read_text("utf-8").partition("## Change a method")[2]
+    section = (ROOT / "docs/guides/changing-a-method.md").read_text("utf-8")
     edits, text = re.findall(r"(?m)^-(.*)\n\+(.*)$", section), (ROOT / f"{VIT}.py").read_text("utf-8")
     assert len(edits) == 3 and all(text.count(old.strip()) == 1 for old, _ in edits)
     for old, new in edits:

@@ -130,7 +130,7 @@ def test_kvasir_capsule_gives_the_papers_subset_with_no_video_on_two_sides(capsu
     assert len(sides) == len({video for video, _ in sides})
     assert {record.split for record in data.records if record.label in ("Polyp", "Blood - hematin")} == {"train"}
     assert any(note.startswith("Untested") and "Polyp" in note for note in data.notes)
-    assert fold or len({record.label for record in data.subset("test")}) == 6  # as docs/datasets.md says
+    assert fold or len({record.label for record in data.subset("test")}) == 6  # as the docs say
 
 
 @needs_real_data

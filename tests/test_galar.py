@@ -102,7 +102,8 @@ def test_the_docs_join_the_tables_of_single_videos(tmp_path):
         rows = [[index, 100 + 5 * index, *marks(index)] for index in range(3)]
         header = ["index", "frame", "ulcer", "active bleeding", "stomach", "colon"]
         write_csv(tmp_path / f"galar/labels/{video}.csv", [header, *rows])
-    python("-c", re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/galar.md").read_text("utf-8"))[1], cwd=tmp_path)
+    page = (ROOT / "docs/reference/galar.md").read_text("utf-8")
+    python("-c", re.search(r"(?s)```python\n(.*?)```", page)[1], cwd=tmp_path)
     assert read_csv(tmp_path / "galar/galar.csv")[4]["path"] == "012/frame_000105.PNG"
     flags = data_args("--label-columns", "stomach,colon", "--layout", "{group}/*")
     records = datasets.find(str(tmp_path / "galar/galar.csv"), flags).records

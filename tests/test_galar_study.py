@@ -37,8 +37,9 @@ def make_video(root, video):
     write_csv(root / f"labels/{video}.csv", [["index", "frame", *ORGANS, *FINDINGS], *rows])
 
 
-def blocks(page, language):
-    return re.findall(rf"(?s)```{language}\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8").replace("\\\n", ""))
+def blocks(language):
+    page = (ROOT / "docs/reference/galar.md").read_text("utf-8").replace("\\\n", "")
+    return re.findall(rf"(?s)```{language}\n(.*?)```", page)
 
 
 def test_the_way_from_galars_tables_to_a_study_with_organs(tmp_path, capsys, monkeypatch):
@@ -46,15 +47,15 @@ def test_the_way_from_galars_tables_to_a_study_with_organs(tmp_path, capsys, mon
     (tmp_path / "galar/labels").mkdir(parents=True)
     for video in range(1, 7):
         make_video(tmp_path / "galar", video)
-    for page in ("galar.md", "organs.md"):
-        exec(blocks(page, "python")[0], {})
-    for command in blocks("galar.md", "bash")[0].splitlines():  # their data flags, with a tiny network
+    for code in blocks("python"):
+        exec(code, {})
+    for command in blocks("bash")[0].splitlines():  # their data flags, with a tiny network
         words = shlex.split(command)[2:]
         given = dict(zip(words[::2], words[1::2], strict=True))
         flags = [word for flag in ("--layout", "--per-group", "--label-columns") for word in (flag, given[flag])]
         train(VIT, given["--data"], tmp_path / given["--run-dir"], *flags, "--lr", 0.003, "--epochs", 4)
 
-    words = shlex.split(blocks("organs.md", "bash")[-1])[2:]
+    words = shlex.split(blocks("bash")[-1])[2:]
     cli(capsys, *(each for word in words for each in sorted(glob.glob(word)) or [word]))
     metrics, videos = read_json(tmp_path / "study/metrics.json"), read_json(tmp_path / "study/events.json")["videos"]
     assert [metrics[key] for key in ("examinations", "lesions", "lesions_hit", "false_peaks")] == [6, 12, 12, 0]

@@ -52,7 +52,8 @@ def test_the_docs_line_reads_a_published_dataset(tmp_path, monkeypatch, name):
     monkeypatch.chdir(touch(tmp_path, files))
     rows = [[f"{c}{i}.jpg", c, {8: "validate", 9: "test"}.get(i, "train")] for c in ("Cecum", "Ulcer") for i in TEN]
     write_csv(tmp_path / "split.csv", [["Filename", "Class", "Split"], *rows])
-    flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", (ROOT / "docs/datasets.md").read_text("utf-8"))[1]
+    page = (ROOT / "docs/reference/datasets.md").read_text("utf-8")
+    flags = re.search(rf"(?m)^\| {name} \| `--data (.*?)`", page)[1]
     data = load(*shlex.split(flags))
     assert (data.classes, len(data.records)) == (classes, images)
     assert all(tested in record.filename for record in data.subset("test"))

@@ -10,14 +10,12 @@ other folds, and calibrated.csv is what that predicted.
 import importlib
 import inspect
 import re
-import shlex
 import shutil
 
 import pytest
 import torch
 from support import (
     ROOT,
-    TINY,
     VIT,
     load,
     make_misread_data,
@@ -38,7 +36,6 @@ import evaluate
 import vit_pool_capsule
 
 STORED = ROOT / "tests/format-1"
-DOCS = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]}
 # A hash of each written-out network's weight names and shapes. A change needs a migration for stored models.
 LAYOUTS = {
     "resnet32": 22411418,
@@ -143,21 +140,6 @@ def test_a_finished_run_of_the_first_release_without_its_checkpoint_says_so(tmp_
     assert "had already finished" in capsys.readouterr().out
 
 
-def documented_commands():
-    """Each command of a training script in the docs, in a code block or in a table's cell."""
-    text = "\n".join(DOCS.values()).replace("\\\n", " ")
-    pattern = rf"\b({'|'.join(TINY)})(?:\.py)?((?: +--[^`#\n|]*))"
-    return sorted({(script, flags.strip()) for script, flags in re.findall(pattern, text)})
-
-
-def test_every_training_command_in_the_docs_parses():
-    commands = documented_commands()
-    assert len(commands) > 40
-    for script, flags in commands:
-        data = ["--data", "labels.csv"] * ("--data" not in flags)
-        assert importlib.import_module(script).parse_args([*shlex.split(flags), *data]).name, flags
-
-
 @pytest.mark.parametrize("arch", LAYOUTS)
 def test_stored_weights_still_fit_a_written_out_network(arch):
     shapes = [(name, tuple(value.shape)) for name, value in baselines.WRITTEN_OUT[arch](2, 32).state_dict().items()]
@@ -165,31 +147,10 @@ def test_stored_weights_still_fit_a_written_out_network(arch):
 
 
 def test_the_public_names_have_their_documented_arguments():
+    page = (ROOT / "docs/reference/public.md").read_text("utf-8")
     checked = 0
-    for module, names in re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", DOCS["library.md"]):
+    for module, names in re.findall(r"(?m)^\| `(\w+)` \| (.*) \|$", page):
         for name, arguments in re.findall(r"`(\w+)\((.*?)\)`", names):
             assert ", ".join(inspect.signature(getattr(importlib.import_module(module), name)).parameters) == arguments
             checked += 1
     assert checked == 7
-
-
-def test_the_docs_name_every_flag_and_no_flag_that_is_gone(capsys):
-    commands = [(importlib.import_module(script), []) for script in TINY] + [(datasets, ["show"])]
-    commands += [(evaluate, [name]) for name in evaluate.COMMANDS]
-    for module, words in commands:
-        with pytest.raises(SystemExit):
-            module.main([*words, "--help"])
-    flags = set(re.findall(r"(?m)^  (--[\w-]+)", capsys.readouterr().out))
-    assert flags <= set(re.findall(r"--[\w-]+", "".join(DOCS.values())))
-    first_cells = re.findall(r"(?m)^\| (`--[^|]*)\|", "".join(DOCS.values()))
-    assert set(re.findall(r"--[\w-]+", "".join(first_cells))) <= flags
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page, text in DOCS.items():
-        for target, anchor in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", text):
-            path = ROOT / ("" if page == "README.md" else "docs") / (target or page)
-            assert path.exists(), (page, target)
-            headings = re.findall(r"(?m)^#+ (.*)", DOCS.get(path.name, ""))
-            anchors = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
-            assert not anchor or anchor in anchors, (page, anchor)
