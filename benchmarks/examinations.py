@@ -22,12 +22,13 @@ sys.path.insert(0, str(ROOT))
 import datasets  # noqa: E402
 from evaluation.model.calibration import fit_threshold  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
+from evaluation.screening.counting import Lesion, Mark  # noqa: E402
 from evaluation.screening.examination import Examination  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
 from evaluation.screening.frame_table import FrameTable  # noqa: E402
 from evaluation.screening.names import is_anatomy  # noqa: E402
 from evaluation.screening.steps import as_marks, find_all  # noqa: E402
-from evaluation.screening.truth import Lesion, Mark, joined  # noqa: E402
+from evaluation.screening.truth import joined  # noqa: E402
 from evaluation.study import froc  # noqa: E402
 from evaluation.study.index import with_interval  # noqa: E402
 
@@ -121,9 +122,9 @@ def rule(runs: list[Path]) -> None:
                 for join, own in lesions.items():
                     tallies = [froc.tally(*pair, TOP) for pair in zip(own, marks, strict=True)]
                     every, held_out = froc.listed_sensitivity(tallies), froc.listed_sensitivity(tallies[1::2])
-                    curve = ", ".join(f"{point['sensitivity']:.1%}" for point in froc.sensitivity_at(tallies, ALLOWED))
-                    cells = [run.name, f"{threshold:.3f}", join, find.__name__, every["lesions_hit"]]
-                    print(*cells, held_out["lesions_hit"], with_interval(every), curve, sep=" | ", flush=True)
+                    curve = ", ".join(f"{point.sensitivity:.1%}" for point in froc.sensitivity_at(tallies, ALLOWED))
+                    cells = [run.name, f"{threshold:.3f}", join, find.__name__, every.lesions_hit]
+                    print(*cells, held_out.lesions_hit, with_interval(every), curve, sep=" | ", flush=True)
         bleeds = [filling(fold["bleeding"], LONGEST_BLEED, np.random.default_rng(0)) for fold in folds]
         for find in (released_rule, our_rule):
             counts = [len(find(bleed, 0.5)) for bleed in bleeds]

@@ -10,6 +10,7 @@ from evaluation.screening.examination import Examination
 from evaluation.screening.findings import Finding
 from evaluation.screening.frame_table import FrameTable
 from evaluation.screening.review.page import render
+from evaluation.screening.source import Source
 
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
 THREE = [(0, 60, 69, 64, 0.95), (1, 70, 72, 70, 0.8), (0, 9, 9, 9, 0.7)]  # class, first, last, peak and its score
@@ -30,8 +31,7 @@ def rendered(folder, spans=THREE, count=100, top=100, pictures=True, model=None,
     if pictures and not source.exists():
         make_examination(source)
     out.mkdir(parents=True, exist_ok=True)
-    metrics = {"frames": count, "findings": len(findings[:top]), "findings_left_out": len(findings[top:])}
-    render(out, exam, findings, top, source if pictures else None, None, model, metrics, source)
+    render(out, source, exam, findings, top, Source(source) if pictures else None, model)
     return (out / "review.html").as_uri()
 
 

@@ -109,3 +109,15 @@ def test_a_wrong_table_of_organs_costs_no_score(tmp_path, folds, capsys):
     assert (tmp_path / "out/scores.partial.jsonl").exists()
     table = write_csv(tmp_path / "o.csv", [["filename", "p_stomach", "p_colon"], ["a.bmp", 0, 1]])
     assert "colon: frames 0 to 0" in cli(capsys, *words, table)
+
+
+def test_a_table_that_is_numbered_as_the_file_names_are_is_read_so_and_strays_are_named(tmp_path, capsys):
+    table = write_csv(tmp_path / "t.csv", [["filename", "score"], *([f"frame_{5 * n}.png", 0] for n in range(100))])
+    rows = [[5 * n, *np.eye(2)[int(n >= 70)]] for n in range(100)]
+    words = ["screen", table, "--organs", write_csv(tmp_path / "o.csv", [["frame", "p_stomach", "p_colon"], *rows])]
+    cli(capsys, *words, "--out", tmp_path / "a")
+    metrics = read_json(tmp_path / "a/metrics.json")
+    assert [(section["first_frame"], section["last_frame"]) for section in metrics["sections"]] == [(0, 69), (70, 99)]
+    cli(capsys, *words, "--out", tmp_path / "b", "--frame-numbers", "position")
+    warning = read_json(tmp_path / "b/metrics.json")["warnings"][0]
+    assert warning == "80 rows of the table of organs match no frame of the examination: 100, 105, 110 and 77 more."

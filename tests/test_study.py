@@ -10,7 +10,7 @@ from support import cli, make_examination, read_csv, read_json, write_csv
 from datasets import UserError
 from evaluation.model import loading
 from evaluation.screening import steps
-from evaluation.screening.truth import Lesion, Mark
+from evaluation.screening.counting import Lesion, Mark
 from evaluation.study import froc
 
 pytest_plugins = ["browser"]
@@ -83,14 +83,14 @@ def test_the_quoted_points_lie_on_the_curve(seed):
     tallies, allowed = [random_tally(rng, 0.7) for _ in range(4)], [0, 0.25, 1, 1.1, 2, 50]
     points = froc.curve(tallies)
     wanted = [points[points[:, 2] <= most, 1].max(initial=0) for most in allowed]
-    assert [point["sensitivity"] for point in froc.sensitivity_at(tallies, allowed)] == pytest.approx(wanted)
+    assert [point.sensitivity for point in froc.sensitivity_at(tallies, allowed)] == pytest.approx(wanted)
 
 
 def test_the_interval_is_over_examinations_and_holds_the_truth():
     """Examinations differ so much that an interval over lesions would hold the true 0.5 in about half the trials."""
     rng = np.random.default_rng(0)
     trials = ([random_tally(rng, rng.beta(0.3, 0.3)) for _ in range(20)] for _ in range(100))
-    low, high = np.transpose([froc.listed_sensitivity(tallies)["sensitivity_interval"] for tallies in trials])
+    low, high = np.transpose([froc.listed_sensitivity(tallies).sensitivity_interval for tallies in trials])
     assert ((low <= 0.5) & (high >= 0.5)).sum() >= 92 and np.mean(high - low) < 0.45
 
 
@@ -109,7 +109,7 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
     metrics = study()
     assert (read, metrics["lesions"], metrics["failed"]) == ([tables[1]], 4, {})
     assert (study(), read) == (metrics, [tables[1]])
-    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read[1:]) == (5, [tables[3]])
+    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read[1:]) == (5, [tmp_path / "out/d/frames.csv"])
     with pytest.raises(UserError, match="made with no --threshold"):
         study("--threshold", 0.7)
     assert "lesions" not in study(truth=None) and not (tmp_path / "out/froc.csv").exists()
@@ -211,3 +211,10 @@ def test_the_index_leads_to_each_review_page_wherever_the_folder_is_moved(study,
         page.wait_for_url("**/review.html")
         assert name in page.title() and page.locator("#list li").count() == len(peaks)
         page.go_back()
+
+
+def test_an_examination_that_failed_is_not_said_to_have_no_lesion(study, tables, tmp_path):
+    tables[3].write_text("filename,score\n")
+    with pytest.raises(SystemExit, match="3"):
+        study(truth=TRUTH[:4])
+    assert [notice["names"] for notice in read_json(tmp_path / "out/metrics.json")["notices"]] == [["d"], [ODD]]

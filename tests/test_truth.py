@@ -1,11 +1,13 @@
 """Scoring a list of findings against the true lesions."""
 
+import shutil
+
 import numpy as np
 import pytest
 from support import cli, read_csv, read_json, write_csv
 
 from datasets import UserError
-from evaluation.screening.truth import Lesion, Mark, count_against
+from evaluation.screening.counting import Lesion, Mark, count_against
 
 RANGES = ["first_frame", "last_frame", "label"]
 
@@ -42,7 +44,7 @@ def test_the_counts_are_those_of_sets_of_frames(seed):
     marks = [Mark(peak - rng.integers(5), peak + rng.integers(5), peak, "", 1, None) for peak in rng.choice(100, 6)]
     true, spans = ([set(range(each.first, each.last + 1)) for each in some] for some in (lesions, marks))
     peaks, shown = [mark.peak for mark in marks], rng.choice(100, 20).tolist()
-    assert count_against(lesions, marks, shown) == {
+    assert vars(count_against(lesions, marks, shown)) == {
         "lesions": seed,
         "lesions_hit": sum(not frames.isdisjoint(peaks) for frames in true),
         "false_peaks": sum(peak not in set().union(*true) for peak in peaks),
@@ -108,3 +110,59 @@ def test_a_screen_by_the_names_numbers_stays_one(screened, tmp_path, capsys):
         cli(capsys, *words, "--frame-numbers", "position")
     cli(capsys, *words)
     assert read_json(tmp_path / "again/metrics.json")["numbered_by_name"]
+
+
+@pytest.mark.parametrize("column", ["video_id", "Patient ID", "examination", "group"])
+def test_only_this_examinations_lesions_count_whatever_its_column_is_called(screened, column):
+    with pytest.raises(UserError, match="none of them is t"):
+        screened([[column, *RANGES], ["b", 52, 52, "polyp"]])
+    rows = [["T", 1, 52, 52, "polyp"], ["b", 2, 9, 9, "polyp"], ["b", 3, 150, 150, "polyp"]]
+    assert counts(screened([[column, "lesion_id", *RANGES], *rows])) == [1, 1, 1]
+
+
+def test_of_two_columns_of_ids_the_one_that_names_the_examination_counts(screened):
+    rows = [["p1", "videos/t.mp4", 52, 52, "polyp"], ["p1", "videos/u.mp4", 150, 150, "polyp"]]
+    assert counts(screened([["patient", "video", *RANGES], *rows])) == [1, 1, 1]
+
+
+@pytest.mark.parametrize("own", ["t", "data/T", "t/frames", "polyp", "."])
+def test_files_in_another_examinations_folder_are_not_this_ones(screened, own):
+    with pytest.raises(UserError, match="not in the examination: p1/frame_150.png"):
+        screened([["filename", "label"], ["p1/frame_150.png", "polyp"]])
+    metrics = screened([["filename", "label"], ["p1/frame_150.png", "polyp"], [f"{own}/frame_52.png", "polyp"]])
+    assert counts(metrics) == [1, 1, 1] and "other folders, and are not counted: p1/frame_150" in metrics["warnings"][0]
+
+
+@pytest.mark.parametrize("header", [RANGES, ["filename", "label"], ["examination", "start", "end", "label"]])
+def test_a_truth_with_no_rows_has_no_lesions_in_a_study_too(screened, tmp_path, capsys, header):
+    assert counts(screened([header])) == [0, 0, 2]
+    tables = [tmp_path / "t.csv", shutil.copy(tmp_path / "t.csv", tmp_path / "u.csv")]
+    cli(capsys, "study", *tables, "--truth", tmp_path / "l.csv", "--out", tmp_path / "study")
+    assert counts(read_json(tmp_path / "study/metrics.json")) == [0, 0, 4]
+
+
+@pytest.mark.parametrize(
+    "fps, start, end, wanted",
+    [
+        (2, 26, 30.5, [52, 61]),
+        (2, "0:00:26", "0:01:15,0", [52, 150]),
+        (2, 26.4, "", [52, 52]),  # the frame that a player shows then
+        (3, "17,3", 17.3, [52, 52]),  # 17.33, as the review page gives it
+        (0.01, "1:26:40", "01:26:40", [52, 52]),
+        (2, 110, 120, [220, 240]),
+    ],
+)
+def test_lesions_go_by_their_times(screened, tmp_path, fps, start, end, wanted):
+    metrics = screened([["start", "end", "label"], [start, end, "polyp"]], "--fps", fps)
+    assert read_json(tmp_path / "out/screen.json")["lesions"] == [[*wanted, "polyp"]]
+    assert metrics["lesions_hit"] == (wanted[0] == 52) != bool(metrics["warnings"])
+
+
+@pytest.mark.parametrize(
+    "row, flags, words",
+    [([1, 2], [], "Give --fps"), (["1:05", "1:06"], ["--fps", 2], "h:mm:ss"), ([3, 2], ["--fps", 2], "after end")],
+)
+def test_times_that_cannot_be_placed_are_refused(screened, tmp_path, row, flags, words):
+    with pytest.raises(UserError, match=words):
+        screened([["start", "end", "label"], [*row, "polyp"]], *flags)
+    assert not (tmp_path / "out").exists()

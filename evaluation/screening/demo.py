@@ -6,6 +6,7 @@ from PIL import Image
 
 from .. import datasets
 
+DEMO_FPS = 2.0
 DEMO_LESIONS = [
     (90, 90, "polyp"),
     (260, 319, "bleeding"),

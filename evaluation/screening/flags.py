@@ -9,6 +9,7 @@ from ..model.flags import add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
 from .findings import GAP
 from .names import ORGANS
+from .organ_table import OrganTables
 from .organs import choose_order
 from .record import file_digest
 from .scoring import model_normal
@@ -18,14 +19,15 @@ from .table import is_table
 
 
 def add_screening_flags(add: Add) -> None:
-    count, frames = datasets.number(int, 1), datasets.number(int, 0, 100_000)
+    count = datasets.number(int, 1)
+    frames = datasets.number(int, 0, 100_000)
     add("--top", type=count, default=Settings.top, help="how many findings to list; default: %(default)s")
     add("--threshold", type=datasets.number(float, 0, 1), help="by default the model's, else 0.5")
     add("--gap", type=frames, default=GAP, help="the longest valley within a finding, in frames; default: %(default)s")
     add_normal(add)
     add("--fps", type=datasets.number(float, 1e-3, 1e4), help="frames per second, for the times; a video has its own")
     add("--frame-numbers", choices=["position", "name"], help="count frames from 0, or take each file name's number")
-    add("--truth", type=Path, metavar="CSV", help="filename,label or first_frame,last_frame,label: scores the list")
+    add("--truth", type=Path, metavar="CSV", help="the true lesions, by filename, first_frame,last_frame or start,end")
     add("--join", type=frames, default=0, metavar="N", help="true runs at most N frames apart are one lesion")
     add("--organs", type=Path, metavar="MODEL_OR_CSV", help="a model of organs, or its table of p_<class>")
     add("--organ-order", metavar="A,B,C", help=f"default: {','.join(ORGANS)}, as far as the model has them")
@@ -39,18 +41,20 @@ def read_settings(args: argparse.Namespace) -> Settings:
     return Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)})
 
 
-def load_models(path: Path | None, args: argparse.Namespace) -> Models:
-    """The model at `path`, and what --organs names. What is wrong with either is said here, before any work."""
+def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -> Models:
+    """The model at `path`, and what --organs names, for these examinations. Their faults are said before any work."""
     models = Models(batch_size=args.batch_size, digests={"model": "", "model of organs": ""})
-    models.organ_table = args.organs if args.organs and is_table(args.organs) else None
-    if path or (args.organs and not models.organ_table):
+    if args.organs and is_table(args.organs):
+        models.organ_tables = OrganTables(args.organs, names, args.filename_column)
+    organ_model = None if models.organ_tables else args.organs
+    if path or organ_model:
         from ..model.loading import load_model
     if path:
         models.findings = load_model(path, args.script, args.device)
         models.digests["model"] = file_digest(path)
         model_normal(models.findings, args.normal)
-    if args.organs and not models.organ_table:
-        models.organs = load_model(args.organs, args.script, args.device)
-        models.digests["model of organs"] = file_digest(args.organs)
+    if organ_model:
+        models.organs = load_model(organ_model, args.script, args.device)
+        models.digests["model of organs"] = file_digest(organ_model)
         choose_order(models.organs.classes, args.organ_order)
     return models

@@ -1,8 +1,7 @@
 """What names say: the order and the numbers of an examination's files, and which labels are anatomy."""
 
-import posixpath
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -59,13 +58,3 @@ def numbered_by_name(names: Sequence[str]) -> np.ndarray:
     if (numbers := numbers_in(names)) is None:
         raise UserError(f"--frame-numbers name needs a rising number in every file's name. The first is {names[0]}.")
     return numbers
-
-
-def alike(listed: Collection[str], names: Sequence[str]) -> tuple[list[str], list[str]]:
-    """A table's file names and an examination's, written alike. The table may start from another folder."""
-    ours, theirs = list(map(datasets.clean_filename, listed)), list(map(datasets.clean_filename, names))
-    if set(ours).isdisjoint(theirs):
-        short_ours, short_theirs = list(map(posixpath.basename, ours)), list(map(posixpath.basename, theirs))
-        if len(set(short_ours)) == len(set(ours)) and len(set(short_theirs)) == len(theirs):
-            return short_ours, short_theirs
-    return ours, theirs

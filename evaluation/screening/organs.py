@@ -4,21 +4,16 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from .. import Notice, UserError, datasets, some
+from .. import Notice, UserError, some
 from ..results.normal import sounds_normal
-from ..results.reader import Lines, ScoreTable, is_off_one, read_score_table
 from .examination import Examination, Section
-from .names import COLON, ORGANS, alike, is_anatomy, organ_key
+from .names import COLON, ORGANS, is_anatomy, organ_key
 from .source import Source
-from .table import read_numbers
-from .truth import match_examinations
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
@@ -27,21 +22,23 @@ EVERY = 10  # a model of organs sees every tenth frame, and then all frames at t
 LEAST = 1e-4  # no probability counts as less, so that one overconfident frame outweighs only a few others
 FEW_FRAMES, FEW_SHARE = 100, 0.02  # a last section under both may be one burst of errors
 OrganProbabilities = dict[int, list[float]]  # of some frames, by their rows
-Decoded = tuple[np.ndarray, list[str]]  # each row's place in the order, and the order
 
 
 def viterbi_path(probabilities: np.ndarray) -> np.ndarray:
     """From [frames, organs in order] to each frame's organ. The path may start late, skip organs and end early."""
     logs = np.log(probabilities.clip(min=LEAST))
     before = np.vstack([np.zeros(logs.shape[1]), logs.cumsum(0)])  # [t, organ]: the sum over the first t frames
-    best, gains = before[:, 0], []  # best[t]: the best path over the first t frames, among the organs so far
+    best = before[:, 0]  # best[t]: the best path over the first t frames, among the organs so far
+    gains = []
     for organ in range(1, logs.shape[1]):
         gains.append(best - before[:, organ])  # of entering this organ at t
         best = before[:, organ] + np.maximum.accumulate(gains[-1])
-    path, end = np.zeros(len(logs), int), len(logs)
+    path = np.zeros(len(logs), int)
+    end = len(logs)
     for organ, gain in reversed(list(enumerate(gains, 1))):
         start = int(np.flatnonzero(gain[: end + 1] >= gain[: end + 1].max() - 1e-7)[-1])  # in a tie, not there yet
-        path[start:end], end = organ, start
+        path[start:end] = organ
+        end = start
     return path
 
 
@@ -100,8 +97,8 @@ def sampled_path(
 
 def decode_model(
     exam: Examination, source: Source, model: Classifier, known: OrganProbabilities, chosen: str | None, batch_size: int
-) -> Decoded:
-    """`known` holds the rows that the model saw while the frames were scored, if they were."""
+) -> None:
+    """Give `exam` its sections. `known` holds any rows that the model saw while the frames were scored."""
     order = choose_order(model.classes, chosen)
     exam.notices += left_out(model.classes, order, chosen)
     exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
@@ -110,70 +107,14 @@ def decode_model(
         return {row: [own[model.classes.index(name)] for name in order] for row, own in seen.items()}
 
     def look(rows: Sequence[int]) -> OrganProbabilities:
-        return in_order(organ_probabilities(model, source.pictures(exam, rows), batch_size))
+        return in_order(organ_probabilities(model, source.pictures(exam.frames, rows), batch_size))
 
-    return sampled_path(len(exam.frames), in_order(known), look), order
+    set_sections(exam, sampled_path(len(exam.frames), in_order(known), look), order)
 
 
 def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
     """A path over some rows, in their order, as one over all: each takes the organ of the nearest."""
     return path[np.searchsorted(np.add(rows[:-1], rows[1:]) / 2, np.arange(count))]
-
-
-# ---- From a table
-
-
-def open_organ_table(path: Path, filename_column: str | None) -> tuple[list[str], Lines]:
-    """Frames go by `filename`, or else by `frame`."""
-    try:
-        return datasets.read_table(path, "filename", filename=filename_column)
-    except UserError:
-        with suppress(UserError):
-            return datasets.read_table(path, "frame")
-        raise
-
-
-def read_organ_table(path: Path, name: str, filename_column: str | None) -> ScoreTable:
-    """Its rows of the examination `name`."""
-    header, lines = open_organ_table(path, filename_column)
-    if "examination" in map(datasets.column_key, header):
-        is_ours: dict[str, bool] = {}
-        ours = []
-        for line, row in lines:
-            if (cell := row["examination"]) not in is_ours:
-                is_ours[cell] = bool(match_examinations([cell], [name]))
-            ours += [(line, row)] * is_ours[cell]
-        if not ours:
-            raise UserError(f"{path} has no row of the examination {name}, only of {some(is_ours, 3) or 'none'}.")
-        lines = ours
-    return read_score_table(path, lines, ("filename", "frame"))
-
-
-def decode_table(exam: Examination, table: ScoreTable, chosen: str | None) -> Decoded:
-    """The table need not hold every frame, nor keep their order."""
-    order = choose_order(table.classes, chosen)
-    if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
-        exam.notices += left_out(table.classes, order, chosen)
-    listed, names = alike(table.cells.get("filename", []), exam.frames.names)
-    row_of: dict[str | int, int] = {name: row for row, name in enumerate(names)}
-    keys: Sequence[str | int] = listed
-    if row_of.keys().isdisjoint(listed) and "frame" in table.cells:
-        row_of = {number: row for row, number in enumerate(exam.frames.numbers.tolist())}
-        keys = read_numbers(table, "frame", whole=True).astype(int).tolist()
-    found = sorted((row_of[key], place) for place, key in enumerate(keys) if key in row_of)
-    if not found:
-        raise UserError(
-            f"{table.path} names none of the examination's frames, of which the first is {exam.frames.names[0]}."
-        )
-    rows, places = np.array(found).T
-    if twice := {exam.frames.names[row] for row in rows[1:][np.diff(rows) == 0]}:
-        raise UserError(f"In {table.path}, frames stand twice: {some(twice, 3)}. Keep one row of each.")
-    unseen = int(np.diff(rows, prepend=-1, append=len(names)).max()) - 1
-    if unseen > max(FEW_FRAMES, FEW_SHARE * len(names)):
-        text = "The table of organs lacks {count} frames in a row, so a border there would be missed or misplaced"
-        exam.notices.append(Notice("organs", text, count=unseen))
-    path = viterbi_path(table.probabilities[places][:, [table.classes.index(name) for name in order]])
-    return spread(rows.tolist(), path, len(names)), order
 
 
 # ---- Sections
@@ -202,3 +143,9 @@ def reach_notices(path: np.ndarray, order: list[str]) -> list[Notice]:
         text = f"Only the last {{count}} frames are taken for the {order[goal]}. Check that the capsule got there"
         return [Notice("barely_reached", text, count=frames)]
     return []
+
+
+def set_sections(exam: Examination, path: np.ndarray, order: list[str]) -> None:
+    """`path` has each row's place in the order."""
+    exam.sections = sections_of([order[place] for place in path.tolist()], exam.frames.seconds)
+    exam.notices += reach_notices(path, order)

@@ -2,36 +2,48 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
 
 from .. import UserError, datasets
 from ..console import LOCK
+from .counting import Lesion, Mark
+from .settings import Settings
 
 RECORD = "screen.json"
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
 
 
 @dataclass
-class Record:
+class ScreenRecord:
     inputs: dict[str, str] = field(default_factory=dict)  # a digest of each: the model, the examination and so on
-    settings: dict[str, Any] = field(default_factory=dict)
-    truth: str = ""  # a digest of what it was scored against
+    settings: Settings = Settings()
+    truth: str = ""  # a digest of what it was counted against
     is_finished: bool = False
     has_all_pictures: bool = True
-    findings: list[list[Any]] = field(default_factory=list)  # all, listed or not: the fields of a truth.Mark
-    lesions: list[list[Any]] = field(default_factory=list)  # the fields of a truth.Lesion
+    findings: list[Mark] = field(default_factory=list)  # all, listed or not
+    lesions: list[Lesion] = field(default_factory=list)
+    shown: list[int] | None = None  # the frames on the page. Release 0.3 kept neither this nor the next two
+    contents: str = ""  # a digest of the bytes of a folder's files
+    stamp: str = ""  # and one of their times. While it stays the same, the bytes need not be read again
 
 
-def read_record(folder: Path, name: str = RECORD) -> Record:
+def read_record(folder: Path, name: str = RECORD) -> ScreenRecord:
     """An empty one, if the folder has none."""
     stored = datasets.read_json(folder / name)
-    return Record(**{key: stored[key] for key in asdict(Record()) if key in stored})
+    try:
+        record = ScreenRecord(**{key.name: stored[key.name] for key in fields(ScreenRecord) if key.name in stored})
+        record.settings = Settings(**stored.get("settings", {}))
+        record.findings = list(map(Mark._make, record.findings))
+        record.lesions = list(map(Lesion._make, record.lesions))
+    except (TypeError, AttributeError):
+        raise UserError(f"{folder / name} is damaged, or was written by a newer CleanEndo.") from None
+    return record
 
 
-def write_record(folder: Path, record: Record, name: str = RECORD) -> None:
-    datasets.write_text(folder / name, json.dumps(vars(record), separators=(",", ":")) + "\n")
+def write_record(folder: Path, record: ScreenRecord, name: str = RECORD) -> None:
+    content = vars(record) | {"settings": asdict(record.settings)}
+    datasets.write_text(folder / name, json.dumps(content, separators=(",", ":")) + "\n")
 
 
 def holds_work(folder: Path, name: str = RECORD) -> bool:
@@ -40,7 +52,7 @@ def holds_work(folder: Path, name: str = RECORD) -> bool:
     return bool(files) and not (files == {name} and read_record(folder, name).inputs)
 
 
-def digest_of(content: Any) -> str:
+def digest_of(content: object) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 
@@ -48,25 +60,32 @@ def file_digest(path: Path) -> str:
     """Of a file, or of the models in a run's folder or a folder of folds."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
+    files = sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path]
     digests = []
-    for file in sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path]:
+    for file in files:
         with file.open("rb") as opened:
             digests.append(hashlib.file_digest(opened, "sha256").hexdigest())
     return digest_of(digests)
 
 
-def refuse_changes(folder: Path, stored: Record, wanted: Record, is_finished: bool) -> None:
-    """Work that is there is added to only by the command that began it. Until it is finished, only its scores bind."""
-    if not stored.inputs:
-        raise UserError(f"--out {folder} is not empty, and nothing in it is replaced. Give a new folder.")
-    fixed = [key for key in wanted.inputs if is_finished or key != ORGAN_TABLE]
-    changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
-    for key, value in stored.settings.items() if is_finished else []:
-        if wanted.settings.get(key) != value:
-            flag = f"--{key.replace('_', '-')}"
-            changes.append(f"no {flag}" if value is None else f"{flag} {value}")
+def refuse_changed(folder: Path, changes: list[str]) -> None:
     if changes:
         raise UserError(
             f"{folder} was made with {' and '.join(changes)}, and nothing in it is replaced. "
             "Give the same as then, or a new folder."
         )
+
+
+def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_finished: bool) -> None:
+    """Work that is there is added to only by the command that began it. Until it is finished, only its scores bind."""
+    if not stored.inputs:
+        raise UserError(f"--out {folder} is not empty, and nothing in it is replaced. Give a new folder.")
+    fixed = [key for key in wanted.inputs if key != ORGAN_TABLE]
+    changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
+    if not changes and stored.contents and stored.contents != wanted.contents:
+        changes.append("another examination, whose files had the same names")
+    for key, value in asdict(stored.settings).items():
+        if is_finished and getattr(wanted.settings, key) != value:
+            flag = f"--{key.replace('_', '-')}"
+            changes.append(f"no {flag}" if value is None else f"{flag} {value}")
+    refuse_changed(folder, changes)

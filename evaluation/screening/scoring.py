@@ -17,7 +17,7 @@ from .frame_table import FrameTable
 from .journal import JOURNAL, Batch, append_batch, read_journal
 from .organs import EVERY, OrganProbabilities, organ_probabilities
 from .signals import OUT_OF_DISTRIBUTION, measure_signals
-from .source import Source, name_of
+from .source import Source, name_of, review_group
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
@@ -69,7 +69,8 @@ def learned_from(model: Classifier, source: Source, digests: list[int]) -> list[
     if seen := int(np.isin(digests, model.seen()).sum()):
         text = "The model has learned from {count} of these frames, so this is no test of it"
         return [Notice("seen", text, count=seen)]
-    if np.isin(datasets.group_digests([name_of(source.path)]), model.seen("seen_groups")).any():
+    names = [name_of(source.path), review_group(source.path.resolve())]
+    if np.isin(datasets.group_digests(names), model.seen("seen_groups")).any():
         text = "The model has learned from a group with this examination's name. If it is the same, this is no test"
         return [Notice("seen_group", text)]
     return []
@@ -89,7 +90,7 @@ def take_threshold(exam: Examination, model: Classifier) -> None:
 
 
 def score_frames(
-    source: Source, model: Classifier, organ_model: Classifier | None, normal: str | None, size: int, out: Path
+    source: Source, model: Classifier, organ_model: Classifier | None, normal: list[str], size: int, out: Path
 ) -> tuple[Examination, OrganProbabilities]:
     """The examination, with its frames numbered by position, and what the model of organs made of some rows."""
     fill_journal(out / JOURNAL, source, model, organ_model, size)
@@ -106,7 +107,7 @@ def score_frames(
         raise UserError("No frame of the examination can be read.")
 
     frames = FrameTable.concatenate(parts)
-    exam = Examination(frames, model.classes, model_normal(model, normal), model.about, notices=list(model.notices))
+    exam = Examination(frames, model.classes, normal, model.about, notices=list(model.notices))
     take_threshold(exam, model)
     unread = source.unread_notices(frames)
     exam.is_whole = not unread

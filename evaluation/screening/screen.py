@@ -8,15 +8,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import UserError, some
-from ..console import EXIT_SKIPPED, note, owning
+from ..console import EXIT_SKIPPED, note, owning, warn
 from ..inputs.video import clock
-from .demo import write_demo_examination
+from .demo import DEMO_FPS, write_demo_examination
 from .flags import add_screening_flags, load_models, read_settings
 from .record import holds_work, read_record
 from .source import Source, name_of
-from .steps import Outcome, screen_examination
+from .steps import Job, Outcome, screen_examination
 from .table import is_table
-from .truth import Truth, match_examinations, read_truth
+from .truth import read_truth
+
+PRINTED = 5  # findings, in the terminal
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -29,57 +31,45 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_screening_flags(add)
 
 
-def own_truth(truths: dict[str, Truth], name: str) -> Truth:
-    """The table may be a whole study's."""
-    if len(truths) == 1:
-        return next(iter(truths.values()))
-    if not (matched := match_examinations(truths, [name])):
-        raise UserError(f"--truth has the examinations {some(truths, 3)}, and none of them is {name}.")
-    return truths[matched[name]]
-
-
 def refuse_used(out: Path, resume: bool) -> None:
     if holds_work(out) and not resume:
         record = read_record(out)
-        way_on = ", or --resume to go on with its screen" * (bool(record.inputs) and not record.is_finished)
+        way_on = ", or --resume to go on with its screen" if record.inputs and not record.is_finished else ""
         raise UserError(f"--out {out} is not empty, and nothing in it is replaced. Give a new folder{way_on}.")
 
 
 def say_outcome(outcome: Outcome, out: Path) -> None:
     metrics = outcome.metrics
-    summary = "{frames:,} frames. Findings at a threshold of {threshold:.4g}: {findings:,}".format(**metrics)
-    summary += f", with {metrics['frames_to_read']:,} frames to read"
-    if left_out := metrics["findings_left_out"]:
-        summary += f", and {left_out:,} more that --top leaves out"
+    summary = f"{metrics.frames:,} frames. Findings at a threshold of {metrics.threshold:.4g}: {metrics.findings:,}"
+    summary += f", with {metrics.frames_to_read:,} frames to read"
+    if metrics.findings_left_out:
+        summary += f", and {metrics.findings_left_out:,} more that --top leaves out"
     print(summary)
-    for rank, mark in enumerate(outcome.marks[: min(5, metrics["findings"])], 1):
-        when = "" if mark.seconds is None else f", at {clock(mark.seconds)}"
-        where = "".join(
-            f", in the {section['organ']}"
-            for section in metrics.get("sections", [])
-            if section["first_frame"] <= mark.peak <= section["last_frame"]
-        )
-        print(f"  {rank}. {mark.label}, score {mark.score:.3f}, frames {mark.first} to {mark.last}{when}{where}")
-    for section in metrics.get("sections", []):
-        how_long = "" if section["seconds"] is None else f", for {clock(section['seconds'])}"
-        print("{organ}: frames {first_frame} to {last_frame}".format(**section) + how_long)
-    if metrics["independent"]:
+    for rank, mark in enumerate(outcome.marks[: min(PRINTED, metrics.findings)], 1):
+        line = f"  {rank}. {mark.label}, score {mark.score:.3f}, frames {mark.first} to {mark.last}"
+        if mark.seconds is not None:
+            line += f", at {clock(mark.seconds)}"
+        for section in metrics.sections:
+            if section.first_frame <= mark.peak <= section.last_frame:
+                line += f", in the {section.organ}"
+        print(line)
+    for section in metrics.sections:
+        how_long = "" if section.seconds is None else f", for {clock(section.seconds)}"
+        print(f"{section.organ}: frames {section.first_frame} to {section.last_frame}{how_long}")
+    if metrics.independent:
         note("The table's classes are independent, so a frame's score is that of its most probable finding.")
-    if "lesions" in metrics:
+    if counts := metrics.counts:
         note(f"Lesions in --truth: {some({lesion.label for lesion in outcome.lesions}) or 'none'}")
-        print(
-            "{lesions_hit} of {lesions} lesions hit by a finding's peak. False positives: {false_peaks}".format(
-                **metrics
-            )
-        )
-    for text in metrics["warnings"]:
-        note(f"Warning: {text}")
+        print(f"{counts.lesions_hit} of {counts.lesions} lesions hit by a finding's peak.", end=" ")
+        print(f"False positives: {counts.false_peaks}")
+    warn(metrics.notices)
     print(f"Open {out / 'review.html'}. This is pre-screening: a short list is not a clean examination.")
 
 
 def run(args: argparse.Namespace) -> None:
     table = args.model if is_table(args.model) else None
-    exam, truth_path, settings = args.exam, args.truth, read_settings(args)
+    exam, truth_path = args.exam, args.truth
+    settings = read_settings(args)
     if exam and args.demo:
         raise UserError("--demo stands in for the examination. Give one or the other.")
     if not (exam or args.demo or table):
@@ -93,14 +83,16 @@ def run(args: argparse.Namespace) -> None:
         refuse_used(args.out, args.resume)
         if args.demo:
             exam = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "GENERATED examination")
-            truth_path, settings = write_demo_examination(exam), replace(settings, fps=settings.fps or 2.0)
-        source, truth = Source(exam) if exam else None, None
+            truth_path = write_demo_examination(exam)
+            settings = replace(settings, fps=settings.fps or DEMO_FPS)
+        source = Source(exam) if exam else None
+        name = name_of(exam or args.model)
+        truth = None
         if truth_path:
-            truths = read_truth(truth_path, args.join, args.filename_column, args.label_column)
-            truth = own_truth(truths, name_of(exam or args.model))
-        models = load_models(None if table else args.model, args)
+            truth = read_truth(truth_path, [name], args.join, args.filename_column, args.label_column).by_name[name]
+        models = load_models(None if table else args.model, [name], args)
         try:
-            outcome = screen_examination(args.out, table, source, models, truth, settings)
+            outcome = screen_examination(Job(args.out, table, source, models, settings), truth)
         except KeyboardInterrupt:
             note("The scores so far are kept. Add --resume to go on.")
             raise

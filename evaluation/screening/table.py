@@ -28,8 +28,9 @@ def is_table(path: Path) -> bool:
 
 
 def read_number(path: Path, line: int, cell: str, whole: bool = True) -> float:
-    if not (WHOLE if whole else DECIMAL).fullmatch(cell):
-        raise UserError(f"{path}, line {line}: {cell!r} must be a plain {'whole ' * whole}number, from 0 up.")
+    pattern, kind = (WHOLE, "whole number") if whole else (DECIMAL, "number")
+    if not pattern.fullmatch(cell):
+        raise UserError(f"{path}, line {line}: {cell!r} must be a plain {kind}, from 0 up.")
     return float(cell.replace(",", "."))
 
 

@@ -1,39 +1,24 @@
-"""True lesions, and how many of them a list of findings holds."""
+"""Reading --truth, and placing its lesions among an examination's frames."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..results.normal import says_no_finding, sounds_normal
-from .names import alike, is_anatomy, number_in, numbers_in, organ_key
+from .counting import Lesion
+from .matching import FrameIndex, id_keys, match_files, match_numbers, match_times, share_rows
+from .names import is_anatomy, organ_key
 from .settings import Settings
-from .table import read_number
+from .table import DECIMAL, read_number
 
-
-class Lesion(NamedTuple):
-    first: int  # frames, both included
-    last: int
-    label: str
-
-
-class Mark(NamedTuple):
-    """A finding in the frames' own numbers."""
-
-    first: int
-    last: int
-    peak: int
-    label: str
-    score: float
-    seconds: float | None
-
-
-Span = Lesion | Mark | tuple[int, int]  # each begins with its first and its last frame
+CLOCK = re.compile(r"(\d{1,3}):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
+PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns that say where a lesion is
 
 
 @dataclass
@@ -41,108 +26,120 @@ class Truth:
     """One examination's rows of --truth, the normal ones too: which those are depends on the model."""
 
     join: int = 0
-    ranges: list[Lesion] = field(default_factory=list)
-    files: list[tuple[str, str]] = field(default_factory=list)  # each with its label
+    ranges: list[tuple[int, int, str]] = field(default_factory=list)  # first frame, last frame, label
+    times: list[tuple[float, float, str]] = field(default_factory=list)  # start, end, label
+    files: list[tuple[str, str]] = field(default_factory=list)  # file name, label
 
 
-def read_truth(path: Path, join: int, filename_column: str | None, label_column: str | None) -> dict[str, Truth]:
-    """By the cells of its column `examination`, or all under "" if it has none."""
+@dataclass
+class Truths:
+    by_name: dict[str, Truth]  # of every examination that was asked for
+    absent: set[str] = field(default_factory=set)  # those that the table does not name, which have no lesion
+    others: set[str] = field(default_factory=set)  # those that only the table names
+
+
+def read_time(path: Path, line: int, cell: str) -> float:
+    """Seconds, or h:mm:ss. One colon is refused, as spreadsheets mean hours by it and people minutes."""
+    if match := CLOCK.fullmatch(cell):
+        return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", "."))
+    if not DECIMAL.fullmatch(cell):
+        raise UserError(f"{path}, line {line}: {cell!r} must be a time in seconds, or as h:mm:ss, such as 0:12:30.")
+    return float(cell.replace(",", "."))
+
+
+def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
+    label = row["label"]
+    if not any(row.get(key) for key in PLACES) and (not label or sounds_normal(label) or says_no_finding(label)):
+        return  # an examination without a lesion
+    if datasets.NO_VALUE.fullmatch(label):
+        raise UserError(f"{path}, line {line}: the label is blank, or marked as missing.")
+    if "firstframe" in row and "lastframe" in row:
+        first, last = (int(read_number(path, line, row[key])) for key in ("firstframe", "lastframe"))
+        if first > last:
+            raise UserError(f"{path}, line {line}: first_frame comes after last_frame.")
+        truth.ranges.append((first, last, label))
+    elif "filename" in row:
+        truth.files.append((row["filename"], label))
+    elif "start" in row and "end" in row:
+        start = read_time(path, line, row["start"])
+        end = read_time(path, line, row["end"]) if row["end"] else start
+        if start > end:
+            raise UserError(f"{path}, line {line}: start comes after end.")
+        truth.times.append((start, end, label))
+    else:
+        raise UserError(f"{path} needs the columns filename,label or first_frame,last_frame,label or start,end,label.")
+
+
+def read_truth(
+    path: Path, names: Sequence[str], join: int, filename_column: str | None, label_column: str | None
+) -> Truths:
+    """For the examinations with these names."""
     header, lines = datasets.read_table(path, "label", label=label_column)
-    keys = set(map(datasets.column_key, header))
-    if filename_column and datasets.column_key(filename_column) in keys:
-        _, lines = datasets.read_table(path, "label", filename=filename_column, label=label_column)
-    truths: dict[str, Truth] = defaultdict(lambda: Truth(join))
-    for line, row in lines:
-        if row.get("examination") == "":
-            raise UserError(f"{path}, line {line}: the examination is blank. Fill it in, in every row.")
-        truth, label = truths[row.get("examination", "")], row["label"]
-        is_nowhere = "examination" in row and not any(row.get(key) for key in ("firstframe", "lastframe", "filename"))
-        if is_nowhere and (not label or sounds_normal(label) or says_no_finding(label)):
-            continue  # an examination without a lesion
-        if datasets.NO_VALUE.fullmatch(label):
-            raise UserError(f"{path}, line {line}: the label is blank, or marked as missing.")
-        if "firstframe" in row and "lastframe" in row:
-            first, last = (int(read_number(path, line, row[key])) for key in ("firstframe", "lastframe"))
-            if first > last:
-                raise UserError(f"{path}, line {line}: first_frame comes after last_frame.")
-            truth.ranges.append(Lesion(first, last, label))
-        elif "filename" in row:
-            truth.files.append((row["filename"], label))
-        else:
-            raise UserError(f"{path} needs the columns filename,label or first_frame,last_frame,label.")
-    return dict(truths) or {"": Truth(join)}
+    if filename_column and datasets.column_key(filename_column) in map(datasets.column_key, header):
+        header, lines = datasets.read_table(path, "label", filename=filename_column, label=label_column)
+    table = list(lines)
+    truths = Truths({name: Truth(join) for name in names})
+    if not table:
+        return truths
+    cells = {key: [row[key] for _, row in table] for key in table[0][1]}
+    if shares := share_rows("--truth", cells, id_keys(header), names):
+        rows = shares.rows
+        truths.absent = set(names) - rows.keys()
+        truths.others = shares.others
+    elif len(names) == 1:
+        rows = {names[0]: list(range(len(table)))}
+    else:
+        raise UserError("--truth needs a column examination, with each row's examination by its name.")
+    for name, own in rows.items():
+        for row in own:
+            add_row(truths.by_name[name], path, *table[row])
+    return truths
 
 
-def match_examinations(written: Collection[str], names: Sequence[str]) -> dict[str, str]:
-    """For each examination that a table's cell stands for, that cell. `7` stands for `007`, and `a.mp4` for `a`."""
-    by_key = defaultdict(list)
-    for name in names:
-        by_key[datasets.id_key(name)].append(name)
-    matched: dict[str, str] = {}
-    for cell in written:
-        meant = [cell] if cell in names else by_key.get(datasets.id_key(cell.removesuffix(".csv")), [])
-        if len(meant) > 1:
-            raise UserError(f"The examination {cell} of the table may be any of {some(meant)}. Write its exact name.")
-        if meant and matched.setdefault(meant[0], cell) != cell:
-            raise UserError(f"The table writes one examination as {matched[meant[0]]} and as {cell}. Keep to one.")
-    return matched
-
-
-def lesion_labels(
-    labels: Iterable[str], classes: list[str], normal_classes: list[str], settings: Settings
-) -> dict[str, str]:
-    """Each label as a lesion's, or "" if it is none. Anatomy is none, unless the model reports it as a finding."""
-    normal = set(map(datasets.loose, normal_classes))
-    reported = {organ_key(name) for name in classes if name not in normal_classes}
+def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings: Settings) -> dict[str, str]:
+    """The truth's labels that are lesions, each in small letters. Anatomy is none, unless the model reports it."""
+    reported = {organ_key(name) for name in classes if name not in normal}
     organs = {organ_key(name) for name in (settings.organ_order or "").split(",")}
 
     def is_lesion(label: str) -> bool:
-        if datasets.loose(label) in normal or says_no_finding(label) or (sounds_normal(label) and not settings.normal):
+        if datasets.loose(label) in map(datasets.loose, normal) or says_no_finding(label):
+            return False
+        if sounds_normal(label) and not settings.normal:
             return False
         return organ_key(label) in reported or not (is_anatomy(label) or organ_key(label) in organs)
 
-    return {label: label.casefold() * is_lesion(label) for label in set(labels)}
+    labels = {label for _, _, label in truth.ranges or truth.times} | {label for _, label in truth.files}
+    return {label: label.casefold() for label in labels if is_lesion(label)}
 
 
-def runs_of_files(files: list[tuple[str, str]], names: Sequence[str], numbers: np.ndarray) -> list[Lesion]:
+def runs_of_files(truth: Truth, as_lesion: dict[str, str], index: FrameIndex, notices: list[Notice]) -> list[Lesion]:
     """A lesion is a run of neighbouring frames with one label. Frames that are not listed are normal."""
-    listed, names = alike([name for name, _ in files], names)
-    labels: dict[str, str] = {}
-    for name, (_, label) in zip(listed, files, strict=True):
-        if labels.setdefault(name, label) != label:
+    names, labels = zip(*truth.files, strict=True)
+    rows = match_files(names, index, labels).tolist()
+    by_row: dict[int, str] = {}
+    absent = set()
+    for name, label, row in zip(names, labels, rows, strict=True):
+        lesion = as_lesion.get(label, "")
+        if row < 0 and lesion:
+            absent.add(name)
+        if row >= 0 and by_row.setdefault(row, lesion) != lesion:
             raise UserError(f"In --truth, {name} has two labels. Keep one.")
-    if absent := {name for name, label in labels.items() if label} - set(names):
-        raise UserError(f"--truth has lesions in files that are not in the examination: {some(absent, 3)}.")
+
+    def folder(name: str) -> str:
+        return posixpath.dirname(datasets.clean_filename(name))
+
+    own_folders = {folder(name) for name, row in zip(names, rows, strict=True) if row >= 0}
+    if missing := {name for name in absent if not own_folders or folder(name) in own_folders}:
+        raise UserError(f"--truth has lesions in files that are not in the examination: {some(missing, 3)}.")
+    if absent:
+        text = "{count} lesion frames of --truth lie in other folders, and are not counted"
+        notices.append(Notice.about("truth", text, absent, 3))
     lesions = []
-    for label, run in itertools.groupby(range(len(names)), lambda row: labels.get(names[row], "")):
-        rows = list(run)
-        lesions += [Lesion(int(numbers[rows[0]]), int(numbers[rows[-1]]), label)] if label else []
+    for label, run in itertools.groupby(range(len(index.numbers)), lambda row: by_row.get(row, "")):
+        numbers = index.numbers[list(run)]
+        if label:
+            lesions.append(Lesion(int(numbers[0]), int(numbers[-1]), label))
     return lesions
-
-
-def in_frame_numbers(
-    ranges: list[Lesion], names: Sequence[str], numbers: np.ndarray, notices: list[Notice]
-) -> list[Lesion]:
-    """Ranges may be written in the numbers of the file names. They are taken so where only that reading fits."""
-    if not ranges or [number_in(names[0]), number_in(names[-1])] == numbers[[0, -1]].tolist():
-        return ranges
-    if (named := numbers_in(names)) is None:
-        return ranges
-    starts = np.searchsorted(named, [lesion.first for lesion in ranges])
-    ends = np.searchsorted(named, [lesion.last for lesion in ranges], "right") - 1
-    fit_names = starts <= ends
-    if fit_names.all() and any(lesion.first > numbers[-1] for lesion in ranges):
-        text = "The ranges of --truth fit only the numbers in the file names, so they are read as those"
-        notices.append(Notice("truth", f"{text}. With --frame-numbers name, the findings have them too"))
-        placed = zip(numbers[starts].tolist(), numbers[ends].tolist(), ranges, strict=True)
-        return [Lesion(first, last, lesion.label) for first, last, lesion in placed]
-    if fit_names.any():
-        text = (
-            f"The ranges of --truth are read as frames {numbers[0]} to {numbers[-1]}, but may be in the file names' "
-            f"numbers, {named[0]} to {named[-1]}. Settle it with --frame-numbers position or --frame-numbers name"
-        )
-        notices.append(Notice("truth", text))
-    return ranges
 
 
 def joined(lesions: Iterable[Lesion], gap: int) -> list[Lesion]:
@@ -157,43 +154,18 @@ def joined(lesions: Iterable[Lesion], gap: int) -> list[Lesion]:
 
 
 def true_lesions(
-    truth: Truth,
-    classes: list[str],
-    normal: list[str],
-    names: Sequence[str],
-    numbers: np.ndarray,
-    settings: Settings,
-    notices: list[Notice],
-) -> list[Lesion]:
-    """`names` and `numbers` are the frames', which are known before they are scored. Doubts go to `notices`."""
-    labels = [lesion.label for lesion in truth.ranges] + [label for _, label in truth.files]
-    as_lesion = lesion_labels(labels, classes, normal, settings)
-    ranges = [Lesion(first, last, as_lesion[label]) for first, last, label in truth.ranges if as_lesion[label]]
-    if not settings.frame_numbers:
-        ranges = in_frame_numbers(ranges, names, numbers, notices)
+    truth: Truth, index: FrameIndex, classes: list[str], normal: list[str], settings: Settings
+) -> tuple[list[Lesion], list[Notice]]:
+    """In the frames' own numbers, with any doubts about them."""
+    as_lesion = lesion_labels(truth, classes, normal, settings)
+    notices: list[Notice] = []
     if truth.files:
-        ranges += runs_of_files([(name, as_lesion[label]) for name, label in truth.files], names, numbers)
-    return joined(ranges, truth.join)
-
-
-def overlapping(spans: Sequence[Span], others: Sequence[Span]) -> np.ndarray:
-    """For each span, whether it shares a frame with any of the others."""
-    begun = np.searchsorted(sorted(other[0] for other in others), [span[1] for span in spans], "right")
-    ended = np.searchsorted(sorted(other[1] for other in others), [span[0] for span in spans])
-    return begun > ended
-
-
-def peaks_of(marks: Sequence[Mark]) -> list[Span]:
-    return [(mark.peak, mark.peak) for mark in marks]
-
-
-def count_against(lesions: Sequence[Lesion], listed: Sequence[Mark], shown: Sequence[int]) -> dict[str, int]:
-    """A finding hits a lesion with its peak, and finds one with any part of its span, whatever their classes."""
-    return {
-        "lesions": len(lesions),
-        "lesions_hit": int(overlapping(lesions, peaks_of(listed)).sum()),
-        "false_peaks": int((~overlapping(peaks_of(listed), lesions)).sum()),
-        "lesions_found": int(overlapping(lesions, listed).sum()),
-        "lesions_shown": int(overlapping(lesions, [(frame, frame) for frame in shown]).sum()),
-        "false_findings": int((~overlapping(listed, lesions)).sum()),
-    }
+        return joined(runs_of_files(truth, as_lesion, index, notices), truth.join), notices
+    rows = [row for row in truth.ranges or truth.times if row[2] in as_lesion]
+    spans = np.array([row[:2] for row in rows]).reshape(-1, 2)
+    if truth.times:
+        spans = match_times("--truth", spans, index)
+    elif not settings.frame_numbers:
+        spans = match_numbers("--truth", spans, index, notices, "truth")
+    lesions = [Lesion(first, last, as_lesion[row[2]]) for (first, last), row in zip(spans.tolist(), rows, strict=True)]
+    return joined(lesions, truth.join), notices

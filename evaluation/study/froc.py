@@ -1,19 +1,18 @@
-"""Lesions hit against false peaks an examination (FROC), with intervals over examinations.
+"""Sensitivity against false positives per examination (FROC), with intervals over examinations.
 
-The intervals are those of results/statistics.py: a random weight for each examination, and half an imagined one whose
-lesions are all missed for the lower bound, and all hit for the upper.
+The intervals are those of results/statistics.py: a random weight for each examination, and a pseudo-count of half an
+examination, whose lesions are all missed for the lower bound and all hit for the upper.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from ..results.statistics import PSEUDO_COUNT, RESAMPLES, interval
-from ..screening.truth import Lesion, Mark, overlapping, peaks_of
+from ..screening.counting import Lesion, Mark, overlapping, peaks_of
 
-QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false peaks an examination, at which metrics.json gives the curve
+QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false positives per examination, at which metrics.json gives the curve
 MISSED = -1.0  # stands for a score, and is below every threshold
 
 
@@ -32,9 +31,40 @@ class Tally:
         return Tally(self.labels[own], self.hit_at[own], self.is_hit[own], self.false_at, self.peaks)
 
 
+@dataclass
+class Sensitivity:
+    """Of the listed findings. Here and below, each field has the name of its key in metrics.json."""
+
+    lesions: int
+    lesions_hit: int
+    sensitivity: float | None  # None without a lesion
+    sensitivity_interval: list[float] | None
+
+
+@dataclass
+class FrocPoint:
+    false_peaks_per_examination: float
+    sensitivity: float | None
+    sensitivity_interval: list[float] | None
+
+
+@dataclass
+class StudyScores:
+    """What --truth adds to a study."""
+
+    listed: Sensitivity
+    examinations_with_lesions: int
+    examinations_hit: int
+    examination_sensitivity: float | None
+    examination_sensitivity_interval: list[float] | None
+    froc: list[FrocPoint]
+    per_class: dict[str, Sensitivity]
+
+
 def tally(lesions: Sequence[Lesion], marks: Sequence[Mark], listed: int) -> Tally:
     """`marks` are ranked, and the first `listed` of them are on the page."""
-    scores, peaks = np.array([mark.score for mark in marks]), np.array([mark.peak for mark in marks])
+    scores = np.array([mark.score for mark in marks])
+    peaks = np.array([mark.peak for mark in marks])
     by_frame = np.argsort(peaks)
     within = np.searchsorted(peaks[by_frame], [(lesion.first, lesion.last + 1) for lesion in lesions])
     return Tally(
@@ -47,8 +77,9 @@ def tally(lesions: Sequence[Lesion], marks: Sequence[Mark], listed: int) -> Tall
 
 
 def curve(tallies: Sequence[Tally]) -> np.ndarray:
-    """[thresholds, 3]: each peak's score, from the highest; the sensitivity there; the false peaks an examination."""
-    hit_at, false_at = np.concatenate([t.hit_at for t in tallies]), np.concatenate([t.false_at for t in tallies])
+    """[thresholds, 3]: each peak's score, from the highest; the sensitivity; the false positives per examination."""
+    hit_at = np.concatenate([t.hit_at for t in tallies])
+    false_at = np.concatenate([t.false_at for t in tallies])
     thresholds = np.unique(np.concatenate([t.peaks for t in tallies]))[::-1]
     hits, false = (len(each) - np.searchsorted(np.sort(each), thresholds) for each in (hit_at, false_at))
     return np.column_stack([thresholds, hits / (len(hit_at) or np.nan), false / len(tallies)])
@@ -64,29 +95,30 @@ def share(hits: np.ndarray, sizes: np.ndarray) -> tuple[float | None, list[float
     if not sizes.any():
         return None, None
     totals = draw_weights(len(sizes)) @ sizes
-    imagined = sizes @ sizes / sizes.sum() * np.random.default_rng(1).gamma(PSEUDO_COUNT, size=RESAMPLES)
-    bounds = np.column_stack([hits[1:], hits[1:] + imagined]) / (totals[1:] + imagined)[:, None]
+    pseudo = sizes @ sizes / sizes.sum() * np.random.default_rng(1).gamma(PSEUDO_COUNT, size=RESAMPLES)
+    bounds = np.column_stack([hits[1:], hits[1:] + pseudo]) / (totals[1:] + pseudo)[:, None]
     score = float(hits[0] / totals[0])
     return score, interval(bounds, score) if np.count_nonzero(sizes) > 1 else None
 
 
-def listed_sensitivity(tallies: Sequence[Tally]) -> dict[str, Any]:
-    hits, sizes = np.array([t.is_hit.sum() for t in tallies]), np.array([len(t.is_hit) for t in tallies])
-    score, bounds = share(draw_weights(len(sizes)) @ hits, sizes)
-    counts = {"lesions": int(sizes.sum()), "lesions_hit": int(hits.sum())}
-    return counts | {"sensitivity": score, "sensitivity_interval": bounds}
+def listed_sensitivity(tallies: Sequence[Tally]) -> Sensitivity:
+    hits = np.array([t.is_hit.sum() for t in tallies])
+    sizes = np.array([len(t.is_hit) for t in tallies])
+    return Sensitivity(int(sizes.sum()), int(hits.sum()), *share(draw_weights(len(sizes)) @ hits, sizes))
 
 
-def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[dict[str, Any]]:
-    """The most lesions hit with at most so many false peaks an examination. Each draw finds its own thresholds."""
+def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[FrocPoint]:
+    """The most lesions hit with at most so many false positives per examination. Each draw finds its own thresholds."""
 
     def ranked(scores: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """All, from the highest, with the examination of each."""
-        every, owners = np.concatenate(scores), np.repeat(range(len(scores)), list(map(len, scores)))
+        every = np.concatenate(scores)
+        owners = np.repeat(range(len(scores)), list(map(len, scores)))
         order = np.argsort(-every)
         return every[order], owners[order]
 
-    (hit_at, hit_in), (false_at, false_in) = ranked([t.hit_at for t in tallies]), ranked([t.false_at for t in tallies])
+    hit_at, hit_in = ranked([t.hit_at for t in tallies])
+    false_at, false_in = ranked([t.false_at for t in tallies])
     above = np.searchsorted(-hit_at, -np.append(false_at, MISSED))  # lesions hit before each false peak, and in all
     hits = []
     for weights in draw_weights(len(tallies)):
@@ -94,10 +126,7 @@ def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[d
         hits.append(np.append(0, weights[hit_in].cumsum())[above[one_too_many]])
     sizes = np.array([len(t.hit_at) for t in tallies])
     shares = [share(column, sizes) for column in np.transpose(hits)]
-    return [
-        {"false_peaks_per_examination": false, "sensitivity": score, "sensitivity_interval": bounds}
-        for false, (score, bounds) in zip(allowed, shares, strict=True)
-    ]
+    return [FrocPoint(most, *own) for most, own in zip(allowed, shares, strict=True)]
 
 
 def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:
@@ -106,15 +135,15 @@ def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:
     return {label: [t.of_class(label) for t in tallies] for label in labels}
 
 
-def study_scores(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """What --truth adds to a study's metrics.json."""
+def study_scores(tallies: Sequence[Tally]) -> StudyScores:
     has_lesion, has_hit = np.array([(len(t.is_hit) > 0, t.is_hit.any()) for t in tallies], int).T
     score, bounds = share(draw_weights(len(tallies)) @ has_hit, has_lesion)
-    return listed_sensitivity(tallies) | {
-        "examinations_with_lesions": int(has_lesion.sum()),
-        "examinations_hit": int(has_hit.sum()),
-        "examination_sensitivity": score,
-        "examination_sensitivity_interval": bounds,
-        "froc": sensitivity_at(tallies, QUOTED),
-        "per_class": {label: listed_sensitivity(own) for label, own in by_class(tallies).items()},
-    }
+    return StudyScores(
+        listed=listed_sensitivity(tallies),
+        examinations_with_lesions=int(has_lesion.sum()),
+        examinations_hit=int(has_hit.sum()),
+        examination_sensitivity=score,
+        examination_sensitivity_interval=bounds,
+        froc=sensitivity_at(tallies, QUOTED),
+        per_class={label: listed_sensitivity(own) for label, own in by_class(tallies).items()},
+    )

@@ -55,10 +55,10 @@ def froc_charts(tallies: Sequence[Tally]) -> list[Html]:
     points = np.nan_to_num(curve(tallies))
     most = math.ceil(math.log10(points[:, 2].max(initial=10)))
     allowed = np.logspace(FEWEST, most, BAND_POINTS)
-    bounds = [point["sensitivity_interval"] for point in sensitivity_at(tallies, allowed.tolist())]
+    bounds = [point.sensitivity_interval for point in sensitivity_at(tallies, allowed.tolist())]
     band = None
     if None not in bounds:
-        low, high = np.transpose(bounds)
+        low, high = np.array(bounds).T
         band = np.column_stack([np.append(allowed, allowed[::-1]), np.append(low, high[::-1])])
     lesions = sum(len(t.labels) for t in tallies)
     charts = [chart("FROC", {f"all {lesions:,} lesions": points}, most, band)]

@@ -2,24 +2,32 @@
 
 import argparse
 import sys
-from collections import Counter
-from dataclasses import asdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
-from .. import Notice, UserError, datasets, some
+from .. import Notice, UserError, some
 from ..console import EXIT_SKIPPED, import_extra, note, owning
 from ..screening.flags import add_screening_flags, load_models, read_settings
-from ..screening.organs import open_organ_table
-from ..screening.record import Record, holds_work, read_record, refuse_changes, write_record
+from ..screening.metrics import read_metrics
+from ..screening.record import (
+    ORGAN_TABLE,
+    RECORD,
+    ScreenRecord,
+    holds_work,
+    read_record,
+    refuse_changes,
+    write_record,
+)
 from ..screening.settings import Settings
 from ..screening.source import Source, name_of
-from ..screening.steps import EACH, Models, screen_examination
+from ..screening.steps import Job, Models, is_finished, refuse_other_organs, screen_examination
 from ..screening.table import is_table
-from ..screening.truth import Truth, match_examinations, read_truth
+from ..screening.truth import Truths, read_truth
 from .index import CAUTION, verdict
-from .summary import FILES, Screened, write_summary
+from .metrics import Screened
+from .summary import FILES, write_summary
 
-RECORD = "study.json"
+STUDY_RECORD = "study.json"
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,95 +47,120 @@ def name_examinations(paths: list[Path], from_tables: bool, out: Path) -> dict[s
     if holding := [str(path) for path in paths if out.resolve().is_relative_to(path.resolve())]:
         raise UserError(f"--out {out} lies within the examination {holding[0]}. Give a folder outside it.")
     names = list(map(name_of, paths))
-    uses = Counter(name.casefold() for name in [*names, *FILES, RECORD])
+    uses = Counter(name.casefold() for name in [*names, *FILES, STUDY_RECORD])
     if twice := [str(path) for path, name in zip(paths, names, strict=True) if uses[name.casefold()] > 1]:
         raise UserError(f"Each examination needs a name of its own, for its folder in --out: {some(twice, 4)}.")
     return dict(zip(names, paths, strict=True))
 
 
-def share_out(truths: dict[str, Truth], names: list[str]) -> tuple[dict[str, Truth], list[Notice]]:
-    """Each examination's truth. One that the table does not name has no lesion."""
-    if "" in truths:
-        if len(names) > 1:
-            raise UserError("--truth needs a column examination, with each row's examination by its name.")
-        return {names[0]: truths[""]}, []
-    if not (cells := match_examinations(truths, names)):
-        raise UserError(f"--truth has the examinations {some(truths, 3)}, but the study has {some(names, 3)}.")
-    notices = []
-    if absent := set(names) - cells.keys():
-        notices.append(Notice.about("truth", "Not in --truth, and so taken to have no lesion", absent))
-    if others := truths.keys() - set(cells.values()):
-        notices.append(Notice.about("truth", "In --truth, but not in the study", others))
-    return {name: truths[cells[name]] if name in cells else Truth() for name in names}, notices
+def make_job(out: Path, path: Path, models: Models, settings: Settings) -> Job:
+    if models.findings:
+        return Job(out, None, Source(path), models, settings)
+    return Job(out, path, None, models, settings)
 
 
-def check_organ_table(table: Path | None, examinations: int, filename_column: str | None) -> list[Notice]:
-    if not table or EACH in str(table) or examinations == 1:
-        return []
-    if "examination" in map(datasets.column_key, open_organ_table(table, filename_column)[0]):
-        return []
-    text = f"One table of organs serves all examinations. Give it a column examination, or put {EACH} in its path"
-    return [Notice("organs", text)]
+def finished_screens(out: Path) -> dict[str, ScreenRecord]:
+    """Those that a summary can be made of. A damaged one fails by itself, when its turn comes."""
+    records = {}
+    for folder in (path.parent for path in out.glob(f"*/{RECORD}")):
+        try:
+            record = read_record(folder)
+            read_metrics(folder)
+        except UserError:
+            continue
+        if is_finished(folder, record):
+            records[folder.name] = record
+    return records
 
 
-def begin(out: Path, models: Models, settings: Settings) -> None:
-    """A study goes on only as it began, unless no examination has been screened yet."""
-    record = Record(models.digests, asdict(settings))
-    if holds_work(out, RECORD):
-        stored = read_record(out, RECORD)
+def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings) -> None:
+    """A study goes on only as it began. What would drop a finished examination from its summary is refused here."""
+    record = ScreenRecord(models.digests, settings)
+    if holds_work(out, STUDY_RECORD):
+        stored = read_record(out, STUDY_RECORD)
         if not stored.inputs or any(path.is_dir() for path in out.iterdir()):
             refuse_changes(out, stored, record, is_finished=True)
-    write_record(out, record, RECORD)
+    finished = finished_screens(out)
+    if dropped := finished.keys() - paths.keys():
+        raise UserError(
+            f"{out} also holds {some(dropped, 3)}, which the new summary would lose. Give every examination again: "
+            "finished ones take no time. To leave one out, move its folder away."
+        )
+    for name, stored in finished.items():
+        digest = models.organ_tables.digest(name) if models.organ_tables else ""
+        if stored.inputs.get(ORGAN_TABLE, "") != digest:
+            refuse_other_organs(make_job(out / name, paths[name], models, settings), stored)
+    write_record(out, record, STUDY_RECORD)
 
 
 def screen_each(
-    out: Path, paths: dict[str, Path], models: Models, truths: dict[str, Truth], settings: Settings
+    out: Path, paths: dict[str, Path], models: Models, truths: Truths | None, settings: Settings
 ) -> tuple[dict[str, Screened], dict[str, str]]:
     """Those that were screened, and why the others were not."""
     screened, failed = {}, {}
     for place, (name, path) in enumerate(paths.items(), 1):
         try:
             with owning(out / name, is_folder=True):
-                table, source = (None, Source(path)) if models.findings else (path, None)
-                outcome = screen_examination(out / name, table, source, models, truths.get(name), settings)
+                job = make_job(out / name, path, models, settings)
+                outcome = screen_examination(job, truths.by_name[name] if truths else None)
         except (UserError, OSError) as error:
             failed[name] = str(error)
             note(f"{place}/{len(paths)} {name} failed: {error}")
             continue
         screened[name] = Screened.of(outcome)
-        said = "{frames:,} frames, {findings:,} findings".format(**outcome.metrics)
-        said += ", {lesions_hit} of {lesions} lesions hit".format(**outcome.metrics) if truths else ""
+        metrics = outcome.metrics
+        said = f"{metrics.frames:,} frames, {metrics.findings:,} findings"
+        if metrics.counts:
+            said += f", {metrics.counts.lesions_hit} of {metrics.counts.lesions} lesions hit"
         note(f"{place}/{len(paths)} {name}: {said}")
     return screened, failed
 
 
+def truth_notices(truths: Truths, screened: dict[str, Screened]) -> list[Notice]:
+    notices = []
+    if absent := truths.absent & screened.keys():
+        notices.append(Notice.about("truth", "Not in --truth, and so taken to have no lesion", absent))
+    if truths.others:
+        notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))
+    return notices
+
+
+def copy_notices(screened: dict[str, Screened]) -> list[Notice]:
+    names = defaultdict(list)
+    for name, own in screened.items():
+        names[own.identity].append(name)
+    text = "One examination stands under several names, and is counted for each"
+    return [Notice.about("same", text, same) for identity, same in names.items() if identity and len(same) > 1]
+
+
 def run(args: argparse.Namespace) -> None:
-    settings, from_tables = read_settings(args), is_table(args.model)
-    paths = name_examinations([args.model] * from_tables + args.exams, from_tables, args.out)
+    settings = read_settings(args)
+    from_tables = is_table(args.model)
+    paths = name_examinations([args.model, *args.exams] if from_tables else args.exams, from_tables, args.out)
     if from_tables and args.organs and not is_table(args.organs):
         raise UserError("A model of organs needs the examinations. With tables of scores, give --organs a table.")
     if not from_tables and any(path.is_file() for path in paths.values()):
         import_extra("av", "video", "Reading a video")
-    truths: dict[str, Truth] = {}
-    notices: list[Notice] = []
+    truths = None
     if args.truth:
-        truths, notices = share_out(
-            read_truth(args.truth, args.join, args.filename_column, args.label_column), [*paths]
-        )
+        truths = read_truth(args.truth, list(paths), args.join, args.filename_column, args.label_column)
 
     with owning(args.out, is_folder=True):
-        models = load_models(None if from_tables else args.model, args)
-        notices += check_organ_table(models.organ_table, len(paths), settings.filename_column)
-        begin(args.out, models, settings)
+        models = load_models(None if from_tables else args.model, list(paths), args)
+        notices = models.organ_tables.notices() if models.organ_tables else []
+        begin(args.out, paths, models, settings)
         screened, failed = screen_each(args.out, paths, models, truths, settings)
-        metrics = write_summary(args.out, list(paths), screened, failed, notices)
+        if truths:
+            notices = truth_notices(truths, screened) + notices
+        metrics = write_summary(args.out, list(paths), screened, failed, notices + copy_notices(screened))
 
-    summary = "{examinations:,} examinations, {frames:,} frames, {findings:,} findings".format(**metrics)
-    print(f"{summary}, with {metrics['frames_to_read']:,} frames to read")
-    for text in verdict(metrics) if "lesions" in metrics else []:
+    totals = metrics.totals
+    summary = f"{metrics.examinations:,} examinations, {totals['frames']:,} frames, {totals['findings']:,} findings"
+    print(f"{summary}, with {totals['frames_to_read']:,} frames to read")
+    for text in verdict(metrics):
         print(text)
-    for text in metrics["warnings"]:
-        note(f"Warning: {text}")
+    for notice in metrics.notices:
+        note(f"Warning: {notice}")
     print(f"Open {args.out / 'index.html'}. {CAUTION}")
     if failed or not all(own.is_complete for own in screened.values()):
         sys.exit(EXIT_SKIPPED)

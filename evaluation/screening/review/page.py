@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ... import datasets
-from ...inputs.video import Video, clock
+from ... import UserError, datasets
+from ...inputs.video import clock
 from ...pages.markup import Html, asset, html_table, page, tag
 from ..examination import Examination
 from ..findings import Finding
+from ..source import Source, review_group
 from .data import page_findings, rows_to_show, timeline
 from .pictures import heat_maps, keep_pictures
 
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 SCRIPTS = ("review-basics.js", "review-decisions.js", "review-timeline.js", "review-drawing.js", "review.js")
 # Kinds of notice that are for whoever trained the model, and folded away. Any other may change how one reads.
-FOR_THE_TRAINER = {"threshold", "unfinished_folds", "seen", "seen_group", "truth"}
+FOR_THE_TRAINER = {"threshold", "unfinished_folds", "seen", "seen_group"}
 
 
 @dataclass
@@ -32,9 +33,9 @@ class Shown:
     missing: int  # how many of their pictures could not be read
 
 
-def header(title: str, exam: Examination, metrics: dict[str, Any]) -> Html:
-    summary = "{frames:,} frames. Findings: {findings:,}".format(**metrics)
-    summary += "; --top left out {findings_left_out:,} more.".format(**metrics) if metrics["findings_left_out"] else "."
+def header(title: str, exam: Examination, listed: int, left_out: int) -> Html:
+    summary = f"{len(exam.frames):,} frames. Findings: {listed:,}"
+    summary += f"; --top left out {left_out:,} more." if left_out else "."
     alarms = [tag("p", notice, class_="alarm", role="alert") for notice in exam.notices if notice.kind == "unfamiliar"]
     others = [notice for notice in exam.notices if notice.kind not in {"unfamiliar", *FOR_THE_TRAINER}]
     return tag(
@@ -81,18 +82,16 @@ def scripts(data: dict[str, Any]) -> list[Html]:
 
 def render(
     out: Path,
+    origin: Path,
     exam: Examination,
     findings: list[Finding],
     top: int,
-    source: Path | None,
-    video: Video | None,
+    source: Source | None,
     model: Classifier | None,
-    metrics: dict[str, Any],
-    origin: Path,
 ) -> Shown:
     """Keep the pictures of the first `top` findings, and write their page. What is in `out` already is written over.
 
-    `source` is the examination, if there is one. `origin` names the page: the examination, or else the table.
+    `origin` names the page: the examination, or else the table.
     """
     scores, listed = exam.scores(), findings[:top]
     rows = sorted({row for finding in listed for row in rows_to_show(finding, scores)})
@@ -100,14 +99,14 @@ def render(
     # under it, by the frames' numbers, so it must stay what it is for the same examination, scores and numbers.
     numbering = b"by name" if exam.is_numbered_by_name else b""
     key = f"{datasets.digest(bytes(origin) + scores.tobytes() + numbering):016x}"
-    pictures = keep_pictures(out, key, exam, rows, video or source) if source else {}
+    pictures = keep_pictures(out, key, exam, rows, source) if source else {}
     heat = heat_maps(out, model, listed, pictures) if model else {}
 
     name = origin.stem if origin.is_file() else origin.name
     download = re.sub(r"[^\w.-]+", "-", name).strip("-.")
     data = {
         "key": key,
-        "group": f"{name} {datasets.digest(bytes(origin)) % 16**6:06x}",  # many examinations are called frames
+        "group": review_group(origin),
         "download": download,
         "classes": [name for name in exam.classes if name not in exam.normal],
         "normal": exam.normal,
@@ -120,8 +119,18 @@ def render(
     command = f"python baselines.py --preset probe --data {download}-decisions.csv --split none"
     command += f" --image-root {shlex.quote(os.path.abspath(out))}"
     title = f"{origin.parent.name}/{name}" if name == "frames" else name
-    desk = tag("div", header(title, exam, metrics), asset(__file__, "review.html"), id="desk")
+    desk = tag(
+        "div", header(title, exam, len(listed), len(findings) - len(listed)), asset(__file__, "review.html"), id="desk"
+    )
     footer = tag("footer", organ_table(exam) if exam.sections else "", advice(exam, command if pictures else None))
     body = tag("main", desk, asset(__file__, "review-list.html")), footer, *scripts(data)
     datasets.write_text(out / "review.html", page(f"Review of {title}", asset(__file__, "review.css"), *body))
     return Shown(rows, len(rows) - len(pictures) if source else 0)
+
+
+def frames_on_page(out: Path) -> list[int]:
+    """For a screen of release 0.3, whose record does not list them."""
+    found = re.search(r'id="data">(.*?)</script>', (out / "review.html").read_text("utf-8"))
+    if not found:
+        raise UserError(f"{out / 'review.html'} is damaged. Remove it, and the examination is screened again.")
+    return sorted({frame["number"] for finding in json.loads(found[1])["findings"] for frame in finding["frames"]})

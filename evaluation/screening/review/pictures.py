@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import base64
 import shutil
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from ... import Notice, UserError, datasets
-from ...inputs.video import Video
+from ... import Notice, datasets
 from ..examination import Examination
 from ..findings import Finding
+from ..source import Source
 
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
@@ -23,36 +22,21 @@ SHOWN_AS_THEY_ARE = {"JPEG": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".web
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
 
 
-def copy_files(root: Path, exam: Examination, stems: dict[int, Path]) -> Iterator[tuple[int, Path]]:
-    """A copy keeps its bytes, so a model that learns from it later still recognises the original."""
-    for row, stem in stems.items():
-        path = root / datasets.clean_filename(exam.frames.names[row])
-        try:
-            image = datasets.open_image(path)
-        except UserError:
-            continue
-        kept = stem.with_suffix(SHOWN_AS_THEY_ARE.get(image.info["format"], ".png"))
-        if image.info["format"] in SHOWN_AS_THEY_ARE:
-            shutil.copyfile(path, kept)
-        else:
-            image.save(kept, compress_level=1)
-        yield row, kept
-
-
-def save_frames(video: Video, exam: Examination, stems: dict[int, Path]) -> Iterator[tuple[int, Path]]:
-    rows = {int(exam.frames.numbers[row]): row for row in stems}
-    for number, image in video.pictures(rows, int(exam.frames.numbers[-1]) + 1):
-        kept = stems[rows[number]].with_suffix(".jpg")
-        image.save(kept, quality=95, subsampling=0)
-        yield rows[number], kept
-
-
-def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], source: Video | Path) -> dict[int, str]:
+def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], source: Source) -> dict[int, str]:
     """Each row's picture, by its path from `out`."""
     (out / "frames").mkdir(exist_ok=True)
-    stems = {row: out / "frames" / f"{key[:8]}_{exam.frames.numbers[row]:06}" for row in rows}
-    saved = save_frames(source, exam, stems) if isinstance(source, Video) else copy_files(source, exam, stems)
-    pictures = {row: f"frames/{path.name}" for row, path in saved}
+    pictures = {}
+    for row, image in source.pictures(exam.frames, rows):
+        stem = f"frames/{key[:8]}_{exam.frames.numbers[row]:06}"
+        if source.video:
+            pictures[row] = f"{stem}.jpg"
+            image.save(out / pictures[row], quality=95, subsampling=0)
+        elif suffix := SHOWN_AS_THEY_ARE.get(image.info["format"]):
+            pictures[row] = stem + suffix  # a copy keeps its bytes, so a model that learns from it knows the original
+            shutil.copyfile(source.file(exam.frames.names[row]), out / pictures[row])
+        else:
+            pictures[row] = f"{stem}.png"
+            image.save(out / pictures[row], compress_level=1)
     if len(pictures) < len(rows):
         text = "{count} frames of the table could not be read in the examination"
         exam.notices.append(Notice("missing_pictures", text, count=len(rows) - len(pictures)))

@@ -1,0 +1,52 @@
+"""What a study holds of each examination, and its own metrics.json."""
+
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from .. import Notice, datasets
+from ..screening.metrics import METRICS, ScreenMetrics
+from ..screening.steps import Outcome
+from .froc import StudyScores, Tally, tally
+
+COUNTS = ("frames", "findings", "findings_left_out", "frames_to_read")
+
+
+@dataclass
+class Screened:
+    """The little that is held of an examination until the study ends."""
+
+    metrics: ScreenMetrics
+    events: list[tuple[int, int, str]]  # first frame, last frame, label
+    tally: Tally
+    is_complete: bool
+    identity: str
+
+    @staticmethod
+    def of(outcome: Outcome) -> "Screened":
+        metrics = outcome.metrics
+        events = [(mark.first, mark.last, mark.label) for mark in outcome.marks[: metrics.findings]]
+        events += [(section.first_frame, section.last_frame, section.organ) for section in metrics.sections]
+        own = tally(outcome.lesions, outcome.marks, metrics.findings)
+        return Screened(metrics, events, own, outcome.is_complete, outcome.identity)
+
+    def counts(self) -> dict[str, int]:
+        """Its row of examinations.csv."""
+        counts = {key: getattr(self.metrics, key) for key in COUNTS}
+        return counts | asdict(self.metrics.counts) if self.metrics.counts else counts
+
+
+@dataclass
+class StudyMetrics:
+    examinations: int  # that were screened
+    totals: dict[str, int]  # of the columns of examinations.csv
+    scores: StudyScores | None  # with --truth
+    failed: dict[str, str]  # the cause for each examination that was not screened
+    notices: list[Notice]
+
+
+def write_study_metrics(out: Path, metrics: StudyMetrics) -> None:
+    content = {"examinations": metrics.examinations, **metrics.totals}
+    scores = asdict(metrics.scores) if metrics.scores else {}
+    listed = scores.pop("listed", {})
+    notices = {"warnings": list(map(str, metrics.notices)), "notices": list(map(asdict, metrics.notices))}
+    datasets.write_json(out / METRICS, {**content, **listed, **scores, "failed": metrics.failed, **notices})
