@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold a known truth, in simulated test sets. The results are in docs/intervals.md.
+"""How often the 95% intervals hold a known truth, in simulated test sets.
 
     python benchmarks/intervals.py [--trials 400]
 
@@ -15,9 +15,12 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from evaluation.results import statistics  # noqa: E402
-from evaluation.results.operating import LESION, RATES, Rule  # noqa: E402
+from evaluation.results.entries import Seed  # noqa: E402
+from evaluation.results.estimates import point_scores, scores_with_intervals  # noqa: E402
+from evaluation.results.operating import RATES, Rule  # noqa: E402
+from evaluation.results.rows import mean_draws, seed_scores  # noqa: E402
 from evaluation.results.scores import TestSet  # noqa: E402
+from evaluation.results.statistics import PAIRED_SCALE, Interval, difference_draws, interval  # noqa: E402
 from evaluation.results.tables import Prediction  # noqa: E402
 
 DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
@@ -28,7 +31,11 @@ KEYS = ["accuracy", "balanced_accuracy", "macro_f1", "mcc", "auroc", "average_pr
 
 def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Prediction]]:
     """One test set's predictions by two models, of which the second is a little better."""
-    classes, size = DESIGNS[design], lambda typical: 1 + int(rng.lognormal(np.log(typical), 0.6))
+
+    def size(typical: int) -> int:
+        return 1 + int(rng.lognormal(np.log(typical), 0.6))
+
+    classes = DESIGNS[design]
     if design == "balanced":
         cells = [(group, group % 2, size(20)) for group in range(groups)]
     else:
@@ -39,7 +46,8 @@ def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Pr
     models: list[list[Prediction]] = [[], []]
     names = [str(label) for label in range(classes)]
     for group, label, count in cells:
-        ease, noise = rng.normal(0, 1.3), rng.normal(0, 0.9, (count, classes))
+        ease = rng.normal(0, 1.3)
+        noise = rng.normal(0, 0.9, (count, classes))
         for skill, rows in zip((2.0, 2.4), models, strict=True):
             logits = (
                 noise + rng.normal(0, 0.4, noise.shape) + (skill + ease + rng.normal(0, 0.6)) * np.eye(classes)[label]
@@ -50,39 +58,46 @@ def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Pr
     return models
 
 
-def paired_interval(pair: list[TestSet], metric: str, of_class: str | None = None) -> list[float] | None:
-    """Of the second model's score less the first's."""
-    draws = [statistics.mean_draws([test], test.units, metric, statistics.SIZE_IN_PAIRS, of_class) for test in pair]
-    first, second = ((test.metrics()["per_class"][of_class] if of_class else test.metrics())[metric] for test in pair)
-    return statistics.interval(statistics.difference_draws(draws[1], draws[0]), second - first)
+def paired_intervals(pair: list[TestSet]) -> dict[str, Interval | None]:
+    """Of the second model's scores less the first's, from the draws that `compare` makes."""
+    seeds = [Seed({}, test, RULE, RULE.point(test)) for test in pair]
+    first, second = map(seed_scores, seeds)
+    first_draws, second_draws = (mean_draws([seed], seed.test.units, False, PAIRED_SCALE) for seed in seeds)
+    return {
+        name: interval(difference_draws(second_draws.get(key), first_draws.get(key)), second[key] - first[key])
+        for name, key in {"difference": "balanced_accuracy", "sensitivity_difference": "sensitivity"}.items()
+    }
 
 
 def true_scores(design: str, groups: int, rng: np.random.Generator) -> dict[str, float]:
     pool = [simulate(design, groups, rng) for _ in range(max(6000 // groups, 0 if DESIGNS[design] == 2 else 300))]
     pair = [TestSet(row for drawn in pool for row in drawn[model]) for model in (0, 1)]
-    truth, better = map(statistics.point_scores, pair)
-    sides, better_sides = (RULE.decisions(test).metrics()["per_class"] for test in pair)
-    truth |= {rate: sides[side]["recall"] for rate, side in RATES.items()}
-    truth["recall"] = truth["per_class"]["1"]["recall"]
-    truth["difference"] = better["balanced_accuracy"] - truth["balanced_accuracy"]
-    truth["sensitivity_difference"] = better_sides[LESION]["recall"] - truth["sensitivity"]
+    scores, better_scores = map(point_scores, pair)
+    point, better_point = map(RULE.point, pair)
+    truth = {key: getattr(scores, key) for key in KEYS}
+    truth |= {rate: getattr(point, rate) for rate in RATES}
+    truth["recall"] = scores.per_class["1"].recall
+    truth["difference"] = better_scores.balanced_accuracy - scores.balanced_accuracy
+    truth["sensitivity_difference"] = better_point.sensitivity - truth["sensitivity"]
     return truth
 
 
 def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, float, float]]:
     """For each score: the share of trials that gave an interval, the share of those that held the truth, its width."""
-    rng, found = np.random.default_rng(groups), defaultdict(list)
+    rng = np.random.default_rng(groups)
     truth = true_scores(design, groups, rng)
+    found = defaultdict(list)
     for _ in range(trials):
         pair = [TestSet(rows) for rows in simulate(design, groups, rng)]
-        scores, point = statistics.figures(pair[0]), RULE.point(pair[0])
+        scores = scores_with_intervals(pair[0])
         for key in KEYS:
-            found[key].append(scores["intervals"][key])
-        found["recall"].append(scores["per_class"]["1"]["recall_interval"])
-        found["difference"].append(paired_interval(pair, "balanced_accuracy"))
+            found[key].append(scores.intervals[key])
+        found["recall"].append(scores.per_class["1"].recall_interval)
+        point = RULE.point(pair[0])
         for rate in RATES:
-            found[rate].append(point[f"{rate}_interval"])
-        found["sensitivity_difference"].append(paired_interval(list(map(RULE.decisions, pair)), "recall", LESION))
+            found[rate].append(getattr(point, f"{rate}_interval"))
+        for key, bounds in paired_intervals(pair).items():
+            found[key].append(bounds)
     result = {}
     for key, intervals in found.items():
         low, high = np.array([bounds for bounds in intervals if bounds]).T
@@ -98,7 +113,7 @@ def main() -> None:
     for design in DESIGNS:
         for groups in (6, 20, 100):
             cells = [
-                f"{key} {held:.0%} ({width:.2f})" + f" in {given:.0%}" * (given < 1)
+                f"{key} {held:.0%} ({width:.2f})" + (f" in {given:.0%}" if given < 1 else "")
                 for key, (given, held, width) in coverage(design, groups, trials).items()
             ]
             print(f"{design}, {groups} groups: {'; '.join(cells)}", flush=True)

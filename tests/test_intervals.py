@@ -9,6 +9,7 @@ from support import cli, write_csv
 
 from evaluation.results import metrics as pooled
 from evaluation.results import statistics
+from evaluation.results.estimates import SCORES, scores_with_intervals
 from evaluation.results.scores import TestSet as Joined
 
 
@@ -26,10 +27,10 @@ def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
     counts[4] = 0
     drawn = statistics.confusion_scores(counts[None] / 100, np.flatnonzero(counts.sum(1)))
     wanted = pooled.classification_metrics(counts, list("abcde"))
-    assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(statistics.SCORES)[:-1])
+    assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(SCORES)[:-1])
 
 
-def test_with_a_whole_imagined_image_it_is_clopper_and_pearsons_interval(monkeypatch):
+def test_with_a_pseudo_count_of_one_it_is_clopper_and_pearsons_interval(monkeypatch):
     beta = pytest.importorskip("scipy.stats").beta
     monkeypatch.setattr(statistics, "RESAMPLES", 20_000)
     monkeypatch.setattr(statistics, "PSEUDO_COUNT", 1)
@@ -50,10 +51,9 @@ def test_the_docs_example_is_jeffreys_interval_over_patients(tmp_path, capsys, f
 def test_every_interval_holds_its_score_and_has_a_width(design):
     rng = np.random.default_rng(0)
     for _ in range(10):
-        scores = statistics.figures(Joined(intervals.simulate(design, 6, rng)[0]))
-        scores["gain_over_majority"] = scores["accuracy"] - scores["majority_accuracy"]
-        given = {key: bounds for key, bounds in scores["intervals"].items() if bounds}
-        assert given and all(low <= scores[key] <= high and low < high for key, (low, high) in given.items())
+        scores = scores_with_intervals(Joined(intervals.simulate(design, 6, rng)[0]))
+        given = {key: bounds for key, bounds in scores.intervals.items() if bounds}
+        assert given and all(low <= getattr(scores, key) <= high and low < high for key, (low, high) in given.items())
 
 
 def test_intervals_over_six_groups_cover():

@@ -28,7 +28,7 @@ def test_the_rates_are_counted_by_hand_and_their_intervals_are_over_groups():
     assert "800 of 1,000 lesion images are flagged" in said and "93 of 100 normal images are not flagged" in said
 
 
-def test_a_side_without_images_has_no_rate():
+def test_a_class_without_images_has_no_rate():
     rows = [Prediction(f"{i}", "normal", "", "", {}, None) for i in range(10)]
     for flagged, specificity in [([False] * 10, 1), ([True] * 10, 0)]:
         point = operating_point(rows, flagged, ["normal"], 0.5)
@@ -66,7 +66,7 @@ def rates(is_lesion, scores, threshold):
     return pytest.approx([np.mean(scores[is_lesion] >= threshold), np.mean(scores[~is_lesion] < threshold)])
 
 
-def test_a_threshold_decides_and_not_the_likeliest_class(tmp_path, capsys):
+def test_a_threshold_decides_and_not_the_predicted_class(tmp_path, capsys):
     table, is_lesion, scores = scored_table(tmp_path / "p.csv", normal=("normal mucosa", "pylorus"))
     assert "operating_point" not in reported(capsys, table)
     point = reported(capsys, table, "--threshold", 0.3, "--normal", "Normal Mucosa, pylorus")["operating_point"]

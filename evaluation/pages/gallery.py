@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
 from .. import UserError, datasets
 from ..console import note
-from ..results.cautions import weakest_first
+from ..results.cautions import Recall
 from ..results.scores import TestSet
 from ..results.statistics import decimal
 from ..results.tables import Result
@@ -25,7 +25,9 @@ from .markup import Html, tag
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
 
-MOST_CLASSES, MOST_ERRORS, MOST_OF_A_CLASS = 30, 60, 6  # that are shown, to keep the page to a few megabytes
+MOST_CLASSES = 30  # these three keep the page to a few megabytes
+MOST_ERRORS = 60
+MOST_OF_A_CLASS = 6
 RIGHT_ANSWERS = 4
 TRIED = 50  # images that are read in search of different scenes, for one class
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
@@ -74,7 +76,8 @@ class Gallery:
     """A test set's images. Each is known by its place in the test set, and is explained by its own fold's model."""
 
     def __init__(self, test: TestSet, results: Sequence[Result], source: ImageSource) -> None:
-        self.test, self.source = test, source
+        self.test = test
+        self.source = source
         self.results = {result.rows[0].source: result for result in results if result.rows}
         self.roots = {
             table: Path(source.root or result.config.get("data_root", table.parent))
@@ -95,7 +98,8 @@ class Gallery:
             try:
                 self.models[table] = load_model(folder, self.source.script, self.source.device)
             except ChangedNetwork as error:
-                self.models[table], self.no_heat = None, str(error)
+                self.models[table] = None
+                self.no_heat = str(error)
         return self.models.get(table)
 
     def read(self, index: int) -> Image.Image:
@@ -127,8 +131,10 @@ class Gallery:
 
     def figure(self, index: int) -> Html:
         """A popover that report.css also shows while it is closed, so that it opens large with no script or copy."""
-        row, whole = self.test.rows[index], self.read(index)
-        image, model = as_shown(whole, self.results[row.source].config.get("crop")), self.model(row.source)
+        row = self.test.rows[index]
+        whole = self.read(index)
+        image = as_shown(whole, self.results[row.source].config.get("crop"))
+        model = self.model(row.source)
         pictures = [picture(image, row.label)]
         if model and row.predicted in model.classes:
             from ..model.heat import heat_map
@@ -146,12 +152,15 @@ class Gallery:
         return [self.figure(index) for index in self.choose(order, count)]
 
     def faults(self) -> list[str]:
-        faults, images = [], len(self.is_there)
+        faults = []
+        images = len(self.is_there)
         if absent := images - self.is_there.sum():
             faults.append(f"{absent:,} of the {images:,} images are not found. If they have moved, give --image-root.")
         if self.damaged:
             faults.append(f"{len(self.damaged):,} of the images that were to be shown cannot be read.")
-        return faults + ([f"There are no heat maps: {self.no_heat}"] if self.no_heat else [])
+        if self.no_heat:
+            faults.append(f"There are no heat maps: {self.no_heat}")
+        return faults
 
     def guide(self) -> str:
         text = "The most confident errors are shown, from as many groups as possible. Click one to see it large."
@@ -160,37 +169,42 @@ class Gallery:
         return text
 
 
-def taken_for(scores: dict[str, Any], name: str) -> str:
+def taken_for(test: TestSet, wrong: np.ndarray) -> str:
     """Such as `Taken for normal (6), ulcer (2).`"""
-    counts = Counter(dict(zip(scores["classes"], scores["confusion"][scores["classes"].index(name)], strict=True)))
-    del counts[name]
-    named = [(other, count) for other, count in counts.most_common(3) if count]
+    counts = Counter(test.classes[index] for index in np.sort(test.predicted[wrong]))
+    named = counts.most_common(3)
     rest = counts.total() - sum(count for _, count in named)
     listed = ", ".join(f"{other} ({count:,})" for other, count in named)
     return f"Taken for {listed}" + (f" and other classes ({rest:,})." if rest else ".")
 
 
-def errors_section(scores: dict[str, Any], gallery: Gallery | None) -> list[Html]:
-    failing = [name for name in weakest_first(scores) if scores["per_class"][name]["recall"] < 1]
-    shown, parts, has_images = failing[:MOST_CLASSES], [], False
-    for name in shown:
-        row, label, figures = scores["per_class"][name], scores["classes"].index(name), []
-        errors = row["images"] - scores["confusion"][label][label]
+def errors_section(test: TestSet, recalls: Sequence[Recall], gallery: Gallery | None) -> list[Html]:
+    failing = [recall for recall in recalls if recall.right < recall.images]
+    shown = failing[:MOST_CLASSES]
+    parts = []
+    has_images = False
+    for recall in shown:
+        wrong = (test.labels == test.classes.index(recall.label)) & (test.predicted != test.labels)
+        figures = []
         if gallery:
-            order = gallery.most_confident((gallery.test.labels == label) & (gallery.test.predicted != label))
-            figures = gallery.figures(order, min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2))  # in pairs
-        parts.append(tag("h3", f"True label {name}: {errors:,} of {row['images']:,} missed"))
-        parts.append(tag("p", taken_for(scores, name), f" Shown: {len(figures)} of {errors:,}." if figures else ""))
-        parts += [tag("div", *figures, class_="images")] if figures else []
-        has_images |= bool(figures)
+            most = min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2)  # in pairs
+            figures = gallery.figures(gallery.most_confident(wrong), most)
+        parts.append(tag("h3", f"True label {recall.label}: {wrong.sum():,} of {recall.images:,} missed"))
+        parts.append(tag("p", taken_for(test, wrong), f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
+        if figures:
+            parts.append(tag("div", *figures, class_="images"))
+            has_images = True
     if not failing:
         parts.append(tag("p", "No test image is classified wrongly."))
     if more := len(failing) - len(shown):
         parts.append(tag("p", f"{more} more classes have errors, which the confusion matrix counts.", class_="last"))
-    remarks = [tag("p", tag("small", gallery.guide()))] if gallery and has_images else []
-    for fault in gallery.faults() if gallery else []:
-        note(fault)
-        remarks.append(tag("p", fault, class_="wary"))
+    remarks = []
+    if gallery:
+        if has_images:
+            remarks.append(tag("p", tag("small", gallery.guide())))
+        for fault in gallery.faults():
+            note(fault)
+            remarks.append(tag("p", fault, class_="wary"))
     return [tag("h2", "Where it goes wrong"), *remarks, *parts]
 
 

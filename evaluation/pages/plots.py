@@ -1,13 +1,14 @@
 """The charts that a report has."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from ..results.operating import LESION, Rule
+from ..results.estimates import Scores
+from ..results.operating import LESION, OperatingPoint, Rule
+from ..results.ranking import class_rankings, rank_counts, ranking_cells, ranking_scores, roc_points
 from ..results.scores import TestSet
-from ..results.statistics import class_rankings, decimal, ranking_cells, ranking_scores, roc_points, tally
+from ..results.statistics import decimal
 from ..results.tables import Result
 from .charts import STYLES, WIDTH, Chart, Line, Mark, drawing, line_chart, shorten
 from .markup import tag
@@ -23,22 +24,21 @@ CURVES = {  # a chart's file name: its title, its stage, and its keys in log.jso
 
 
 def roc_line(name: str, cells: np.ndarray) -> Line:
-    counts = tally(cells)
+    counts = rank_counts(cells)
     return Line(name, roc_points(counts), f" (AUROC {decimal(float(ranking_scores(counts)['auroc']))})")
 
 
-def operating_mark(scores: dict[str, Any]) -> Mark | None:
-    point = scores.get("operating_point")
-    if not point or None in (point["sensitivity"], point["specificity"]):
+def operating_mark(point: OperatingPoint | None) -> Mark | None:
+    if not point or point.sensitivity is None or point.specificity is None:
         return None
-    is_given = point["threshold"] is not None and not point["threshold_between"]
-    label = f"threshold {point['threshold']:.4g}" if is_given else "as flagged"
-    return Mark(1 - point["specificity"], point["sensitivity"], f"operating point: {label}")
+    is_given = point.threshold is not None and not point.threshold_between
+    label = f"threshold {point.threshold:.4g}" if is_given else "as flagged"
+    return Mark(1 - point.specificity, point.sensitivity, f"operating point: {label}")
 
 
-def lesion_chart(test: TestSet, rule: Rule, scores: dict[str, Any]) -> Chart | None:
+def lesion_chart(test: TestSet, rule: Rule, point: OperatingPoint) -> Chart | None:
     """All lesions against normal, with the operating point."""
-    lesion_scores, mark = rule.scores(test), operating_mark(scores)
+    lesion_scores, mark = rule.scores(test), operating_mark(point)
     if lesion_scores is None or not mark:
         return None
     is_lesion = np.array([row.label not in rule.normal for row in test.rows])
@@ -46,15 +46,15 @@ def lesion_chart(test: TestSet, rule: Rule, scores: dict[str, Any]) -> Chart | N
     return line_chart("roc_lesion", "ROC of lesion against normal", ROC_AXES, [line], "roc", mark)
 
 
-def ranking_charts(test: TestSet, scores: dict[str, Any]) -> list[Chart]:
+def ranking_charts(test: TestSet, scores: Scores, point: OperatingPoint | None) -> list[Chart]:
     """Each class against the rest. No chart has more lines than can be told apart."""
     roc, precision_recall = [], []
     for index, cells in class_rankings(test).items() if len(test.tested) > 1 else []:
-        name, (alarms, hits) = test.classes[index], tally(cells).cumsum(0).T
+        name, (alarms, hits) = test.classes[index], rank_counts(cells).cumsum(0).T
         roc.append(roc_line(name, cells))
         points = np.column_stack([hits / hits[-1], hits / (hits + alarms)])
-        precision_recall.append(Line(name, points, f" (AP {decimal(scores['per_class'][name]['average_precision'])})"))
-    mark = operating_mark(scores) if len(test.classes) == 2 else None  # only then is it on a class's own curve
+        precision_recall.append(Line(name, points, f" (AP {decimal(scores.per_class[name].average_precision)})"))
+    mark = operating_mark(point) if len(test.classes) == 2 else None  # only then is it on a class's own curve
     rocs, precisions = [], []
     for number, start in enumerate(range(0, len(roc), len(STYLES)), 1):
         part, suffix = slice(start, start + len(STYLES)), f"_{number}" * (number > 1)
@@ -64,15 +64,15 @@ def ranking_charts(test: TestSet, scores: dict[str, Any]) -> list[Chart]:
     return rocs + precisions
 
 
-def calibration_chart(scores: dict[str, Any]) -> Chart:
-    points = np.array([(cell["confidence"], cell["accuracy"]) for cell in scores["reliability"]])
-    line = Line("model", points, f" (calibration error {scores['calibration_error']:.3f})")
+def calibration_chart(scores: Scores) -> Chart:
+    points = np.array([(cell.confidence, cell.accuracy) for cell in scores.reliability])
+    line = Line("model", points, f" (calibration error {scores.calibration_error:.3f})")
     return line_chart("calibration", "Accuracy by confidence", ("confidence", "accuracy"), [line], "diagonal")
 
 
-def confusion_chart(scores: dict[str, Any]) -> Chart:
+def confusion_chart(scores: Scores) -> Chart:
     """With many classes it grows past a column's width, rather than shrink its text."""
-    names, confusion = scores["classes"], np.array(scores["confusion"])
+    names, confusion = scores.classes, np.array(scores.confusion)
     labels = [shorten(name, 22) for name in names]
     margin = 22 + 5.6 * max(map(len, labels))
     cell = max(4 + 5.6 * len(str(confusion.max())), min(60, (WIDTH - margin - 4) / len(names)))
@@ -91,7 +91,7 @@ def confusion_chart(scores: dict[str, Any]) -> Chart:
             ink = "#fff" if grey < 128 else "#000"
             marks.append(tag("text", count, x=x + cell / 2, y=middle + 7.5, text_anchor="middle", fill=ink))
     svg = drawing("Confusion matrix", side + margin + 5, marks, max(WIDTH, margin + side + 4))
-    rows = [[name, *counts] for name, counts in zip(names, scores["confusion"], strict=True)]
+    rows = [[name, *counts] for name, counts in zip(names, scores.confusion, strict=True)]
     return Chart("confusion", "Confusion matrix", svg, ["true_class", *names], rows)
 
 

@@ -5,16 +5,16 @@ import json
 import re
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import asdict, astuple, dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from .. import UserError, datasets
 from ..console import note, owning
 from ..model.flags import add_running_flags
-from ..results.cautions import sentences, verdict
+from ..results.cautions import class_recalls, sentences, verdict
 from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
-from ..results.operating import OperatingPoint, format_operating_point
+from ..results.operating import format_operating_point
 from ..results.runs import read_results
 from ..results.scores import TestSet
 from ..results.summary import Summary, summarize
@@ -63,11 +63,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def draw_charts(results: Sequence[Result], summary: Summary) -> Charts:
-    charts, test, scores = Charts(training_charts(results), []), summary.test, summary.scores
-    if test and test.probabilities is not None:
-        charts.classes = [*ranking_charts(test, scores), calibration_chart(scores)]
-    if test and summary.rule:
-        charts.lesion = lesion_chart(test, summary.rule, scores)
+    charts = Charts(training_charts(results), [])
+    test, scores = summary.test, summary.scores
+    if test and scores and test.probabilities is not None:
+        charts.classes = [*ranking_charts(test, scores, summary.point), calibration_chart(scores)]
+    if test and summary.rule and summary.point:
+        charts.lesion = lesion_chart(test, summary.rule, summary.point)
     return charts
 
 
@@ -83,11 +84,11 @@ def suspects(test: TestSet) -> Table:
 def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool) -> None:
     drawn = [*filter(None, [charts.lesion]), *charts.classes, *charts.training]
     tables: dict[str, Table] = {}
-    if test := summary.test:
+    if summary.test and summary.scores:
         drawn.append(confusion_chart(summary.scores))
-        tables["folds"] = list(summary.scores["folds"][0]), [list(row.values()) for row in summary.scores["folds"]]
-        if not private and test.rows[0].filename and test.probabilities is not None:
-            tables["suspects"] = suspects(test)
+        tables["folds"] = list(asdict(summary.folds[0])), [list(astuple(fold)) for fold in summary.folds]
+        if not private and summary.test.rows[0].filename and summary.test.probabilities is not None:
+            tables["suspects"] = suspects(summary.test)
     tables |= {chart.name: (chart.header, chart.rows) for chart in drawn}
     for name, (header, _) in tables.items():
         datasets.refuse_overwriting(folder / f"{name}.csv", re.escape(datasets.table_row(header).strip()), "--figures")
@@ -112,11 +113,11 @@ def page_title(result: Result, private: bool) -> str:
     return f"{config['name']} on {OWN_DATA.get(kind, kind)}" if kind else config["name"]
 
 
-def subtitle(results: Sequence[Result], scores: dict[str, Any], private: bool) -> str:
+def subtitle(results: Sequence[Result], summary: Summary, private: bool) -> str:
     facts = []
-    if scores:
-        counts = {"test images": scores["images"], "groups": scores["groups"], "classes": len(scores["classes"])}
-        counts["folds"] = len(scores["folds"])
+    if scores := summary.scores:
+        counts = {"test images": scores.images, "groups": scores.groups, "classes": len(scores.classes)}
+        counts["folds"] = len(summary.folds)
         facts = [f"{count:,} {what}" for what, count in counts.items() if count and count > 1]
     if not private and results[0].config.get("data"):
         facts.append(f"from {results[0].config['data']}")
@@ -125,34 +126,46 @@ def subtitle(results: Sequence[Result], scores: dict[str, Any], private: bool) -
 
 def report_page(results: Sequence[Result], summary: Summary, charts: Charts, images: ImageSource | None) -> str:
     """With no `images`, it names no file or group either."""
-    private, scores, test = images is None, summary.scores, summary.test
+    private = images is None
+    test, scores = summary.test, summary.scores
     title = page_title(results[0], private)
-    body = [tag("h1", title), tag("p", subtitle(results, scores, private), class_="quiet")]
-    body.append(tag("p", verdict(scores) if test else "There are no test scores.", class_="verdict"))
+    body = [tag("h1", title), tag("p", subtitle(results, summary, private), class_="quiet")]
+    body.append(tag("p", verdict(scores) if scores else "There are no test scores.", class_="verdict"))
     body += cautions(sentences(summary.notices, private))
-    if test:
+    if test and scores:
         gallery = Gallery(test, results, images) if images and test.rows[0].filename else None
+        recalls = class_recalls(test, test.labels == test.predicted)
         body += headline_section(scores)
-        body += operating_section(scores["operating_point"], charts.lesion) if summary.rule else []
-        body += classes_section(scores) + errors_section(scores, gallery) + confusion_section(scores)
-        body += chart_grid("Curves", charts.classes) + tables_section(scores)
-        body += right_section(gallery) if gallery else []
+        if summary.point:
+            body += operating_section(summary.point, charts.lesion)
+        body += classes_section(scores, recalls) + errors_section(test, recalls, gallery) + confusion_section(scores)
+        body += chart_grid("Curves", charts.classes) + tables_section(scores, summary.folds)
+        if gallery:
+            body += right_section(gallery)
     body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
     body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet last"))
     return page(title, asset(__file__, "report.css"), *body)
 
 
-def say(summary: Summary, private: bool, as_json: bool) -> None:
-    warnings = sentences(summary.notices, private)
-    if as_json:
-        print(json.dumps(summary.scores | {"warnings": warnings}, indent=2))
-        return
-    if summary.test:
-        print(verdict(summary.scores))
-    if summary.rule:
-        print(format_operating_point(OperatingPoint(**summary.scores["operating_point"])))
-    for text in warnings:
-        print(f"Warning: {text}")
+def summary_json(summary: Summary, private: bool) -> str:
+    keys = {}
+    if summary.scores:
+        keys = asdict(summary.scores)
+        keys["folds"] = [asdict(fold) for fold in summary.folds]
+    if summary.point:
+        keys["operating_point"] = asdict(summary.point)
+    keys["warnings"] = sentences(summary.notices, private)
+    return json.dumps(keys, indent=2)
+
+
+def summary_text(summary: Summary, private: bool) -> str:
+    lines = []
+    if summary.scores:
+        lines.append(verdict(summary.scores))
+    if summary.point:
+        lines.append(format_operating_point(summary.point))
+    lines += [f"Warning: {text}" for text in sentences(summary.notices, private)]
+    return "\n".join(lines)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -169,5 +182,5 @@ def run(args: argparse.Namespace) -> None:
         if args.figures:
             write_figures(args.figures, summary, charts, args.no_images)
         datasets.write_text(out, text)
-    say(summary, args.no_images, args.json)
+    print(summary_json(summary, args.no_images) if args.json else summary_text(summary, args.no_images))
     note(f"Wrote {out}")

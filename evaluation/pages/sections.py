@@ -4,15 +4,22 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..results.cautions import found_images, weak_classes, weakest_first
-from ..results.operating import RATES, rate_words, threshold_words
-from ..results.statistics import HEADLINE, RANKING, RESAMPLES, SCORES, decimal, span
-from ..results.summary import AT_SPECIFICITY
+from ..results.cautions import Recall, far_below
+from ..results.estimates import HEADLINE, SCORES, Scores
+from ..results.operating import RATES, OperatingPoint, rate_words, threshold_words
+from ..results.ranking import RANKING
+from ..results.statistics import RESAMPLES, Interval, decimal, span
+from ..results.summary import FoldScores
 from .charts import Chart
 from .markup import Html, html_table, tag
 
 # In pixels and at the most, as report.css prints a matrix. One that is wider than A4 is shrunk to fit.
-PAPER_WIDTH, NAME_WIDTH, CELL_WIDTH, DIGIT_WIDTH = 690, 175, 34, 8
+PAPER_WIDTH = 690
+NAME_WIDTH = 175
+CELL_WIDTH = 34
+DIGIT_WIDTH = 8
+MOST_UPRIGHT = 5  # classes of a matrix whose names are not turned on their side
+DARK_SHARE = 0.8  # from which a cell's shade needs white text
 
 
 def chart_figure(chart: Chart) -> Html:
@@ -28,77 +35,90 @@ def cautions(warnings: Sequence[str]) -> list[Html]:
     return [tag("div", tag("b", "Be wary"), items, class_="wary")] if warnings else []
 
 
-def card(title: str, value: float | None, bounds: Sequence[float] | None, *more: Html) -> Html:
+def card(title: str, value: float | None, bounds: Interval | None, *more: Html) -> Html:
     return tag("div", title, tag("b", decimal(value)), tag("small", span(bounds)), *more)
 
 
-def headline_section(scores: dict[str, Any]) -> list[Html]:
-    cards = [card(SCORES[key], scores[key], scores["intervals"][key]) for key in [*HEADLINE, "majority_accuracy"]]
-    units = f"{scores['groups']:,} groups" if scores["groups"] else "images"
-    method = f"Ranges are 95% intervals from {RESAMPLES:,} weightings of the {units}."
-    return [tag("div", *cards, class_="cards"), tag("small", method)]
+def method_remark(scores: Scores) -> Html:
+    units = f"{scores.groups:,} groups" if scores.groups else "images"
+    return tag("small", f"Ranges are 95% intervals from {RESAMPLES:,} weightings of the {units}.")
 
 
-def operating_section(point: dict[str, Any], chart: Chart | None) -> list[Html]:
-    meaning = f"Any lesion against {', '.join(point['normal'])}, {threshold_words(point)}."
-    words = [tag("p", meaning), tag("small", "The other scores on this page go by the likeliest class.")]
-    cards = [card(r.title(), point[r], point[f"{r}_interval"], tag("p", rate_words(point, r))) for r in RATES]
+def headline_section(scores: Scores) -> list[Html]:
+    cards = [card(SCORES[key], getattr(scores, key), scores.intervals[key]) for key in [*HEADLINE, "majority_accuracy"]]
+    return [tag("div", *cards, class_="cards"), method_remark(scores)]
+
+
+def operating_section(point: OperatingPoint, chart: Chart | None) -> list[Html]:
+    meaning = f"Any lesion against {', '.join(point.normal)}, {threshold_words(point)}."
+    words = [tag("p", meaning), tag("small", "The other scores on this page go by the predicted class.")]
+    cards = [
+        card(rate.title(), getattr(point, rate), getattr(point, f"{rate}_interval"), tag("p", rate_words(point, rate)))
+        for rate in RATES
+    ]
     figures = tag("div", tag("h2", "Operating point"), *words, tag("div", *cards, class_="cards"))
     return [tag("div", figures, chart_figure(chart) if chart else "", class_="beside")]
 
 
-def interval_cell(row: dict[str, Any], key: str, **attributes: Any) -> Html:
-    bounds = tag("small", span(row[f"{key}_interval"]) if row["images"] else "untested")
-    return tag("td", decimal(row[key]), tag("br"), bounds, **attributes)
+def interval_cell(value: float | None, bounds: Interval | None, kind: str = "") -> Html:
+    if value is None:
+        return tag("td", decimal(value))
+    return tag("td", decimal(value), tag("br"), tag("small", span(bounds)), class_=kind)
 
 
-def classes_section(scores: dict[str, Any]) -> list[Html]:
+def classes_section(scores: Scores, recalls: Sequence[Recall]) -> list[Html]:
     """Sensitivity comes first, as a phone shows only the first columns."""
-    is_ranked, weak = scores["auroc"] is not None, weak_classes(scores)
     header = ["Class", "Sensitivity", "Images found", "Specificity", "Precision", "F1"]
-    if is_ranked:
-        header += [*(f"Sensitivity at {level:.0%} specificity" for level in AT_SPECIFICITY.values()), *RANKING.values()]
-    rows = []
-    for name in weakest_first(scores) + scores["untested"]:
-        row = scores["per_class"][name]
-        cells: list[Any] = [name, interval_cell(row, "recall", class_="weak" if name in weak else "")]
-        cells.append(found_images(row) if row["images"] else "–")
-        cells += [decimal(row[key]) for key in ("specificity", "precision", "f1")]
-        if is_ranked:
-            cells += [decimal(row[key]) for key in AT_SPECIFICITY] + [interval_cell(row, key) for key in RANKING]
-        rows.append(cells)
     remark = "Each class against the rest, the weakest first."
-    if is_ranked:
+    if scores.auroc is not None:
+        header += ["Sensitivity at 90% specificity", "Sensitivity at 95% specificity", *RANKING.values()]
         remark += " A sensitivity at a specificity is read off this test set's ROC curve, so it flatters a little."
+    weak = far_below(recalls)
+    rows = []
+    for recall in recalls:
+        own = scores.per_class[recall.label]
+        sensitivity = interval_cell(own.recall, own.recall_interval, "weak" if recall in weak else "")
+        cells = [recall.label, sensitivity, str(recall), *map(decimal, (own.specificity, own.precision, own.f1))]
+        if scores.auroc is not None:
+            cells.append(decimal(own.sensitivity_at_90_specificity))
+            cells.append(decimal(own.sensitivity_at_95_specificity))
+            cells.append(interval_cell(own.auroc, own.auroc_interval))
+            cells.append(interval_cell(own.average_precision, own.average_precision_interval))
+        rows.append(cells)
+    rows += [[name, "untested", *["–"] * (len(header) - 2)] for name in scores.untested]
     return [tag("h2", "Each class"), tag("p", tag("small", remark)), html_table(header, rows, "classes")]
 
 
-def confusion_section(scores: dict[str, Any]) -> list[Html]:
-    names, matrix = scores["classes"], []
-    for index, (name, counts) in enumerate(zip(names, scores["confusion"], strict=True)):
-        cells, images = [], max(1, sum(counts))
+def confusion_section(scores: Scores) -> list[Html]:
+    names = scores.classes
+    matrix = []
+    for index, (name, counts) in enumerate(zip(names, scores.confusion, strict=True)):
+        cells = []
         for column, count in enumerate(counts):
-            share, hue = count / images, "31 98 179" if column == index else "201 86 12"
-            style = f"background:rgb({hue}/{0.75 * math.sqrt(share):.2f})" + (";color:#fff" if share > 0.8 else "")
+            share = count / max(1, sum(counts))
+            hue = "31 98 179" if column == index else "201 86 12"
+            style = f"background:rgb({hue}/{0.75 * math.sqrt(share):.2f})"
+            if share > DARK_SHARE:
+                style += ";color:#fff"
             cells.append(tag("td", count or "·", style=style, title=f"{name} as {names[column]}"))
         matrix.append([name, *cells])
-    digits = [len(str(max(column))) for column in zip(*scores["confusion"], strict=True)]
+    digits = [len(str(max(column))) for column in zip(*scores.confusion, strict=True)]
     width = NAME_WIDTH + sum(max(CELL_WIDTH, DIGIT_WIDTH * count + 4) for count in digits)
-    table = html_table(["", *names], matrix, "matrix many" if len(names) > 5 else "matrix")
+    table = html_table(["", *names], matrix, "matrix many" if len(names) > MOST_UPRIGHT else "matrix")
     remark = tag("p", tag("small", "Rows are true classes and columns predicted ones. The shade is the row's share."))
     on_paper = f"--zoom:{min(1, PAPER_WIDTH / width):.3f}"
     return [tag("section", tag("h2", "Confusion matrix"), remark, table, style=on_paper)]
 
 
-def tables_section(scores: dict[str, Any]) -> list[Html]:
+def tables_section(scores: Scores, folds: Sequence[FoldScores]) -> list[Html]:
     names = SCORES | {key: f"{name}, mean of the classes" for key, name in RANKING.items()}
-    overall = [[name, decimal(scores[key]), span(scores["intervals"][key])] for key, name in names.items()]
+    overall = [[name, decimal(getattr(scores, key)), span(scores.intervals[key])] for key, name in names.items()]
     parts = [tag("h2", "All scores"), html_table(["Score", "Value", "95% interval"], overall)]
-    if len(scores["folds"]) > 1:
+    if len(folds) > 1:
         header = ["Fold", "Images", "Classes tested", *(SCORES[key] for key in HEADLINE), "AUROC"]
         rows = [
-            [row["fold"], f"{row['images']:,}", row["classes"], *(decimal(row[key]) for key in [*HEADLINE, "auroc"])]
-            for row in scores["folds"]
+            [own.fold, f"{own.images:,}", own.classes, *(decimal(getattr(own, key)) for key in [*HEADLINE, "auroc"])]
+            for own in folds
         ]
         parts += [tag("h2", "Each fold"), html_table(header, rows)]
     return parts
@@ -106,8 +126,8 @@ def tables_section(scores: dict[str, Any]) -> list[Html]:
 
 def settings_section(config: dict[str, Any], private: bool) -> list[Html]:
     keys = ["script", "arch", "parameters", "image_size", "pretrain_epochs", "epochs", "batch_size", "lr", "balance"]
-    keys += ["label_fraction", "seed", "grouped_by", "data_kind", "device", "precision"] + (
-        [] if private else ["split", "command"]
-    )
+    keys += ["label_fraction", "seed", "grouped_by", "data_kind", "device", "precision"]
+    if not private:
+        keys += ["split", "command"]
     rows = [[key.replace("_", " "), config[key]] for key in keys if config.get(key) not in (None, "")]
     return [tag("h2", "Settings"), html_table([], rows, "settings")] if rows else []

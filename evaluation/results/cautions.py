@@ -3,12 +3,14 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import Notice, some
+from .estimates import Scores
 from .runs import missing_folds
+from .scores import TestSet
 from .statistics import percent
 from .stored import UNKNOWN
 from .tables import Result
@@ -18,6 +20,8 @@ COUNTED_BY_FOLD = {"copies", "unscored"}  # every other count is of the whole da
 COLLAPSED = 0.1  # the spread of the embeddings, which is near 1 in a sound run
 FAR_BELOW = 0.15  # in sensitivity: about twice the misses of classes that are found in 85% of their images
 FEW_GROUPS = 20  # with fewer, balanced accuracy's interval is over 0.25 wide in benchmarks/intervals.py
+FEW_IMAGES = 10  # of a class: with fewer, one image moves its sensitivity by over ten points
+MOST_WEAK = 8  # classes that one warning names
 NO_SETTINGS = {"seed", "fold", "split", "as_typed", "sizes", "skipped", "warnings", "data_root", "data_digest"}
 NO_SETTINGS |= {"processes", "versions", "folds", "name"} | {"run_dir", "resume", "cache_dir", "no_cache", "device"}
 NO_SETTINGS |= {"compile", "workers", "command", "preset", "save_every", "tensorboard", "skip_bad", "data", "unlabeled"}
@@ -33,10 +37,11 @@ def mixed_settings(results: Sequence[Result]) -> list[str]:
 
 def merged(notices: Sequence[Notice], is_summed: bool) -> Notice:
     """One warning, as several runs give it. Runs list only the first few names, so their overlap may be unknown."""
-    first, counts = notices[0], [notice.count for notice in notices]
+    first = notices[0]
     if len(set(notices)) == 1 and not is_summed:
         return first
     names = list(dict.fromkeys(name for notice in notices for name in notice.names))
+    counts = [notice.count for notice in notices]
     count = sum(counts) if is_summed else max(len(names), *counts)
     is_exact = is_summed or all(notice.count == len(notice.names) for notice in notices)
     text = first.text if is_exact else first.text.replace("{count}", "{count} or more")
@@ -102,65 +107,91 @@ def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
     return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
 
 
-def found_images(row: dict[str, Any]) -> str:
-    """Such as `3 of 11`, for a row of `per_class`."""
-    return f"{round(row['recall'] * row['images']):,} of {row['images']:,}"
+class Recall(NamedTuple):
+    """How many of a class's images get the right answer."""
+
+    label: str
+    right: int
+    images: int
+
+    @property
+    def share(self) -> float:
+        return self.right / self.images
+
+    def __str__(self) -> str:
+        return f"{self.right:,} of {self.images:,}"
 
 
-def weakest_first(scores: dict[str, Any]) -> list[str]:
-    """The tested classes by their sensitivity. Of equals, the larger has more errors, and comes first."""
-    tested = {name: row for name, row in scores["per_class"].items() if row["images"]}
-    return sorted(tested, key=lambda name: (tested[name]["recall"], -tested[name]["images"]))
+def class_recalls(test: TestSet, is_right: np.ndarray) -> list[Recall]:
+    """Of the tested classes, the weakest first. Of equals, the larger has more errors, and comes first."""
+    recalls = []
+    for index in test.tested:
+        own = is_right[test.labels == index]
+        recalls.append(Recall(test.classes[index], int(own.sum()), len(own)))
+    return sorted(recalls, key=lambda recall: (recall.share, -recall.images))
 
 
-def weak_classes(scores: dict[str, Any]) -> list[str]:
-    """Those whose sensitivity is far below the mean of the others'."""
-    recalls = {name: scores["per_class"][name]["recall"] for name in weakest_first(scores)}
-    total, others = sum(recalls.values()), len(recalls) - 1
-    return [name for name, own in recalls.items() if others and (total - own) / others - own > FAR_BELOW]
+def far_below(recalls: Sequence[Recall]) -> list[Recall]:
+    """Those that are far below the mean of the others."""
+    total = sum(recall.share for recall in recalls)
+    others = len(recalls) - 1
+    return [own for own in recalls if others and (total - own.share) / others - own.share > FAR_BELOW]
 
 
-def score_notices(scores: dict[str, Any]) -> list[Notice]:
+def recall_notices(recalls: Sequence[Recall]) -> list[Notice]:
     """Classes are no secret, so their names stand in the texts."""
-    found, tested = {}, {name: row for name, row in scores["per_class"].items() if row["images"]}
-    if missed := [name for name, row in tested.items() if row["recall"] == 0]:
-        found["missed"] = f"The model finds no image of: {some(missed, 30)}"
-    if weak := [name for name in weak_classes(scores) if name not in missed]:
-        listed = ", ".join(f"{name} ({found_images(tested[name])} found)" for name in weak[:8])
-        more = f" and {len(weak) - 8} more" if weak[8:] else ""
-        found["weak"] = f"Sensitivity is far below that of the other classes in: {listed}{more}"
-    if scores["untested"]:
-        found["untested"] = f"Untested, as the test set has none: {some(scores['untested'], 30)}"
-    if len(tested) > 1 and np.count_nonzero(np.sum(scores["confusion"], 0)) == 1:
-        found["one_answer"] = "The model gives one answer, the same class, for all test images"
-    if scores["calibration_error"] is None:
+    found = []
+    if missed := [recall.label for recall in recalls if not recall.right]:
+        found.append(Notice("missed", f"The model finds no image of: {some(missed, 30)}"))
+    if weak := [recall for recall in far_below(recalls) if recall.right]:
+        listed = ", ".join(f"{recall.label} ({recall} found)" for recall in weak[:MOST_WEAK])
+        if len(weak) > MOST_WEAK:
+            listed += f" and {len(weak) - MOST_WEAK} more"
+        found.append(Notice("weak", f"Sensitivity is far below that of the other classes in: {listed}"))
+    return found
+
+
+def answer_notices(test: TestSet) -> list[Notice]:
+    """Where the model fails."""
+    found = recall_notices(class_recalls(test, test.labels == test.predicted))
+    if len(set(test.predicted)) == 1 < len(test.tested):
+        found.append(Notice("one_answer", "The model gives one answer, the same class, for all test images"))
+    return found
+
+
+def sample_notices(scores: Scores) -> list[Notice]:
+    """What the test set cannot show."""
+    found = {}
+    if scores.untested:
+        found["untested"] = f"Untested, as the test set has none: {some(scores.untested, 30)}"
+    if scores.calibration_error is None:
         found["unranked"] = "The table has no columns p_<class>, so there is no AUROC, average precision or calibration"
-    if scores["groups"] is None:
+    if scores.groups is None:
         found["ungrouped"] = "The intervals treat images as independent. If some share a patient, they are too narrow"
-    elif scores["groups"] < FEW_GROUPS:
-        found["few_groups"] = f"Few groups in the test set ({scores['groups']}): the intervals are wide"
-    if thin := [name for name, row in tested.items() if row["images"] < 10 or row["groups"] == 1]:
+    elif scores.groups < FEW_GROUPS:
+        found["few_groups"] = f"Few groups in the test set ({scores.groups}): the intervals are wide"
+    if thin := [name for name, own in scores.tested.items() if own.images < FEW_IMAGES or own.groups == 1]:
         found["thin"] = f"Tested on under ten images, or on one group: {some(thin, 30)}"
-    if any((row["groups"] or row["images"]) == 1 for row in tested.values()):
+    if any((own.groups or own.images) == 1 for own in scores.tested.values()):
         found["alone"] = (
             "A class that is tested in one group or image has no interval, nor has any mean over the classes"
         )
     return [Notice(kind, text) for kind, text in found.items()]
 
 
-def verdict(scores: dict[str, Any]) -> str:
+def verdict(scores: Scores) -> str:
     """It rests on balanced accuracy, in which a rare class counts as much as a common one."""
-    accuracy = f"Accuracy is {percent(scores['accuracy'])}"
-    tested = len(scores["classes"]) - len(scores["untested"])
-    if tested == 1:
+    accuracy = f"Accuracy is {percent(scores.accuracy)}"
+    if len(scores.tested) == 1:
         return f"{accuracy}, but the test set has only one class, so it cannot show that the model tells classes apart."
-    chance, bounds = 1 / tested, scores["intervals"]["balanced_accuracy"]
+    chance = 1 / len(scores.tested)
+    bounds = scores.intervals["balanced_accuracy"]
     against = f"the {percent(chance)} of always giving one answer"
-    if scores["balanced_accuracy"] <= chance + 1e-9:
+    if scores.balanced_accuracy <= chance + 1e-9:
         judgement = f"no better than {against}"
     elif bounds is None:
         judgement = f"above {against}, but with no interval to tell that from luck"
     else:
         judgement = f"better than {against}" if bounds[0] > chance else f"above {against}, but that may be luck"
-    largest = f"the largest class holds {percent(scores['majority_accuracy'])} of the images"
-    return f"Balanced accuracy is {percent(scores['balanced_accuracy'])}: {judgement}. {accuracy}; {largest}."
+    largest = f"the largest class holds {percent(scores.majority_accuracy)} of the images"
+    return f"Balanced accuracy is {percent(scores.balanced_accuracy)}: {judgement}. {accuracy}; {largest}."

@@ -2,7 +2,6 @@
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from .. import UserError, datasets, some
 from ..console import note
@@ -16,11 +15,12 @@ from .entries import (
     set_rules,
     sort_results,
 )
+from .estimates import HEADLINE, SCORES
 from .flags import add_scoring_flags, add_threshold_flags, chosen_columns
 from .operating import RATES
-from .rows import comparison_rows
+from .rows import Estimate, Row, add_fold_scores, ranked_rows
 from .runs import read_results
-from .statistics import HEADLINE, SCORES, decimal, span
+from .statistics import decimal, span
 from .tables import LabelMap
 from .typeset import latex_table, markdown_table
 
@@ -39,74 +39,110 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_scoring_flags(add)
 
 
-def bounds_of(row: dict[str, Any], key: str) -> list[float] | None:
-    return None if row[f"{key}_low"] is None else [row[f"{key}_low"], row[f"{key}_high"]]
+def has_rates(rows: list[Row]) -> bool:
+    return any(row.scores[rate].mean is not None for row in rows for rate in RATES)
 
 
-def score_cell(row: dict[str, Any], key: str) -> str:
-    return decimal(row[key]) + ("" if row[f"{key}_sd"] is None else f" ± {row[f'{key}_sd']:.3f}")
+def mean_columns(key: str, score: Estimate) -> dict[str, float | None]:
+    return {key: score.mean, f"{key}_sd": score.sd}
 
 
-def rate_cell(row: dict[str, Any], rate: str) -> str:
-    return score_cell(row, rate) + ("" if row[rate] is None else f" ({span(bounds_of(row, rate))})")
+def interval_columns(key: str, score: Estimate) -> dict[str, float | None]:
+    low, high = score.interval or (None, None)
+    return {f"{key}_low": low, f"{key}_high": high}
 
 
-def difference_cell(row: dict[str, Any]) -> str:
-    return "" if row["difference"] is None else f"{row['difference']:+.3f} ({span(bounds_of(row, 'difference'), '+')})"
+def csv_columns(row: Row, metric: str, with_rates: bool) -> dict[str, str | float | None]:
+    columns: dict[str, str | float | None] = {"name": row.name, "seeds": row.seeds, "images": row.images}
+    for key in SCORES:
+        columns |= mean_columns(key, row.scores[key])
+    columns["metric"] = metric
+    columns |= interval_columns("metric", row.scores[metric])
+    columns["difference"] = row.difference.mean
+    columns |= interval_columns("difference", row.difference)
+    columns["parameters"] = row.parameters
+    columns |= mean_columns("auroc", row.scores["auroc"])
+    columns |= {f"fold{fold}": value for fold, value in row.by_fold.items()}
+    if with_rates:
+        columns["threshold"] = row.threshold
+        for rate in RATES:
+            columns |= mean_columns(rate, row.scores[rate]) | interval_columns(rate, row.scores[rate])
+    return columns
 
 
-def cells(rows: list[dict[str, Any]], metric: str, is_narrow: bool) -> list[list[str]]:
-    """The table for people, with its header first. To fit a paper's width, a narrow one has only the metric."""
-    columns = {"Name": [row["name"] for row in rows]}
+def mean_cell(score: Estimate) -> str:
+    return decimal(score.mean) + ("" if score.sd is None else f" ± {score.sd:.3f}")
+
+
+def interval_cell(score: Estimate) -> str:
+    return mean_cell(score) + ("" if score.mean is None else f" ({span(score.interval)})")
+
+
+def ranked_cells(row: Row, metric: str, with_rates: bool, is_narrow: bool) -> dict[str, str]:
+    """A row for people, by its headers. To fit a paper's width, a narrow one has only the metric."""
+    cells = {"Name": row.name}
     if not is_narrow:
-        columns["Seeds"] = [str(row["seeds"]) for row in rows]
-        columns["Parameters"] = [f"{row['parameters'] / 1e6:.2f} M" if row["parameters"] else "–" for row in rows]
-        columns |= {TITLES[key]: [score_cell(row, key) for row in rows] for key in HEADLINE}
-        for rate in (rate for rate in RATES if rate in rows[0] and rate != metric):
-            columns[f"{TITLES[rate]} (95% interval)"] = [rate_cell(row, rate) for row in rows]
-    columns[TITLES[metric]] = [score_cell(row, metric) for row in rows]
+        cells["Seeds"] = str(row.seeds)
+        cells["Parameters"] = f"{row.parameters / 1e6:.2f} M" if row.parameters else "–"
+        cells |= {TITLES[key]: mean_cell(row.scores[key]) for key in HEADLINE}
+        for rate in RATES:
+            if with_rates and rate != metric:
+                cells[f"{TITLES[rate]} (95% interval)"] = interval_cell(row.scores[rate])
+    cells[TITLES[metric]] = mean_cell(row.scores[metric])
     title = "95% interval" if is_narrow else f"{TITLES[metric]}, 95% interval"
-    columns[title] = [span(bounds_of(row, "metric")) for row in rows]
-    title = "Difference" if is_narrow else "Its difference from the first row"
-    columns[f"{title} (95% interval)"] = [difference_cell(row) for row in rows]
-    for key in (key for key in rows[0] if key.startswith("fold")):
-        columns[f"Fold {key[4:]}"] = [decimal(row[key]) for row in rows]
-    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+    cells[title] = span(row.scores[metric].interval)
+    title = "Difference (95% interval)" if is_narrow else "Its difference from the first row (95% interval)"
+    cells[title] = ""
+    if row.difference.mean is not None:
+        cells[title] = f"{row.difference.mean:+.3f} ({span(row.difference.interval, '+')})"
+    return cells | {f"Fold {fold}": decimal(value) for fold, value in row.by_fold.items()}
 
 
-def closing_remarks(entries: Entries, first: dict[str, Any], side: str) -> list[str]:
+def closing_remarks(entries: Entries, first: Row, split: str) -> list[str]:
     counts = {int(seed.test.units.max()) + 1 for seed in every_seed(entries) if seed.test.grouped}
     units = f"{min(counts):,} groups" if counts else "images"
+    majority = decimal(first.scores["majority_accuracy"].mean)
     remarks = ["The rows group the images in different ways. The coarsest is used."] if len(counts) > 1 else []
     remarks.append(
-        f"{first['images']:,} {side} images; the majority class scores {decimal(first['majority_accuracy'])}. "
+        f"{first.images:,} {split} images; the majority class scores {majority}. "
         f"Intervals are over the {units}; ± is the standard deviation over seeds."
     )
-    if side == "validation":
-        remarks.append("These are validation scores, for choosing among runs. They are not results to report.")
     return remarks
+
+
+def print_table(rows: list[Row], remarks: list[str], args: argparse.Namespace) -> None:
+    with_rates = has_rates(rows)
+    if args.format == "csv":
+        table = [csv_columns(row, args.metric, with_rates) for row in rows]
+        print(datasets.table_row(table[0]), *(datasets.table_row(line.values()) for line in table), sep="", end="")
+    else:
+        is_latex = args.format == "latex"
+        cells = [ranked_cells(row, args.metric, with_rates, is_narrow=is_latex) for row in rows]
+        lines = [list(cells[0]), *(list(line.values()) for line in cells)]
+        print(latex_table(lines, remarks) if is_latex else markdown_table(lines, remarks))
+    if args.format != "markdown":
+        note("\n".join(remarks))
 
 
 def run(args: argparse.Namespace) -> None:
     on_val = args.on == "val"
-    side, table = ("validation", "val_predictions.csv") if on_val else ("test", "predictions.csv")
+    split = "validation" if on_val else "test"
+    table = "val_predictions.csv" if on_val else "predictions.csv"
     results = read_results(args.runs, LabelMap(args.label_map), chosen_columns(args), table)
     if on_val and (own := [str(r.path) for r in results if r.is_table and r.config and r.path.stem == "predictions"]):
         raise UserError(f"--on val reads no test predictions, and was given {some(own)}. Give the run's folder.")
-    entries, remarks = sort_results(results, on_val), left_out(results, side)
+    entries = sort_results(results, on_val)
+    remarks = left_out(results, split)
     if not entries:
-        raise UserError("\n  ".join([f"None of these runs has {side} predictions that can be scored.", *remarks]))
+        raise UserError("\n  ".join([f"None of these runs has {split} predictions that can be scored.", *remarks]))
     remarks += remarks_on(entries)
     refuse_other_test_sets(entries, remarks)
     rules = set_rules(entries, args.threshold, args.normal)
     refuse_missing_metric(entries, args.metric, rules)
-    rows = comparison_rows(entries, args.metric, args.per_fold)
-    remarks += rules + closing_remarks(entries, rows[0], side)
-    if args.format == "markdown":
-        print(markdown_table(cells(rows, args.metric, is_narrow=False), remarks))
-        return
-    if args.format == "csv":
-        print(datasets.table_row(rows[0]), *(datasets.table_row(row.values()) for row in rows), sep="", end="")
-    else:
-        print(latex_table(cells(rows, args.metric, is_narrow=True), remarks))
-    note("\n".join(remarks))
+    rows = ranked_rows(entries, args.metric)
+    if args.per_fold:
+        add_fold_scores(rows, entries, args.metric)
+    remarks += rules + closing_remarks(entries, rows[0], split)
+    if on_val:
+        remarks.append("These are validation scores, for choosing among runs. They are not results to report.")
+    print_table(rows, remarks, args)

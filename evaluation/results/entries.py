@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from .. import Notice, UserError, some
 from .cautions import GENERATED, each_once, fold_notices, mixed_settings, sentences
-from .operating import NO_RULE, RATES, Rule, find_rule, threshold_words
+from .operating import NO_RULE, RATES, OperatingPoint, Rule, find_rule, threshold_words
 from .runs import each_image_once, missing_folds
 from .scores import TestSet
 from .tables import Result
@@ -17,6 +17,7 @@ class Seed:
     folds: dict[int, Result]
     test: TestSet  # its folds, joined
     rule: Rule | None = None
+    point: OperatingPoint | None = None
 
 
 Entries = dict[str, dict[int, Seed]]  # by name, and then by the seed's number
@@ -27,9 +28,9 @@ def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
     for result in (result for result in results if result.rows):
         if not result.rows[0].filename:
             raise UserError(f"{result.path} has no file names to pair its rows by. See --filename-column.")
-        name, seed, fold = (
-            (result.path.stem, 0, 0) if result.is_table else (result.config[k] for k in ("name", "seed", "fold"))
-        )
+        name = result.path.stem if result.is_table else result.config["name"]
+        seed = 0 if result.is_table else result.config["seed"]
+        fold = 0 if result.is_table else result.config["fold"]
         if (other := by_seed[name, seed].setdefault(fold, result)) is not result:
             raise UserError(
                 f"{other.path} and {result.path} are both {name}, seed {seed}, fold {fold}. "
@@ -49,7 +50,8 @@ def every_seed(entries: Entries) -> list[Seed]:
 
 def remarks_on(entries: Entries) -> list[str]:
     """What is missing or mixed within a row, and the rows' own warnings."""
-    remarks, warned = [], defaultdict(list)
+    remarks = []
+    warned = defaultdict(list)
     for name, seeds in entries.items():
         results = [result for seed in seeds.values() for result in seed.folds.values()]
         if mixed := mixed_settings(results):
@@ -67,21 +69,22 @@ def remarks_on(entries: Entries) -> list[str]:
     return remarks
 
 
-def left_out(results: Sequence[Result], side: str) -> list[str]:
+def left_out(results: Sequence[Result], split: str) -> list[str]:
     remarks = []
     for result in (result for result in results if not result.rows):
         causes = [str(notice) for notice in result.notices if notice.kind == "unscored"]
-        remarks.append(" ".join([f"{result.path} has no {side} scores, and is left out.", *causes]))
+        remarks.append(" ".join([f"{result.path} has no {split} scores, and is left out.", *causes]))
     return remarks
 
 
 def refuse_other_test_sets(entries: Entries, remarks: list[str]) -> None:
-    (first, wanted), *others = (
-        (f"{name} (seed {number})", {(row.filename, row.label) for row in seed.test.rows})
+    test_sets = {
+        f"{name} (seed {number})": {(row.filename, row.label) for row in seed.test.rows}
         for name, seeds in entries.items()
         for number, seed in seeds.items()
-    )
-    for other, images in others:
+    }
+    first, wanted = next(iter(test_sets.items()))
+    for other, images in test_sets.items():
         if images != wanted:
             raise UserError(
                 f"These runs cannot be ranked, as their test sets differ: {first} has {len(wanted):,} images, {other} "
@@ -93,20 +96,21 @@ def refuse_other_test_sets(entries: Entries, remarks: list[str]) -> None:
 def set_rules(entries: Entries, threshold: float | None, normal: str | None) -> list[str]:
     """Give each seed that can have one its rule for flagging. Returns the remarks that say what the rules are."""
     notices: list[Notice] = []
-    names, truths = defaultdict(list), set()
+    names = defaultdict(list)
+    truths = set()
     for name, seeds in entries.items():
         for seed in seeds.values():
             seed.rule = rule = find_rule(seed.test, threshold, normal, notices)
             if rule:
-                words = f"lesion against {', '.join(rule.normal)}, {threshold_words(rule.known_threshold(seed.test))}"
-                names[words].append(name)
+                seed.point = rule.point(seed.test)
+                names[f"lesion against {', '.join(rule.normal)}, {threshold_words(seed.point)}"].append(name)
                 truths.add(frozenset(rule.normal) & {row.label for row in seed.test.rows})
     if normal and not names:
         raise UserError(f"--normal {NO_RULE}.")
     if len(truths) > 1:
         notices.append(Notice("other_normal", "The rows take other classes as normal. To rank them, give --normal"))
         for seed in every_seed(entries):
-            seed.rule = None
+            seed.rule = seed.point = None
         return sentences(notices)
     return sentences(notices) + [f"{some(set(own), 20)}: {words}." for words, own in names.items()]
 

@@ -1,29 +1,20 @@
-"""The operating point: lesion against normal, where a threshold decides and not the likeliest class."""
+"""The operating point: lesion against normal, where a threshold decides and not the predicted class."""
 
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .. import Notice, UserError
+from .estimates import point_scores
 from .normal import finding_scores, normal_classes
 from .scores import TestSet
-from .statistics import decimal, draw_scores, interval, span
+from .statistics import Drawn, Interval, decimal, draw_scores, interval, span
 from .tables import Flagging, Prediction
 
 LESION, NORMAL = "lesion", "normal"
-RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one side
+RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one of the two
 NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
-
-
-def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
-    """The same images in the two classes LESION and NORMAL, with the flags as the answers."""
-    sides = []
-    for row, flag in zip(rows, flagged, strict=True):
-        label, answer = NORMAL if row.label in normal else LESION, LESION if flag else NORMAL
-        sides.append(Prediction(row.filename, label, row.group, answer, {}, row.source))
-    return TestSet(sides)
 
 
 @dataclass
@@ -33,26 +24,48 @@ class OperatingPoint:
     threshold: float | None
     normal: list[str]
     sensitivity: float | None
-    sensitivity_interval: list[float] | None
+    sensitivity_interval: Interval | None
     lesion_images: int
     specificity: float | None
-    specificity_interval: list[float] | None
+    specificity_interval: Interval | None
     normal_images: int
-    threshold_between: list[float] | None = None  # where only the flags tell the threshold
+    threshold_between: list[float] | None = None  # the scores on either side of it, where the flags tell it
+
+
+def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
+    """The same images in the two classes LESION and NORMAL, with the flags as the answers."""
+    decided = []
+    for row, flag in zip(rows, flagged, strict=True):
+        label = NORMAL if row.label in normal else LESION
+        answer = LESION if flag else NORMAL
+        decided.append(Prediction(row.filename, label, row.group, answer, {}, row.source))
+    return TestSet(decided)
+
+
+def draw_rates(decided: TestSet, units: np.ndarray, pseudo_scale: float = 1.0) -> Drawn:
+    per_class = draw_scores(decided, units, pseudo_scale).per_class
+    return {rate: per_class[name]["recall"] for rate, name in RATES.items() if name in per_class}
 
 
 def operating_point(
     rows: Sequence[Prediction], flagged: Iterable[bool], normal: Sequence[str], threshold: float | None
 ) -> OperatingPoint:
-    test = decisions(rows, flagged, normal)
-    per_class, draws = test.metrics()["per_class"], draw_scores(test, test.units)
-    point: dict[str, Any] = {"threshold": threshold, "normal": list(normal)}
-    for rate, side in RATES.items():
-        own = per_class.get(side, {"recall": None, "images": 0})
-        point[rate] = own["recall"]
-        point[f"{rate}_interval"] = interval(draws.per_class.get(side, {}).get("recall"), own["recall"])
-        point[f"{side}_images"] = own["images"]
-    return OperatingPoint(**point)
+    decided = decisions(rows, flagged, normal)
+    tested = point_scores(decided).tested
+    sensitivity = tested[LESION].recall if LESION in tested else None
+    specificity = tested[NORMAL].recall if NORMAL in tested else None
+    lesion_images = sum(row.label == LESION for row in decided.rows)
+    drawn = draw_rates(decided, decided.units)
+    return OperatingPoint(
+        threshold=threshold,
+        normal=list(normal),
+        sensitivity=sensitivity,
+        sensitivity_interval=interval(drawn.get("sensitivity"), sensitivity),
+        lesion_images=lesion_images,
+        specificity=specificity,
+        specificity_interval=interval(drawn.get("specificity"), specificity),
+        normal_images=len(rows) - lesion_images,
+    )
 
 
 @dataclass(frozen=True)
@@ -74,23 +87,26 @@ class Rule:
             raise UserError(f"--threshold needs probabilities, and {test.rows[0].source} has no columns p_<class>.")
         return scores >= self.threshold
 
+    def is_lesion(self, test: TestSet) -> np.ndarray:
+        return np.array([row.label not in self.normal for row in test.rows])
+
     def decisions(self, test: TestSet) -> TestSet:
         return decisions(test.rows, self.flags(test), self.normal)
 
-    def known_threshold(self, test: TestSet) -> dict[str, Any]:
+    def point(self, test: TestSet) -> OperatingPoint:
         """Where a table records no threshold but one gives its flags, so does the lowest flagged score."""
-        scores, flags = self.scores(test), self.flags(test)
+        scores = self.scores(test)
+        flags = self.flags(test)
         recorded = common_flagging(test).threshold if self.threshold is None else self.threshold
-        if self.threshold is None and scores is not None and flags.any():
-            below, lowest = float(scores[~flags].max(initial=0)), float(scores[flags].min())
-            if below < lowest:
-                is_recorded = recorded is not None and below < recorded <= lowest
-                return {"threshold": recorded if is_recorded else lowest, "threshold_between": [below, lowest]}
-            return {"threshold": None, "threshold_between": None}
-        return {"threshold": recorded, "threshold_between": None}
-
-    def point(self, test: TestSet) -> dict[str, Any]:
-        return asdict(operating_point(test.rows, self.flags(test), self.normal, None)) | self.known_threshold(test)
+        point = operating_point(test.rows, flags, self.normal, recorded)
+        if self.threshold is not None or scores is None or not flags.any():
+            return point
+        below = float(scores[~flags].max(initial=0))
+        lowest = float(scores[flags].min())
+        if below >= lowest:
+            return replace(point, threshold=None)
+        is_recorded = recorded is not None and below < recorded <= lowest
+        return replace(point, threshold=recorded if is_recorded else lowest, threshold_between=[below, lowest])
 
 
 def common_flagging(test: TestSet) -> Flagging:
@@ -116,25 +132,27 @@ def find_rule(test: TestSet, threshold: float | None, chosen: str | None, notice
         return None
 
 
-def threshold_words(point: dict[str, Any]) -> str:
-    if (bounds := point.get("threshold_between")) and point["threshold"] == bounds[1]:
-        digits = next(n for n in range(3, 18) if f"{bounds[0]:.{n}g}" != f"{bounds[1]:.{n}g}")
-        return f"by the column flagged, whose threshold lies between {bounds[0]:.{digits}g} and {bounds[1]:.{digits}g}"
-    return "by the column flagged" if point["threshold"] is None else f"at the threshold {point['threshold']:.6g}"
+def threshold_words(point: OperatingPoint) -> str:
+    if point.threshold_between and point.threshold == point.threshold_between[1]:
+        low, high = point.threshold_between
+        digits = next(n for n in range(3, 18) if f"{low:.{n}g}" != f"{high:.{n}g}")
+        return f"by the column flagged, whose threshold lies between {low:.{digits}g} and {high:.{digits}g}"
+    return "by the column flagged" if point.threshold is None else f"at the threshold {point.threshold:.6g}"
 
 
-def rate_words(point: dict[str, Any], rate: str) -> str:
+def rate_words(point: OperatingPoint, rate: str) -> str:
     """Such as `45 of 50 lesion images are flagged`."""
-    images, fate = point[f"{RATES[rate]}_images"], "flagged" if rate == "sensitivity" else "not flagged"
+    images = getattr(point, f"{RATES[rate]}_images")
     if not images:
         return f"there is no {RATES[rate]} image"
-    return f"{round(point[rate] * images):,} of {images:,} {RATES[rate]} images are {fate}"
+    fate = "flagged" if rate == "sensitivity" else "not flagged"
+    return f"{round(getattr(point, rate) * images):,} of {images:,} {RATES[rate]} images are {fate}"
 
 
-def format_operating_point(operating: OperatingPoint) -> str:
-    """Three lines for the terminal."""
-    point = asdict(operating)
-    lines = [f"Lesion against {', '.join(point['normal'])}, {threshold_words(point)}, with 95% intervals:"]
+def format_operating_point(point: OperatingPoint) -> str:
+    """For the terminal."""
+    lines = [f"Lesion against {', '.join(point.normal)}, {threshold_words(point)}, with 95% intervals:"]
     for rate in RATES:
-        lines.append(f"  {rate} {decimal(point[rate])} ({span(point[f'{rate}_interval'])}): {rate_words(point, rate)}")
+        bounds = span(getattr(point, f"{rate}_interval"))
+        lines.append(f"  {rate} {decimal(getattr(point, rate))} ({bounds}): {rate_words(point, rate)}")
     return "\n".join(lines)

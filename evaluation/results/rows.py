@@ -1,96 +1,116 @@
 """The figures of a comparison: a row for each name, with its seeds' mean and its paired difference."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from .. import UserError
 from .entries import Entries, Seed, every_seed
-from .operating import RATES, Rule
+from .estimates import SCORES, mean_if_known, point_scores
+from .operating import RATES, draw_rates
 from .scores import TestSet
-from .statistics import SCORES, SIZE_IN_PAIRS, difference_draws, interval, mean_draws, point_scores
+from .statistics import PAIRED_SCALE, Drawn, Interval, difference_draws, draw_scores, interval
 
 
-def mean_and_sd(values: Sequence[float | None]) -> tuple[float | None, float | None]:
-    known = [value for value in values if value is not None]
-    if len(known) < len(values):
-        return None, None
-    return float(np.mean(known)), float(np.std(known, ddof=1)) if known[1:] else None
+@dataclass
+class Estimate:
+    """A score's mean over seeds, and its standard deviation over them."""
+
+    mean: float | None = None
+    sd: float | None = None
+    interval: Interval | None = None
 
 
-def all_scores(test: TestSet, rule: Rule | None) -> dict[str, Any]:
-    sides = rule.decisions(test).metrics()["per_class"] if rule else {}
-    return point_scores(test) | {rate: sides.get(side, {}).get("recall") for rate, side in RATES.items()}
+@dataclass
+class Row:
+    name: str
+    seeds: int
+    images: int
+    parameters: int | None
+    threshold: float | None
+    scores: dict[str, Estimate]  # those of SCORES, `auroc`, and those of RATES
+    difference: Estimate = field(default_factory=Estimate)  # in the metric, from the first row
+    by_fold: dict[int, float | None] = field(default_factory=dict)
 
 
-def metric_draws(seeds: Sequence[Seed], units: np.ndarray, metric: str, size: float = 1.0) -> np.ndarray | None:
-    if metric not in RATES:
-        return mean_draws([seed.test for seed in seeds], units, metric, size)
-    decisions = [seed.rule.decisions(seed.test) for seed in seeds if seed.rule]
-    return mean_draws(decisions, units, "recall", size, RATES[metric]) if decisions else None
+def seed_scores(seed: Seed) -> dict[str, float | None]:
+    scores = point_scores(seed.test)
+    values = {key: getattr(scores, key) for key in (*SCORES, "auroc")}
+    return values | {rate: getattr(seed.point, rate) if seed.point else None for rate in RATES}
 
 
-def score_columns(scores: list[dict[str, Any]], key: str) -> dict[str, float | None]:
-    mean, sd = mean_and_sd([seed[key] for seed in scores])
-    return {key: mean, f"{key}_sd": sd}
+def mean_draws(seeds: Sequence[Seed], units: np.ndarray, ranking: bool, pseudo_scale: float = 1.0) -> Drawn:
+    """Each score's mean over the seeds, in every draw."""
+    every = []
+    for seed in seeds:
+        drawn = draw_scores(seed.test, units, pseudo_scale, ranking).overall
+        if seed.rule:
+            drawn |= draw_rates(seed.rule.decisions(seed.test), units, pseudo_scale)
+        every.append(drawn)
+    shared = [key for key in every[0] if all(key in drawn for drawn in every)]
+    return {key: np.mean([drawn[key] for drawn in every], axis=0) for key in shared}
 
 
-def interval_columns(key: str, draws: np.ndarray | None, value: float | None) -> dict[str, float | None]:
-    low, high = interval(draws, value) or (None, None)
-    return {f"{key}_low": low, f"{key}_high": high}
+def estimate(values: list[float | None], draws: np.ndarray | None) -> Estimate:
+    mean = mean_if_known(values)
+    has_spread = mean is not None and len(values) > 1
+    sd = float(np.array(values).std(ddof=1)) if has_spread else None
+    return Estimate(mean, sd, interval(draws, mean))
 
 
-def rate_columns(seeds: list[Seed], scores: list[dict[str, Any]], units: np.ndarray) -> dict[str, float | None]:
-    rule = seeds[0].rule
-    columns = {"threshold": rule.known_threshold(seeds[0].test)["threshold"] if rule else None}
-    for rate in RATES:
-        columns |= score_columns(scores, rate)
-        columns |= interval_columns(rate, metric_draws(seeds, units, rate), columns[rate])
-    return columns
+def score_row(name: str, seeds: Sequence[Seed], units: np.ndarray, ranking: bool) -> Row:
+    """Without `ranking`, AUROC has no interval, which saves most of the time."""
+    first = seeds[0]
+    values = [seed_scores(seed) for seed in seeds]
+    drawn = mean_draws(seeds, units, ranking)
+    return Row(
+        name=name,
+        seeds=len(seeds),
+        images=len(first.test.rows),
+        parameters=next(iter(first.folds.values())).config.get("parameters"),
+        threshold=first.point.threshold if first.point else None,
+        scores={key: estimate([own[key] for own in values], drawn.get(key)) for key in values[0]},
+    )
 
 
-def scores_by_fold(entries: Entries, metric: str) -> dict[str, dict[str, float | None]]:
+def coarsest_units(seeds: Sequence[Seed]) -> np.ndarray:
+    return min((seed.test.units for seed in seeds), key=np.max)
+
+
+def ranked_rows(entries: Entries, metric: str) -> list[Row]:
+    """Rows share the draws, so their differences are paired."""
+    units = coarsest_units(every_seed(entries))
+    ranking = metric == "auroc"
+    rows = []
+    paired = []
+    for name, by_number in entries.items():
+        seeds = list(by_number.values())
+        rows.append(score_row(name, seeds, units, ranking))
+        paired.append(mean_draws(seeds, units, ranking, PAIRED_SCALE).get(metric))
+    control = rows[0].scores[metric].mean
+    for row, draws in zip(rows[1:], paired[1:], strict=True):
+        own = row.scores[metric].mean
+        if own is not None and control is not None:
+            row.difference = estimate([own - control], difference_draws(draws, paired[0]))
+    return rows
+
+
+def add_fold_scores(rows: Sequence[Row], entries: Entries, metric: str) -> None:
     """A table has no folds of its own, so it is cut as the first run is."""
     runs = [seed.folds for seed in every_seed(entries) if not next(iter(seed.folds.values())).is_table]
     if not runs:
         raise UserError("--per-fold needs a run folder among the inputs, as a table has no folds.")
-    scores: dict[str, dict[str, float | None]] = defaultdict(dict)
     for fold, first in sorted(runs[0].items()):
-        names = {row.filename for row in first.rows}
-        for name, seeds in entries.items():
+        names = {image.filename for image in first.rows}
+        for row in rows:
             values = []
-            for seed in seeds.values():
+            for seed in entries[row.name].values():
                 own = seed.folds.get(fold) or next(iter(seed.folds.values()))
-                rows = [row for row in own.rows if not own.is_table or row.filename in names]
-                if {row.filename for row in rows} != names:
-                    raise UserError(f"--per-fold needs the same folds, and fold {fold} of {name} has other images.")
-                values.append(all_scores(TestSet(rows), seed.rule)[metric])
-            scores[name][f"fold{fold}"] = mean_and_sd(values)[0]
-    return scores
-
-
-def comparison_rows(entries: Entries, metric: str, per_fold: bool) -> list[dict[str, Any]]:
-    """The CSV's rows. A score is its mean over seeds, in every draw too. Rows share the draws, so differences pair."""
-    units = min((seed.test.units for seed in every_seed(entries)), key=np.max)  # the coarsest grouping
-    has_rates = any(seed.rule for seed in every_seed(entries))
-    by_fold = scores_by_fold(entries, metric) if per_fold else {}
-    rows: list[dict[str, Any]] = []
-    for name, by_number in entries.items():
-        seeds = list(by_number.values())
-        scores = [all_scores(seed.test, seed.rule) for seed in seeds]
-        value, paired = score_columns(scores, metric)[metric], metric_draws(seeds, units, metric, SIZE_IN_PAIRS)
-        if not rows:
-            control, control_draws = value, paired
-        difference = value - control if rows and value is not None and control is not None else None
-        row: dict[str, Any] = {"name": name, "seeds": len(seeds), "images": scores[0]["images"]}
-        for key in SCORES:
-            row |= score_columns(scores, key)
-        row |= {"metric": metric} | interval_columns("metric", metric_draws(seeds, units, metric), value)
-        row["difference"] = difference
-        row |= interval_columns("difference", difference_draws(paired, control_draws), difference)
-        row["parameters"] = next(iter(seeds[0].folds.values())).config.get("parameters")
-        row |= score_columns(scores, "auroc") | by_fold.get(name, {})
-        rows.append(row | rate_columns(seeds, scores, units) if has_rates else row)
-    return rows
+                images = [image for image in own.rows if not own.is_table or image.filename in names]
+                if {image.filename for image in images} != names:
+                    raise UserError(f"--per-fold needs the same folds, and fold {fold} of {row.name} has other images.")
+                test = TestSet(images)
+                part = Seed({fold: own}, test, seed.rule, seed.rule.point(test) if seed.rule else None)
+                values.append(seed_scores(part)[metric])
+            row.by_fold[fold] = mean_if_known(values)

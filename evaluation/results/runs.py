@@ -40,18 +40,16 @@ def leave_out_seen(result: Result) -> None:
 
     Release 0.2 marked such rows as it marked those of a single model. A table of nothing else is no test of either.
     """
-    marks = [row.seen for row in result.rows]
-    if marks and all(mark == SEEN_IMAGE for mark in marks):
-        kept, mark = [], SEEN_IMAGE
-    else:
-        kept, mark = [row for row in result.rows if row.seen != SEEN_BY_FOLDS], SEEN_BY_FOLDS
-    if left_out := len(marks) - len(kept):
+    reason = SEEN_IMAGE if all(row.seen == SEEN_IMAGE for row in result.rows) else SEEN_BY_FOLDS
+    kept = [row for row in result.rows if row.seen != reason]
+    if left_out := len(result.rows) - len(kept):
         text = (
             "The model has learned from {count} of these images, so they are no outside test and get no score. "
             "A report on its run scores each image by the fold that tested it"
         )
-        others = [notice for notice in result.notices if notice.kind != mark.kind]
-        result.rows, result.notices = kept, [Notice("unscored", text, count=left_out), *others]
+        others = [notice for notice in result.notices if notice.kind != reason.kind]
+        result.rows = kept
+        result.notices = [Notice("unscored", text, count=left_out), *others]
 
 
 def read_results(

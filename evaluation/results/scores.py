@@ -28,7 +28,9 @@ class TestSet:
         index = {name: position for position, name in enumerate(self.classes)}
         self.labels = np.array([index[row.label] for row in self.rows])
         self.predicted = np.array([index[row.predicted] for row in self.rows])
-        self.probabilities, self.confidence = None, np.zeros(len(self.rows))
+        self.tested = np.unique(self.labels)
+        self.probabilities = None
+        self.confidence = np.zeros(len(self.rows))
         if self.rows[0].probabilities:
             self.probabilities = np.array([[row.probabilities[name] for name in self.classes] for row in self.rows])
             self.confidence = self.probabilities[np.arange(len(self.rows)), self.predicted]
@@ -37,8 +39,7 @@ class TestSet:
         if self.grouped:
             self.units = np.unique([row.group for row in self.rows], return_inverse=True)[1]
 
-        self.tested = np.unique(self.labels)
-
     def metrics(self) -> dict[str, Any]:
+        """The keys of a run's metrics.json."""
         confusion = confusion_matrix(self.labels, self.predicted, len(self.classes))
         return classification_metrics(confusion, self.classes)
