@@ -5,20 +5,52 @@ import shutil
 
 import pytest
 import torch
-from support import ROOT, VIT, cli, probabilities, python, read_log, stop_after, tiny_flags, train
+from support import (
+    CMIXUP,
+    ROOT,
+    VIT,
+    cli,
+    execute,
+    launcher,
+    probabilities,
+    python,
+    read_json,
+    read_log,
+    stop_after,
+    tiny_flags,
+    train,
+)
 
 import vit_pool_capsule
 from datasets import UserError
 
+GUIDE = (ROOT / "docs/guides/changing-a-method.md").read_text("utf-8")
+BARLOW_TWINS, _, OTHER_CHANGES = GUIDE.partition("## Other changes")
 
-def test_the_docs_three_edits_train_and_predict(tmp_path, table, capsys):
-    section = (ROOT / "docs/guides/changing-a-method.md").read_text("utf-8")
-    edits, text = re.findall(r"(?m)^-(.*)\n\+(.*)$", section), (ROOT / f"{VIT}.py").read_text("utf-8")
-    assert len(edits) == 3 and all(text.count(old.strip()) == 1 for old, _ in edits)
-    for old, new in edits:
-        text = text.replace(old.strip(), new.strip())
-    (tmp_path / "my_vit.py").write_text(text, "utf-8")
-    shutil.copy(ROOT / "datasets.py", tmp_path)
+
+def edits_in(section):
+    """Each diff's text before and after."""
+    for diff in re.findall(r"(?s)```diff\n(.*?)\n```", section):
+        lines = diff.split("\n")
+        old = "\n".join(line[1:] for line in lines if line[0] != "+")
+        new = "\n".join(line[1:] for line in lines if line[0] != "-")
+        yield old, new
+
+
+def test_the_guides_barlow_twins_trains_on_two_processes_and_predicts(tmp_path, table, capsys):
+    script = own_copy(tmp_path, CMIXUP, *edits_in(BARLOW_TWINS))
+    run = tmp_path / "run"
+    execute([*launcher(2), script, *tiny_flags(CMIXUP, table, run)], cwd=tmp_path)
+    losses = [line["loss"] for line in read_log(run) if line["stage"] == "pretrain"]
+    assert len(losses) == 2 and min(losses) > 1  # SimSiam's is at most 1
+    assert read_json(run / "config.json")["name"].startswith("barlow_twins")
+    cli(capsys, "predict", run, table.parent, "--out", tmp_path / "out.csv", "--script", script)
+
+
+def test_the_guides_other_changes_train_and_predict(tmp_path, table, capsys):
+    edits = list(edits_in(OTHER_CHANGES))
+    assert len(edits) == 3
+    own_copy(tmp_path, VIT, *edits).rename(tmp_path / "my_vit.py")
     assert " confidence 0." in python("my_vit.py", *tiny_flags(VIT, table, "run"), cwd=tmp_path).stdout
     assert 1 / 3 < read_log(tmp_path / "run")[-1]["confidence"] < 1
 
