@@ -3,7 +3,7 @@
 They use the same splits, augmentation and scores as the two methods, so that rows compare fairly.
 Balanced-MixUp (Galdran et al., MICCAI 2021) mixes a batch drawn by instance with one drawn by class. MoCo v2 (Chen
 et al., 2020) pretrains a query encoder to pick its own image's key out of a queue of other images' keys.
-Any classifier of torchvision or timm can be named; DINOv2 and others are written out. See docs/baselines.md.
+Any classifier of torchvision or timm can be named; DINOv2 and others are written out. See docs/reference/baselines.md.
 A reviewer of the methods can stop after main(), and of the networks at the banner "Housekeeping".
 
     python baselines.py --data labels.csv --preset probe --fold all

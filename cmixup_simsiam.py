@@ -5,7 +5,7 @@ SimSiam learns to predict each view's embedding from the other's. lambda is draw
 falls over the epochs, so the views start alike (easy) and end independent (hard). The backbone is then fine-tuned
 with labels and scored on the test set.
 
-Guo et al., Scientific Reports, 2024, doi:10.1038/s41598-024-53955-8. Our readings of it: docs/cmixup.md.
+Guo et al., Scientific Reports, 2024, doi:10.1038/s41598-024-53955-8. Our readings of it: docs/reference/cmixup.md.
 A reviewer can stop at the banner "Housekeeping".
 
     torchrun --nproc_per_node=2 cmixup_simsiam.py --scheduler step --steps 8

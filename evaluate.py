@@ -1,4 +1,4 @@
-"""Check a dataset, and judge and use what the training scripts made. See docs/evaluation.md.
+"""Check a dataset, and judge and use what the training scripts made. See docs/reference/evaluate.md.
 
 python evaluate.py audit --data labels.csv
 python evaluate.py report runs/my-run

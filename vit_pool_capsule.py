@@ -4,7 +4,7 @@ A plain ViT keeps the same tokens in every layer. Here, between stages, the patc
 through a depthwise convolution that halves each side and widens the channels, as in a CNN. A linear layer widens the
 class token to match, and the head reads the class token. The design is PiT's (Heo et al., ICCV 2021).
 
-Bai et al., Electronics 11(17), 2747, 2022, doi:10.3390/electronics11172747. Our readings of it: docs/vit.md.
+Bai et al., Electronics 11(17), 2747, 2022, doi:10.3390/electronics11172747. Our readings of it: docs/reference/vit.md.
 A reviewer can stop at the banner "Housekeeping".
 
     torchrun --nproc_per_node=2 vit_pool_capsule.py

@@ -1,4 +1,4 @@
-"""The probe and strong presets on real data, and what their predictions are good for. See docs/results.md.
+"""The probe and strong presets on real data, and what their predictions are good for. See docs/results/models.md.
 
     python benchmarks/best.py [bleeding kvasir masked suspects] [--amp bf16]
 

@@ -3,7 +3,7 @@
     python benchmarks/claim.py --imagenet hf:timm/resnet18.a1_in1k [--seeds 3] [--image-size 224]
 
 Each encoder is pretrained once for each fold and seed, and is then both fine-tuned and probed with a tenth of the
-labels. Finished runs are skipped and stopped ones resume. The results are in docs/methods.md.
+labels. Finished runs are skipped and stopped ones resume. See docs/results/methods.md.
 """
 
 import argparse

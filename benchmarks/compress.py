@@ -1,4 +1,4 @@
-"""What `compress` gains and loses with the strong preset. The results are in docs/compress.md.
+"""What `compress` gains and loses with the strong preset. See docs/results/compression.md.
 
     python benchmarks/compress.py [accuracy speed] [--held 0 1 2 3 4] [--amp bf16]
 

@@ -1,4 +1,4 @@
-"""Findings in full-length examinations that are ASSEMBLED from real timelines and real scores. See docs/study.md.
+"""Findings in whole examinations, ASSEMBLED from real timelines and real scores. See docs/results/screening.md.
 
     python benchmarks/examinations.py rule runs/probe runs/strong    # folders of folds, trained on bleeding.csv
     python benchmarks/examinations.py study runs/probe               # the time and memory of `study`

@@ -1,4 +1,4 @@
-"""How many frames a capsule model finds unfamiliar. The results are in docs/predict.md.
+"""How many frames a capsule model finds unfamiliar. See docs/results/models.md.
 
     python benchmarks/familiar.py runs/probe runs/strong
 

@@ -1,4 +1,4 @@
-"""How often a heat map's peak lies in a box around the blood, out of fold. The results are in docs/review.md.
+"""How often a heat map's peak lies in a box around the blood, out of fold. See docs/results/models.md.
 
     python benchmarks/heat.py runs/probe runs/strong [--frames 200] [--device cuda]
 

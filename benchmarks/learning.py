@@ -1,4 +1,4 @@
-"""Check that the presets and every network learn. The results are in docs/methods.md.
+"""Check that the presets and every network learn. See docs/results/methods.md.
 
 python benchmarks/learning.py [quick networks]
 """

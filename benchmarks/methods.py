@@ -2,7 +2,7 @@
 
     python benchmarks/methods.py --imagenet hf:timm/resnet18.a1_in1k [all-labels imbalance]
 
-Runs are one-core jobs. Finished ones are skipped and stopped ones resume. The results are in docs/methods.md.
+Runs are one-core jobs. Finished ones are skipped and stopped ones resume. See docs/results/methods.md.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-"""What decoding makes of a SIMULATED model of organs, and what a real one costs. See docs/organs.md.
+"""What decoding makes of a SIMULATED model of organs, and what a real one costs. See docs/results/screening.md.
 
     python benchmarks/organs.py                        # on Galar's timelines
     python benchmarks/organs.py --cost runs/probe      # a model trained on bleeding.csv stands in for one of organs

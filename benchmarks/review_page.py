@@ -1,4 +1,4 @@
-"""How long the review page of a long examination takes to open in Chromium. The result is in docs/review.md.
+"""How long the review page of a long examination takes to open in Chromium. See docs/results/speed.md.
 
     python benchmarks/review_page.py [--frames 50000]
 

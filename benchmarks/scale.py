@@ -1,4 +1,4 @@
-"""Time and memory on large inputs, all of them generated. The results are in docs/speed.md.
+"""Time and memory on large inputs, all of them generated. See docs/results/speed.md.
 
 python benchmarks/scale.py [listing examination report audit screen epochs]
 """

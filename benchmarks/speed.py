@@ -1,4 +1,4 @@
-"""Time the scripts' own code against the stock way, taking turns in one run. The results are in docs/speed.md.
+"""Time the scripts' own code against the stock way, taking turns in one run. See docs/results/speed.md.
 
     python benchmarks/speed.py [views pretraining overhead vit dinov2 probe networks]
     python benchmarks/speed.py gpu

@@ -1,4 +1,4 @@
-"""Time the reading, thinning and splitting of a GENERATED table of Galar's size and form. See docs/tables.md.
+"""Time the reading, thinning and splitting of a GENERATED table of Galar's size and form. See docs/results/speed.md.
 
 python benchmarks/tables.py [--rows 3500000]
 """
