@@ -4,15 +4,20 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from .markup import Html, tag
 
 WIDTH = 260  # units; shown at 85 mm, text of 10 units is 9 pt
-LEFT, RIGHT, TOP, BOTTOM = 48, 250, 8, 180  # of the area between the axes
-LEGEND_ROW, LEGEND_LETTERS = 13, 36  # a row's height, and how many letters fit into it
+LEFT, RIGHT, TOP, BOTTOM = 48, 246, 8, 180  # of the area between the axes
+LEGEND_ROW = 13  # its height
+LEGEND_LETTERS = 36  # that fit into a row
+LEGEND_COLUMNS = (12, 92, 172)  # where the entries of a row start
+MOST_DOTS = 10  # a line of more points has no dot on each
+MOST_TICKS = 8  # whose labels fit along a logarithmic axis
+BAND = "#14427d26"
 
 
 class Style(NamedTuple):
@@ -29,10 +34,44 @@ STYLES = (
 )
 
 
-class Mark(NamedTuple):
-    x: float
-    y: float
-    label: str
+@dataclass
+class Axis:
+    """It runs from its first tick to its last."""
+
+    title: str
+    ticks: np.ndarray
+    labels: Sequence[str]
+    is_log: bool = False  # then the first tick is 0, which stands one step before the second
+
+    def share(self, values: Any) -> np.ndarray:
+        """How far along the axis the values lie, from 0 to 1."""
+        if not self.is_log:
+            return np.interp(values, self.ticks[[0, -1]], [0, 1])
+        first, second, last = np.log10(self.ticks[[1, 2, -1]])
+        zero = first - (second - first)
+        return np.interp(np.log10(np.maximum(values, 10**zero)), [zero, last], [0, 1])
+
+
+def linear_axis(title: str, low: float, high: float, least_step: float = 0.01, form: str = "g") -> Axis:
+    """With round ticks that enclose `low` and `high`."""
+    rough = max((high - low) / 5, least_step)
+    step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** math.floor(math.log10(rough))) >= rough)
+    first = math.floor(low / step)
+    ticks = step * np.arange(first, max(math.ceil(high / step), first + 1) + 1)
+    return Axis(title, ticks, [f"{tick:{form}}" for tick in ticks])
+
+
+def log_axis(title: str, values: np.ndarray) -> Axis:
+    """From 0, through the powers of ten that enclose every other value. A short one has ticks between those too."""
+    positive = values[values > 0] if values.any() else np.ones(1)
+    high = math.ceil(math.log10(positive.max()))
+    low = min(math.floor(math.log10(positive.min())), high - 1)
+    powers = 10.0 ** np.arange(low, high + 1)
+    ticks = np.append(np.outer(powers[:-1], [1, 2, 5]), powers[-1])
+    if len(ticks) >= MOST_TICKS:
+        ticks = powers
+    ticks = np.append(0, ticks)
+    return Axis(title, ticks, [f"{tick:g}" for tick in ticks], is_log=True)
 
 
 @dataclass
@@ -40,7 +79,40 @@ class Line:
     name: str
     points: np.ndarray  # [N, 2]
     remark: str = ""  # beside the name in the legend
-    fold: Any = ""
+    fold: int | None = None
+
+
+class Ring(NamedTuple):
+    """Points that are singled out, and what they are."""
+
+    label: str
+    points: np.ndarray  # [N, 2]
+
+
+class Band(NamedTuple):
+    label: str
+    outline: np.ndarray  # [N, 2]
+
+
+@dataclass
+class Plot:
+    x: Axis
+    y: Axis
+    lines: list[Line]
+    steps: Literal["before", "after"] | None = None  # a value holds from the point before, or until the one after
+    diagonal: bool = False  # a guide where x equals y
+    ring: Ring | None = None
+    band: Band | None = None
+
+    def across(self, x: Any) -> np.ndarray:
+        return (LEFT + (RIGHT - LEFT) * self.x.share(x)).round(1)
+
+    def up(self, y: Any) -> np.ndarray:
+        return (BOTTOM + (TOP - BOTTOM) * self.y.share(y)).round(1)
+
+    def places(self, points: np.ndarray) -> list[tuple[float, float]]:
+        """In the drawing, each once."""
+        return list(dict.fromkeys(zip(self.across(points[:, 0]), self.up(points[:, 1]), strict=True)))
 
 
 @dataclass
@@ -52,7 +124,7 @@ class Chart:
     rows: list[list[Any]]
 
 
-def drawing(title: str, height: float, marks: Sequence[Html], width: float = WIDTH) -> Html:
+def drawing(title: str, height: float, shapes: Sequence[Html], width: float = WIDTH) -> Html:
     size = {
         "viewBox": f"0 0 {width:g} {height:g}",
         "width": f"{85 * width / WIDTH:.1f}mm",
@@ -60,49 +132,28 @@ def drawing(title: str, height: float, marks: Sequence[Html], width: float = WID
     }
     text = {"font_family": "Helvetica, Arial, sans-serif", "font_size": 10}
     paper = tag("rect", width=width, height=height, fill="#fff")
-    return tag("svg", paper, *marks, xmlns="http://www.w3.org/2000/svg", role="img", aria_label=title, **size, **text)
+    return tag("svg", paper, *shapes, xmlns="http://www.w3.org/2000/svg", role="img", aria_label=title, **size, **text)
 
 
 def shorten(name: str, length: int) -> str:
     return name if len(name) <= length else f"{name[: length // 2 - 1]}…{name[-(length // 2) :]}"
 
 
-def ticks(values: list[float], least_step: float) -> np.ndarray:
-    """Round numbers that enclose the values."""
-    rough = max((max(values) - min(values)) / 5, least_step)
-    step = next(s for m in (1, 2, 5, 10) if (s := m * 10 ** math.floor(math.log10(rough))) >= rough)
-    first = math.floor(min(values) / step)
-    return step * np.arange(first, max(math.ceil(max(values) / step), first + 1) + 1)
-
-
-@dataclass
-class Plot:
-    """The ticks of two axes, and where their values lie in the drawing."""
-
-    xs: np.ndarray
-    ys: np.ndarray
-
-    def across(self, x: Any) -> Any:
-        return np.interp(x, self.xs[[0, -1]], [LEFT, RIGHT]).round(1)
-
-    def up(self, y: Any) -> Any:
-        return np.interp(y, self.ys[[0, -1]], [BOTTOM, TOP]).round(1)
-
-
-def axis_marks(plot: Plot, axes: tuple[str, str], shape: str) -> list[Html]:
-    x_title, x_labels = ("specificity", 1 - plot.xs) if shape == "roc" else (axes[0], plot.xs)
-    marks = [
-        tag("text", x_title, x=(LEFT + RIGHT) / 2, y=BOTTOM + 28, text_anchor="middle"),
-        tag("text", axes[1], transform=f"translate(11 {(TOP + BOTTOM) / 2}) rotate(-90)", text_anchor="middle"),
+def draw_axes(plot: Plot) -> list[Html]:
+    shapes = [
+        tag("text", plot.x.title, x=(LEFT + RIGHT) / 2, y=BOTTOM + 28, text_anchor="middle"),
+        tag("text", plot.y.title, transform=f"translate(11 {(TOP + BOTTOM) / 2}) rotate(-90)", text_anchor="middle"),
     ]
-    for x, label in zip(plot.across(plot.xs), x_labels, strict=True):
-        marks.append(tag("path", d=f"M{x} {TOP}V{BOTTOM}", stroke="#ddd", class_="grid"))
-        marks.append(tag("text", f"{label:g}", x=x, y=BOTTOM + 14, text_anchor="middle"))
-    for y, label in zip(plot.up(plot.ys), plot.ys, strict=True):
-        marks.append(tag("path", d=f"M{LEFT} {y}H{RIGHT}", stroke="#ddd", class_="grid"))
-        marks.append(tag("text", f"{label:g}", x=LEFT - 4, y=y + 3.5, text_anchor="end"))
-    guide = f"M{LEFT} {BOTTOM}L{RIGHT} {TOP}" if shape in ("diagonal", "roc") else ""
-    return [*marks, tag("path", d=f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}{guide}", stroke="#999", fill="none")]
+    for x, label in zip(plot.across(plot.x.ticks), plot.x.labels, strict=True):
+        shapes.append(tag("path", d=f"M{x} {TOP}V{BOTTOM}", stroke="#ddd", class_="grid"))
+        shapes.append(tag("text", label, x=x, y=BOTTOM + 14, text_anchor="middle"))
+    for y, label in zip(plot.up(plot.y.ticks), plot.y.labels, strict=True):
+        shapes.append(tag("path", d=f"M{LEFT} {y}H{RIGHT}", stroke="#ddd", class_="grid"))
+        shapes.append(tag("text", label, x=LEFT - 4, y=y + 3.5, text_anchor="end"))
+    frame = f"M{LEFT} {TOP}V{BOTTOM}H{RIGHT}"
+    if plot.diagonal:
+        frame += f"M{LEFT} {BOTTOM}L{RIGHT} {plot.up(plot.x.ticks[-1])}"
+    return [*shapes, tag("path", d=frame, stroke="#999", fill="none")]
 
 
 def stroke(path: str, style: Style) -> Html:
@@ -110,15 +161,17 @@ def stroke(path: str, style: Style) -> Html:
 
 
 def ring(x: float, y: float) -> Html:
-    return tag("circle", cx=x, cy=y, r=4, fill="none", stroke="#000", stroke_width=1.8, class_="mark")
+    return tag("circle", cx=x, cy=y, r=4, fill="none", stroke="#000", stroke_width=1.8, class_="ring")
 
 
-def line_marks(plot: Plot, line: Line, style: Style, shape: str) -> list[Html]:
-    places = list(dict.fromkeys(zip(plot.across(line.points[:, 0]), plot.up(line.points[:, 1]), strict=True)))
-    start = f"M{LEFT if shape == 'stairs' else places[0][0]} {places[0][1]}"
-    path = "".join(f"V{y}H{x}" if shape == "stairs" else f"L{x} {y}" for x, y in places)
-    dots = [tag("circle", cx=x, cy=y, r=2, fill=style.colour) for x, y in places if len(places) <= 10]
-    return [stroke(start + path, style), *dots]
+def draw_line(plot: Plot, line: Line, style: Style) -> list[Html]:
+    places = plot.places(line.points)
+    start_x, start_y = places[0]
+    path = f"M{LEFT if plot.steps == 'before' else start_x} {start_y}"
+    segment = {"before": "V{y}H{x}", "after": "H{x}V{y}", None: "L{x} {y}"}[plot.steps]
+    path += "".join(segment.format(x=x, y=y) for x, y in places)
+    dots = [tag("circle", cx=x, cy=y, r=2, fill=style.colour) for x, y in places if len(places) <= MOST_DOTS]
+    return [stroke(path, style), *dots]
 
 
 def line_styles(lines: list[Line]) -> tuple[list[Style], list[list[tuple[str, Style]]]]:
@@ -128,39 +181,43 @@ def line_styles(lines: list[Line]) -> tuple[list[Style], list[list[tuple[str, St
     by_fold = dict(zip(dict.fromkeys(line.fold for line in lines), itertools.cycle(STYLES)))
     if len(by_fold) == 1:
         return [by_name[line.name] for line in lines], [[(labels[name], style)] for name, style in by_name.items()]
-    styles, legend = [by_fold[line.fold] for line in lines], []
+    styles = [by_fold[line.fold] for line in lines]
+    legend = []
     if len(by_name) > 1:
         styles = [Style(by_fold[line.fold].colour, by_name[line.name].dashes) for line in lines]
         legend = [[(labels[name], Style("#777", style.dashes))] for name, style in by_name.items()]
         by_fold = {fold: Style(style.colour, "none") for fold, style in by_fold.items()}
     folds = [(f"fold {fold}", style) for fold, style in by_fold.items()]
-    return styles, legend + [folds[start : start + 3] for start in range(0, len(folds), 3)]
+    in_a_row = len(LEGEND_COLUMNS)
+    return styles, legend + [folds[start : start + in_a_row] for start in range(0, len(folds), in_a_row)]
 
 
-def line_chart(
-    name: str, title: str, axes: tuple[str, str], lines: list[Line], shape: str = "", mark: Mark | None = None
-) -> Chart:
-    """With `shape` as `stairs`, a value holds from the point before. `diagonal` adds one as a guide.
-
-    So does `roc`, whose false positive rates are labelled as specificities, in tenths.
-    """
-    by_epoch, points = axes[0] == "epoch", np.vstack([line.points for line in lines])
-    if shape == "roc":
-        plot = Plot(np.arange(11) / 10, np.arange(11) / 10)
-    else:
-        xs = ticks([0, max(1, points[:, 0].max().round(6))], 1 if by_epoch else 0.01)
-        plot = Plot(xs, ticks(points[:, 1].tolist() if by_epoch else [0, 1], 0.001))
-    marks, (styles, legend) = axis_marks(plot, axes, shape), line_styles(lines)
-    for line, style in zip(lines, styles, strict=True):
-        marks += line_marks(plot, line, style, shape)
+def draw_plot(title: str, plot: Plot) -> Html:
+    shapes = draw_axes(plot)
+    styles, legend = line_styles(plot.lines)
+    for line, style in zip(plot.lines, styles, strict=True):
+        shapes += draw_line(plot, line, style)
     y = BOTTOM + 41
     for entries in legend:
-        for x, (label, style) in zip((12, 92, 172), entries, strict=False):
-            marks += [stroke(f"M{x} {y}h28", style), tag("text", label, x=x + 34, y=y + 3)]
+        for x, (label, style) in zip(LEGEND_COLUMNS, entries, strict=False):
+            shapes += [stroke(f"M{x} {y}h28", style), tag("text", label, x=x + 34, y=y + 3)]
         y += LEGEND_ROW
-    if mark:
-        marks += [ring(plot.across(mark.x), plot.up(mark.y)), ring(26, y), tag("text", mark.label, x=46, y=y + 3)]
+    if plot.band:
+        outline = zip(plot.across(plot.band.outline[:, 0]), plot.up(plot.band.outline[:, 1]), strict=True)
+        shapes.append(tag("polygon", points=" ".join(f"{across},{up}" for across, up in outline), fill=BAND))
+        shapes.append(tag("rect", x=12, y=y - 4, width=28, height=8, fill=BAND))
+        shapes.append(tag("text", plot.band.label, x=46, y=y + 3))
         y += LEGEND_ROW
-    rows = [[line.name, *[line.fold] * by_epoch, *point] for line in lines for point in line.points.tolist()]
-    header = [*(["line", "fold"] if by_epoch else ["line"]), *(axis.replace(" ", "_") for axis in axes)]
-    return Chart(name, title, drawing(title, y - 4, marks), header, rows)
+    if plot.ring:
+        shapes += [ring(*place) for place in plot.places(plot.ring.points)]
+        shapes += [ring(26, y), tag("text", plot.ring.label, x=46, y=y + 3)]
+        y += LEGEND_ROW
+    return drawing(title, y - 4, shapes)
+
+
+def in_parts(title: str, lines: list[Line]) -> dict[str, list[Line]]:
+    """No chart has more classes than can be told apart. Each part has a title of its own."""
+    if len(lines) <= len(STYLES):
+        return {title: lines}
+    parts = [lines[start : start + len(STYLES)] for start in range(0, len(lines), len(STYLES))]
+    return {f"{title}, part {number} of {len(parts)}": part for number, part in enumerate(parts, 1)}

@@ -10,10 +10,11 @@ from ..results.ranking import class_rankings, rank_counts, ranking_cells, rankin
 from ..results.scores import TestSet
 from ..results.statistics import decimal
 from ..results.tables import Result
-from .charts import STYLES, WIDTH, Chart, Line, Mark, drawing, line_chart, shorten
+from .charts import WIDTH, Axis, Chart, Line, Plot, Ring, draw_plot, drawing, in_parts, linear_axis, shorten
 from .markup import tag
 
-ROC_AXES = ("false positive rate", "sensitivity")
+HIGH_SPECIFICITY = 0.9  # a screen works above it, where a whole ROC chart has only a tenth of its width
+LETTER = 5.6  # the width of one, in a drawing's units
 CURVES = {  # a chart's file name: its title, its stage, and its keys in log.jsonl
     "mixing": ("Mixing schedule", "pretrain", {"alpha": "α", "mean_lambda": "mean λ drawn"}),
     "pretraining_loss": ("Pretraining loss", "pretrain", {"loss": "loss"}),
@@ -23,76 +24,135 @@ CURVES = {  # a chart's file name: its title, its stage, and its keys in log.jso
 }
 
 
+def line_chart(name: str, title: str, plot: Plot, columns: tuple[str, str]) -> Chart:
+    rows = [[line.name, *point] for line in plot.lines for point in line.points.tolist()]
+    return Chart(name, title, draw_plot(title, plot), ["line", *columns], rows)
+
+
+def numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}_{number}"
+
+
 def roc_line(name: str, cells: np.ndarray) -> Line:
     counts = rank_counts(cells)
     return Line(name, roc_points(counts), f" (AUROC {decimal(float(ranking_scores(counts)['auroc']))})")
 
 
-def operating_mark(point: OperatingPoint | None) -> Mark | None:
-    if not point or point.sensitivity is None or point.specificity is None:
+def cut_at(line: Line, end: float) -> Line:
+    """The part of a ROC curve up to this false positive rate."""
+    xs, ys = line.points.T
+    points = line.points[xs <= end]
+    if points[-1, 0] < end:
+        points = np.vstack([points, [end, np.interp(end, xs, ys)]])
+    return Line(line.name, points, line.remark)
+
+
+def operating_ring(point: OperatingPoint | None, least_specificity: float) -> Ring | None:
+    if not point or point.sensitivity is None or point.specificity is None or point.specificity < least_specificity:
         return None
     is_given = point.threshold is not None and not point.threshold_between
     label = f"threshold {point.threshold:.4g}" if is_given else "as flagged"
-    return Mark(1 - point.specificity, point.sensitivity, f"operating point: {label}")
+    return Ring(f"operating point: {label}", np.array([[1 - point.specificity, point.sensitivity]]))
 
 
-def lesion_chart(test: TestSet, rule: Rule, point: OperatingPoint) -> Chart | None:
+def roc_chart(
+    name: str, title: str, lines: list[Line], point: OperatingPoint | None, least_specificity: float = 0
+) -> Chart:
+    """Its false positive rates are labelled as specificities."""
+    end = round(1 - least_specificity, 6)
+    rates = np.linspace(0, end, 6)
+    x = Axis("specificity", rates, [f"{1 - rate:g}" for rate in rates])
+    y = linear_axis("sensitivity", 0, 1)
+    lines = [cut_at(line, end) for line in lines]
+    plot = Plot(x, y, lines, diagonal=True, ring=operating_ring(point, least_specificity))
+    return line_chart(name, title, plot, ("false_positive_rate", "sensitivity"))
+
+
+def roc_charts(name: str, title: str, lines: list[Line], point: OperatingPoint | None) -> list[Chart]:
+    """The whole curves, and their start enlarged."""
+    enlarged = f"{title}, above {HIGH_SPECIFICITY:.0%} specificity"
+    return [
+        roc_chart(name, title, lines, point),
+        roc_chart(f"{name}_high_specificity", enlarged, lines, point, HIGH_SPECIFICITY),
+    ]
+
+
+def lesion_charts(test: TestSet, rule: Rule, point: OperatingPoint) -> list[Chart]:
     """All lesions against normal, with the operating point."""
-    lesion_scores, mark = rule.scores(test), operating_mark(point)
-    if lesion_scores is None or not mark:
-        return None
-    is_lesion = np.array([row.label not in rule.normal for row in test.rows])
-    line = roc_line(LESION, ranking_cells(is_lesion, lesion_scores))
-    return line_chart("roc_lesion", "ROC of lesion against normal", ROC_AXES, [line], "roc", mark)
+    scores = rule.scores(test)
+    if scores is None or not (point.lesion_images and point.normal_images):
+        return []
+    line = roc_line(LESION, ranking_cells(rule.is_lesion(test), scores))
+    return roc_charts("roc_lesion", "ROC of any lesion", [line], point)
 
 
 def ranking_charts(test: TestSet, scores: Scores, point: OperatingPoint | None) -> list[Chart]:
-    """Each class against the rest. No chart has more lines than can be told apart."""
-    roc, precision_recall = [], []
-    for index, cells in class_rankings(test).items() if len(test.tested) > 1 else []:
-        name, (alarms, hits) = test.classes[index], rank_counts(cells).cumsum(0).T
-        roc.append(roc_line(name, cells))
-        points = np.column_stack([hits / hits[-1], hits / (hits + alarms)])
-        precision_recall.append(Line(name, points, f" (AP {decimal(scores.per_class[name].average_precision)})"))
-    mark = operating_mark(point) if len(test.classes) == 2 else None  # only then is it on a class's own curve
-    rocs, precisions = [], []
-    for number, start in enumerate(range(0, len(roc), len(STYLES)), 1):
-        part, suffix = slice(start, start + len(STYLES)), f"_{number}" * (number > 1)
-        rocs.append(line_chart(f"roc{suffix}", "ROC", ROC_AXES, roc[part], "roc", mark))
-        title, axes = "Precision and recall", ("recall", "precision")
-        precisions.append(line_chart(f"precision_recall{suffix}", title, axes, precision_recall[part], "stairs"))
-    return rocs + precisions
+    """Each class against the rest."""
+    if len(test.tested) == 1:
+        return []
+    rocs = []
+    precisions = []
+    for index, cells in class_rankings(test).items():
+        name = test.classes[index]
+        rocs.append(roc_line(name, cells))
+        false_positives, true_positives = rank_counts(cells).cumsum(0).T
+        recall = true_positives / true_positives[-1]
+        precision = true_positives / (true_positives + false_positives)
+        remark = f" (AP {decimal(scores.per_class[name].average_precision)})"
+        precisions.append(Line(name, np.column_stack([recall, precision]), remark))
+
+    on_curve = point if len(test.classes) == 2 else None  # only then is it on a class's own curve
+    charts = []
+    for number, (title, lines) in enumerate(in_parts("ROC by class", rocs).items(), 1):
+        charts += roc_charts(numbered("roc", number), title, lines, on_curve)
+    for number, (title, lines) in enumerate(in_parts("Precision and recall", precisions).items(), 1):
+        plot = Plot(linear_axis("recall", 0, 1), linear_axis("precision", 0, 1), lines, steps="before")
+        charts.append(line_chart(numbered("precision_recall", number), title, plot, ("recall", "precision")))
+    return charts
 
 
 def calibration_chart(scores: Scores) -> Chart:
     points = np.array([(cell.confidence, cell.accuracy) for cell in scores.reliability])
     line = Line("model", points, f" (calibration error {scores.calibration_error:.3f})")
-    return line_chart("calibration", "Accuracy by confidence", ("confidence", "accuracy"), [line], "diagonal")
+    plot = Plot(linear_axis("confidence", 0, 1), linear_axis("accuracy", 0, 1), [line], diagonal=True)
+    return line_chart("calibration", "Accuracy by confidence", plot, ("confidence", "accuracy"))
 
 
 def confusion_chart(scores: Scores) -> Chart:
     """With many classes it grows past a column's width, rather than shrink its text."""
-    names, confusion = scores.classes, np.array(scores.confusion)
+    names = scores.classes
+    confusion = np.array(scores.confusion)
     labels = [shorten(name, 22) for name in names]
-    margin = 22 + 5.6 * max(map(len, labels))
-    cell = max(4 + 5.6 * len(str(confusion.max())), min(60, (WIDTH - margin - 4) / len(names)))
+    margin = 22 + LETTER * max(map(len, labels))
+    cell = max(4 + LETTER * len(str(confusion.max())), min(60, (WIDTH - margin - 4) / len(names)))
     side = cell * len(names)
-    marks = [tag("text", "true class", transform=f"translate(11 {side / 2 + 4:g}) rotate(-90)", text_anchor="middle")]
-    marks.append(tag("text", "predicted class", x=margin + side / 2, y=side + margin, text_anchor="middle"))
+    shapes = [tag("text", "true class", transform=f"translate(11 {side / 2 + 4:g}) rotate(-90)", text_anchor="middle")]
+    shapes.append(tag("text", "predicted class", x=margin + side / 2, y=side + margin, text_anchor="middle"))
     for row, label in enumerate(labels):
         middle = (row + 0.5) * cell
-        marks.append(tag("text", label, x=margin - 4, y=middle + 7.5, text_anchor="end"))
+        shapes.append(tag("text", label, x=margin - 4, y=middle + 7.5, text_anchor="end"))
         turned = f"translate({margin + middle + 3.5:g} {side + 8:g}) rotate(-90)"
-        marks.append(tag("text", label, transform=turned, text_anchor="end"))
+        shapes.append(tag("text", label, transform=turned, text_anchor="end"))
         for column, count in enumerate(confusion[row]):
-            x, grey = margin + column * cell, round(255 - 215 * count / max(1, confusion[row].sum()))
+            x = margin + column * cell
+            grey = round(255 - 215 * count / max(1, confusion[row].sum()))
             shade = {"fill": f"#{grey:02x}{grey:02x}{grey:02x}", "stroke": "#bbb"}
-            marks.append(tag("rect", x=x, y=4 + row * cell, width=cell, height=cell, **shade))
+            shapes.append(tag("rect", x=x, y=4 + row * cell, width=cell, height=cell, **shade))
             ink = "#fff" if grey < 128 else "#000"
-            marks.append(tag("text", count, x=x + cell / 2, y=middle + 7.5, text_anchor="middle", fill=ink))
-    svg = drawing("Confusion matrix", side + margin + 5, marks, max(WIDTH, margin + side + 4))
+            shapes.append(tag("text", count, x=x + cell / 2, y=middle + 7.5, text_anchor="middle", fill=ink))
+    svg = drawing("Confusion matrix", side + margin + 5, shapes, max(WIDTH, margin + side + 4))
     rows = [[name, *counts] for name, counts in zip(names, scores.confusion, strict=True)]
     return Chart("confusion", "Confusion matrix", svg, ["true_class", *names], rows)
+
+
+def epoch_chart(name: str, title: str, lines: list[Line]) -> Chart:
+    epochs, values = np.vstack([line.points for line in lines]).T
+    x = linear_axis("epoch", 0, epochs.max(), least_step=1)
+    y = linear_axis(title.lower(), values.min(), values.max(), least_step=0.001)
+    plot = Plot(x, y, lines, steps="before" if name == "mixing" else None)
+    header = ["line", "fold", "epoch", y.title.replace(" ", "_")]
+    rows = [[line.name, line.fold, *point] for line in lines for point in line.points.tolist()]
+    return Chart(name, title, draw_plot(title, plot), header, rows)
 
 
 def training_charts(results: Sequence[Result]) -> list[Chart]:
@@ -100,11 +160,10 @@ def training_charts(results: Sequence[Result]) -> list[Chart]:
     for name, (title, stage, keys) in CURVES.items():
         lines = []
         for result in results:
+            epochs = [epoch for epoch in result.log if epoch["stage"] == stage]
             for key, label in keys.items():
-                points = [
-                    (x["epoch"] + 1, x[key]) for x in result.log if x["stage"] == stage and x.get(key) is not None
-                ]
-                lines += [Line(label, np.array(points), fold=result.config["fold"])] if points else []
+                if points := [(epoch["epoch"] + 1, epoch[key]) for epoch in epochs if epoch.get(key) is not None]:
+                    lines.append(Line(label, np.array(points), fold=result.config["fold"]))
         if lines:
-            charts.append(line_chart(name, title, ("epoch", title.lower()), lines, "stairs" * (name == "mixing")))
+            charts.append(epoch_chart(name, title, lines))
     return charts

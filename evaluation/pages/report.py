@@ -22,7 +22,7 @@ from ..results.tables import LabelMap, Result
 from .charts import Chart
 from .gallery import Gallery, ImageSource, errors_section, right_section
 from .markup import asset, page, tag
-from .plots import calibration_chart, confusion_chart, lesion_chart, ranking_charts, training_charts
+from .plots import calibration_chart, confusion_chart, lesion_charts, ranking_charts, training_charts
 from .sections import (
     cautions,
     chart_grid,
@@ -46,7 +46,7 @@ Table = tuple[list[str], list[list[Any]]]  # a header and its rows
 class Charts:
     training: list[Chart]
     classes: list[Chart]
-    lesion: Chart | None = None
+    lesion: list[Chart]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -63,12 +63,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def draw_charts(results: Sequence[Result], summary: Summary) -> Charts:
-    charts = Charts(training_charts(results), [])
+    charts = Charts(training_charts(results), [], [])
     test, scores = summary.test, summary.scores
     if test and scores and test.probabilities is not None:
         charts.classes = [*ranking_charts(test, scores, summary.point), calibration_chart(scores)]
     if test and summary.rule and summary.point:
-        charts.lesion = lesion_chart(test, summary.rule, summary.point)
+        charts.lesion = lesion_charts(test, summary.rule, summary.point)
     return charts
 
 
@@ -82,7 +82,7 @@ def suspects(test: TestSet) -> Table:
 
 
 def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool) -> None:
-    drawn = [*filter(None, [charts.lesion]), *charts.classes, *charts.training]
+    drawn = [*charts.lesion, *charts.classes, *charts.training]
     tables: dict[str, Table] = {}
     if summary.test and summary.scores:
         drawn.append(confusion_chart(summary.scores))

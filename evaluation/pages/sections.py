@@ -49,7 +49,7 @@ def headline_section(scores: Scores) -> list[Html]:
     return [tag("div", *cards, class_="cards"), method_remark(scores)]
 
 
-def operating_section(point: OperatingPoint, chart: Chart | None) -> list[Html]:
+def operating_section(point: OperatingPoint, charts: Sequence[Chart]) -> list[Html]:
     meaning = f"Any lesion against {', '.join(point.normal)}, {threshold_words(point)}."
     words = [tag("p", meaning), tag("small", "The other scores on this page go by the predicted class.")]
     cards = [
@@ -57,7 +57,7 @@ def operating_section(point: OperatingPoint, chart: Chart | None) -> list[Html]:
         for rate in RATES
     ]
     figures = tag("div", tag("h2", "Operating point"), *words, tag("div", *cards, class_="cards"))
-    return [tag("div", figures, chart_figure(chart) if chart else "", class_="beside")]
+    return [tag("div", figures, *map(chart_figure, charts), class_="beside")]
 
 
 def interval_cell(value: float | None, bounds: Interval | None, kind: str = "") -> Html:
