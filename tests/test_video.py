@@ -1,5 +1,6 @@
 """Videos as recorders write them: every frame is read as a player shows it, or a message says what is missing."""
 
+import struct
 from fractions import Fraction
 
 import numpy as np
@@ -198,3 +199,74 @@ def test_pictures_that_are_jumped_to_are_those_of_a_reading_from_the_start(tmp_p
     every = [frame.image for frame in video.frames(Framing(8), keep_every=1)]
     for numbers in (rng.choice(60, size, replace=False).tolist() for size in (1, 5, 20)):
         assert dict(video.pictures(numbers, 60)) == {number: every[number] for number in numbers}
+
+
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+@pytest.mark.parametrize("hflip, vflip", [(False, False), (True, False), (False, True)])
+def test_a_track_that_is_turned_or_mirrored_is_shown_as_a_player_shows_it(tmp_path, degrees, hflip, vflip):
+    with av.open(tmp_path / "a.mov", "w") as container:
+        stream = add_stream(container, "png", "rgb24")
+        stream.set_display_rotation(degrees, hflip, vflip)  # anticlockwise, and then mirrored
+        container.mux(encode(stream, range(1)))
+    wanted = np.rot90(picture(0), degrees // 90)[:: -1 if vflip else 1, :: -1 if hflip else 1]
+    video = Video(tmp_path / "a.mov")
+    [frame] = video.frames(Framing(8), keep_every=1)
+    assert np.array_equal(frame.image, wanted) and np.array_equal(dict(video.pictures([0], 1))[0], wanted)
+
+
+def trim(path, first, count):
+    """As an editor does without encoding again: all 100 samples stay, and the edit list shows only some."""
+    content = bytearray(path.read_bytes())
+    entry = content.index(b"elst") + 12
+    _, start = struct.unpack_from(">Ii", content, entry)
+    struct.pack_into(">Ii", content, entry, count * 40, start + first * 512)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize("first", [0, 20, 40])
+def test_an_edit_list_decides_the_count_and_the_pictures(tmp_path, first, monkeypatch):
+    video = Video(trim(write_video(tmp_path / "a.mp4", "libx264"), first, 60))
+    every = [frame.image for frame in video.frames(Framing(8), keep_every=1)]
+    assert (video.count, len(every), video.notices()) == (60, 60, [])
+    monkeypatch.delattr(Video, "timed")  # so they are jumped to
+    assert dict(video.pictures([0, 30, 59], 60)) == {number: every[number] for number in (0, 30, 59)}
+
+
+def test_the_pauses_of_an_avi_are_no_frames(tmp_path):
+    assert Video(write_video(tmp_path / "a.avi", "mpeg4", [*range(10), *range(500, 520)])).count == 30
+
+
+@pytest.mark.parametrize("suffix, codec", [("ts", "libx264"), ("ts", "mpeg2video"), ("mpg", "mpeg2video")])
+@pytest.mark.parametrize("starts", [(0, 0), (0, 50), (5000, 0), (0, 500_000)])
+def test_streams_that_are_joined_end_to_end_are_no_damage_and_their_times_run_on(tmp_path, suffix, codec, starts):
+    parts = [write_video(tmp_path / f"{n}.{suffix}", codec, range(at, at + 50)) for n, at in enumerate(starts)]
+    parts[0].write_bytes(b"".join(part.read_bytes() for part in parts))
+    seconds, kinds = read(parts[0])
+    assert seconds == pytest.approx((np.arange(100) / 25).tolist(), abs=0.1) and kinds == []
+
+
+@pytest.mark.parametrize("codec", ["libx264", "mpeg2video"])
+@pytest.mark.parametrize("frame", [20, 23, 24, 49])
+def test_a_transport_stream_that_has_lost_packets_is_still_damaged(tmp_path, codec, frame):
+    path = write_video(tmp_path / "a.ts", codec, range(50))
+    with av.open(path) as container:
+        place = [packet.pos for packet in container.demux()][frame] + 2 * 188
+    content = path.read_bytes()
+    path.write_bytes(content[:place] + content[place + 3 * 188 :])
+    assert read(path)[1] == ["damaged"]
+
+
+@pytest.mark.parametrize(
+    "name, content, message",
+    [
+        ("a.avi", b"", "is empty"),
+        ("a.mp4", b"", "is empty"),
+        ("a.avi", b"no video" * 99, r"as a video \([^)]*\)\. Export"),
+        ("a.avi", b"\0\0\0\x10ftypisom\0\0\0\0", "its index"),
+    ],
+)
+def test_only_an_mp4_gets_advice_about_its_index(tmp_path, name, content, message):
+    (tmp_path / name).write_bytes(content)
+    with pytest.raises(UserError, match=message):
+        Video(tmp_path / name)

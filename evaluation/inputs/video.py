@@ -2,9 +2,11 @@
 
 import bisect
 import itertools
+import math
 import os
 import re
 import statistics
+import struct
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -12,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 from .. import Notice, UserError, datasets
 from ..console import import_extra
@@ -25,6 +27,8 @@ OPENING = {
     "merge_pmt_versions": "1",  # a transport stream stays one when its PID changes
 }
 AHEAD = 8  # frames that are being resized while the next is decoded
+PARSER_DELAY = 2  # packets by which FFmpeg's word of a break in a transport stream can come early
+LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, another recording has been joined on
 
 
 def clock(seconds: float) -> str:
@@ -47,10 +51,37 @@ def is_whole_riff(path: Path) -> bool:
         return not head and file.tell() == path.stat().st_size
 
 
+def why_unreadable(path: Path, cause: str) -> str:
+    with path.open("rb") as file:
+        head = file.read(8)
+    if not head:
+        return f"{path} is empty. Copy or export it again."
+    text = f"{path} cannot be read as a video ({cause})."
+    if head[4:] == b"ftyp":
+        text += " An MP4 that was cut short has often lost its index."
+    return f"{text} Export it again."
+
+
+def as_displayed(image: Image.Image, frame: Any) -> Image.Image:
+    """Turned and mirrored as the frame's display matrix says. PyAV's `rotation` alone takes a mirror for a turn."""
+    try:
+        matrix = frame.side_data.get("DISPLAYMATRIX")
+    except ValueError:  # PyAV 18.0 lists no side data if one kind is new to it
+        return image.rotate(frame.rotation, expand=True)
+    if matrix is None:
+        return image
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))
+    degrees = round(math.degrees(math.atan2(c, d)))
+    if a * d < b * c:
+        image = ImageOps.mirror(image)
+    return image.rotate(degrees, expand=True)
+
+
 class Video:
     def __init__(self, path: Path) -> None:
         refuse_pages(path)
-        self.av, self.path = import_extra("av", "video", "Reading a video"), path
+        self.path = path
+        self.av = import_extra("av", "video", "Reading a video")
         if int(self.av.__version__.split(".")[0]) < OLDEST_PYAV:
             raise UserError(f'PyAV {self.av.__version__} misreads colours. Run: pip install "av>={OLDEST_PYAV}"')
         self.converter = self.av.video.reformatter.VideoReformatter()
@@ -60,8 +91,9 @@ class Video:
         with self.opened() as container:
             stream = container.streams[self.stream_index]
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)
-            self.count: int | None = stream.frames or None
+            self.time_base = stream.time_base
             self.format: str = container.format.name
+            self.count = self.stated_count(stream)
             has_times = self.format == "avi" and not stream.codec_context.has_b_frames  # it shows in decoding order
             self.is_indexed = has_times or "mp4" in self.format or "matroska" in self.format
             self.pixel_width = float(stream.sample_aspect_ratio or 1)
@@ -72,26 +104,31 @@ class Video:
         try:
             container = self.av.open(str(self.path.resolve()), container_options=OPENING, metadata_errors="replace")
         except self.av.FFmpegError as error:
-            raise UserError(
-                f"{self.path} cannot be read as a video ({error.strerror}). An MP4 that was cut short has often lost "
-                "its index: export it again."
-            ) from None
+            raise UserError(why_unreadable(self.path, error.strerror)) from None
         with container:
             yield container
 
     def choose_stream(self) -> tuple[int, int]:
         """The one with the most frames, as the first may be a thumbnail; and how many others are more than a still."""
         with self.opened() as container:
-            streams, packets = container.streams.video, Counter[int]()
+            streams = container.streams.video
+            packets = Counter[int]()
             if not streams:
                 raise UserError(f"{self.path} holds no video.")
-            with suppress(self.av.FFmpegError, IndexError):
-                for packet in container.demux(streams) if len(streams) > 1 else []:
-                    packets[packet.stream.index] += bool(packet.size)
+            if len(streams) > 1:
+                with suppress(self.av.FFmpegError, IndexError):
+                    packets.update(packet.stream.index for packet in container.demux(streams) if packet.size)
             if not (known := [stream for stream in streams if stream.codec_context]):
                 raise UserError(f"{self.path} is in a codec that FFmpeg cannot decode. Export it as H.264 or MJPEG.")
             best = max(known, key=lambda stream: (packets[stream.index], stream.width * stream.height))
             return best.index, sum(count > 1 for index, count in packets.items() if index != best.index)
+
+    def stated_count(self, stream: Any) -> int | None:
+        """A header's own count includes the frames that an MP4's edit list hides, and the pauses of an AVI."""
+        has_index = "mp4" in self.format or (self.format == "avi" and is_whole_riff(self.path))
+        if stream.frames and has_index:
+            return sum(not entry.is_discard for entry in stream.index_entries) or None
+        return stream.frames or None
 
     def stated_duration(self, container: Any, stream: Any) -> float:
         """The seconds that the header promises, or 0. A file's own duration may be that of a longer sound track."""
@@ -109,19 +146,32 @@ class Video:
     def note_damage(self) -> None:
         self.damaged_from = self.read_until if self.damaged_from is None else self.damaged_from
 
+    def packets(self, container: Any, stream: Any) -> Iterator[Any]:
+        """A transport stream also has a break where two were joined. A key frame follows there, and nothing is lost."""
+        since_break = None
+        for packet in container.demux(stream):
+            if since_break is not None:
+                since_break = None if packet.is_keyframe else since_break + 1
+            if since_break == PARSER_DELAY or (packet.is_corrupt and self.format != "mpegts"):
+                self.note_damage()
+            if packet.is_corrupt and since_break is None:
+                since_break = 0
+            yield packet
+
     def decode_all(self, container: Any, stream: Any) -> Iterator[Any]:
         """Go on past a damaged packet, as a player does."""
         promised = len(stream.index_entries) if self.count else 0  # an MP4's or an AVI's index lists every packet
-        read, place = 0, 0
+        read = place = 0
         try:
-            for packet in container.demux(stream):
-                read, place = read + (packet.pos is not None), max(place, (packet.pos or 0) + packet.size)
+            for packet in self.packets(container, stream):
+                read += packet.pos is not None
+                place = max(place, (packet.pos or 0) + packet.size)
                 try:
                     frames = packet.decode()
                 except self.av.FFmpegError:
                     self.note_damage()
                     continue
-                if packet.is_corrupt or any(frame.is_corrupt for frame in frames):
+                if any(frame.is_corrupt for frame in frames):
                     self.note_damage()
                 yield from frames
         except (self.av.FFmpegError, IndexError):  # the second is PyAV's answer to a stream that begins midway
@@ -138,11 +188,10 @@ class Video:
             return False
         return self.duration - end > 1.5 * usual_step and not (self.format == "avi" and is_whole_riff(self.path))
 
-    def timed(self) -> Iterator[tuple[float, Any]]:
-        """Each frame with its seconds from the start. Demuxers skip damage with only a line in FFmpeg's log."""
+    def decoded(self) -> Iterator[Any]:
+        """Each frame. Demuxers skip damage with only a line in FFmpeg's log."""
         log = self.av.logging
-        level, seconds, start, steps, held = log.get_level(), -1 / self.rate, None, [1 / self.rate], 0.0
-        self.read_until = 0.0
+        level = log.get_level()
         with self.opened() as container, log.Capture(local=False) as errors:
 
             def heed_log() -> None:
@@ -157,17 +206,36 @@ class Video:
             try:
                 for frame in self.decode_all(container, stream):
                     heed_log()
-                    stamp = frame.dts if self.format == "avi" else frame.pts  # AVI has only decoding times
-                    start = stamp if start is None else start
-                    own = None if stamp is None else float((stamp - start) * stream.time_base)
-                    steps.append(own - seconds if own is not None and own > seconds else 1 / self.rate)
-                    self.read_until = seconds = seconds + steps[-1]
-                    held = float((frame.duration or 0) * stream.time_base)
-                    yield seconds, frame
+                    yield frame
             finally:
                 log.set_level(level)
             heed_log()
+
+    def timed(self) -> Iterator[tuple[float, Any]]:
+        """Each frame with its seconds from the start."""
+        steps = [1 / self.rate]
+        seconds = -steps[0]
+        start = None  # the stamp that stands for 0 seconds
+        held = self.read_until = 0.0
+        is_joined = False
+        for frame in self.decoded():
+            step = 1 / self.rate
+            stamp = frame.dts if self.format == "avi" else frame.pts  # AVI has only decoding times
+            if stamp is not None:
+                start = stamp if start is None else start
+                own_step = float((stamp - start) * self.time_base) - seconds
+                if self.format in ("mpeg", "mpegts") and not -1 < own_step < LONGEST_PAUSE:
+                    start += round((own_step - step) / self.time_base)
+                    is_joined = True
+                elif own_step > 0:
+                    step = own_step
+            steps.append(step)
+            self.read_until = seconds = seconds + step
+            held = float((frame.duration or 0) * self.time_base)
+            yield seconds, frame
         usual_step = statistics.median(steps)
+        if is_joined:
+            self.duration = 0.0  # FFmpeg took it from the first and the last stamp
         if self.is_cut(seconds + max(held, usual_step), usual_step):
             self.note_damage()
 
@@ -179,7 +247,7 @@ class Video:
         image = Image.frombytes("RGB", (plane.width, plane.height), plane, "raw", "RGB", plane.line_size)
         if pixel_width != 1:
             image = image.resize((max(1, round(image.width * pixel_width)), image.height), Image.Resampling.BICUBIC)
-        return image.rotate(frame.rotation, expand=True) if frame.rotation else image
+        return as_displayed(image, frame)
 
     def frames(self, framing: datasets.Framing, start: int = 0, keep_every: int = 0) -> Iterator[Frame]:
         """As `read_files` gives them. Framing makes every picture square, so the pixels' own shape does not matter."""
@@ -221,11 +289,14 @@ class Video:
         with self.opened() as container:
             stream = container.streams[self.stream_index]
             stream.thread_type = "AUTO"  # no model is running now
-            packets = [(p.pts, p.is_keyframe) for p in container.demux(stream) if p.size and p.pts is not None]
-            times, keys = sorted({pts for pts, _ in packets}), sorted(pts for pts, is_key in packets if is_key)
+            packets = [(p.pts, p.is_keyframe, p.is_discard) for p in container.demux(stream) if p.size]
+            times = sorted({pts for pts, _, is_hidden in packets if pts is not None and not is_hidden})
+            keys = sorted(pts for pts, is_key, _ in packets if pts is not None and is_key)
+            if len(times) != count:
+                return
             frames: Iterator[Any] = iter(())
             at = None
-            for number in numbers if len(times) == count else []:
+            for number in numbers:
                 earlier_keys = bisect.bisect(keys, times[number])
                 key = keys[earlier_keys - 1] if earlier_keys else times[0]
                 if at is None or key > at:
@@ -239,11 +310,14 @@ class Video:
     def pictures(self, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
         """The frames with these numbers, at full size and in the shape that a player shows."""
         left = set(numbers)
-        with suppress(self.av.FFmpegError):  # the rest is read from the start
-            for number, frame in self.seek(sorted(left), count) if self.is_indexed and left else []:
-                left.remove(number)
-                yield number, self.upright(frame, self.pixel_width)
-        for number, (_, frame) in enumerate(self.timed() if left else []):
+        if left and self.is_indexed:
+            with suppress(self.av.FFmpegError):  # the rest is read from the start
+                for number, frame in self.seek(sorted(left), count):
+                    left.remove(number)
+                    yield number, self.upright(frame, self.pixel_width)
+        if not left:
+            return
+        for number, (_, frame) in enumerate(self.timed()):
             if number in left:
                 left.remove(number)
                 yield number, self.upright(frame, self.pixel_width)
