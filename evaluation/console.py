@@ -32,16 +32,21 @@ class ProgressLine:
     """Drawn over in a terminal, and printed every ten seconds elsewhere."""
 
     def __init__(self, unit: str, total: int | None, start: int = 0) -> None:
-        self.unit, self.total, self.start = unit, total, start
+        self.unit = unit
+        self.total = total
+        self.start = start
         self.began = self.shown = time.monotonic()
 
     def show(self, done: int, last: bool = False) -> None:
-        now, live = time.monotonic(), sys.stderr.isatty()
+        now = time.monotonic()
+        live = sys.stderr.isatty()
         if now - self.shown < (0.5 if live else 10) and not last:
             return
-        rate, self.shown = max(1, done - self.start) / max(now - self.began, 1e-6), now
+        self.shown = now
+        rate = max(1, done - self.start) / max(now - self.began, 1e-6)
         text = f"{done:,}" + (f"/{self.total:,}" if self.total else "") + f" {self.unit}  {rate:.0f} img/s"
-        text += f"  {timedelta(seconds=round(max(0, self.total - done) / rate))} left" if self.total else ""
+        if self.total:
+            text += f"  {timedelta(seconds=round(max(0, self.total - done) / rate))} left"
         print(text, end="\033[K\r" if live else "\n", file=sys.stderr, flush=True)
 
 
@@ -59,11 +64,12 @@ def try_lock(file: IO[str], path: Path) -> bool:
             import msvcrt
 
             msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
+            return True
+        import fcntl
 
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())  # its last owner may just have removed it
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        # Its last owner may just have removed it. Inode numbers cannot tell, as they change on some network drives.
+        return os.fstat(file.fileno()).st_nlink > 0 and path.exists()
     except (BlockingIOError, PermissionError, FileNotFoundError):
         return False
     except OSError as error:
@@ -89,7 +95,9 @@ def owning(path: Path, is_folder: bool = False) -> Iterator[None]:
         try:
             yield
         finally:
-            with suppress(OSError):  # Windows removes no open file, and a folder with something in it stays
+            if sys.platform == "win32":
+                file.close()  # Windows removes no open file, so neither one that the next job has opened meanwhile
+            with suppress(OSError):  # a folder with something in it stays
                 lock.unlink()
                 for folder in made:
                     folder.rmdir()

@@ -1,13 +1,18 @@
 """Owning an output."""
 
+import os
 import sys
+from contextlib import suppress
+from pathlib import Path
 from subprocess import PIPE, Popen
+from types import SimpleNamespace
 
 import pytest
 from support import ROOT, VIT, cli
 
 from datasets import UserError
-from evaluation.console import owning
+from evaluation import console
+from evaluation.console import owning, try_lock
 
 HOLD = """
 import pathlib, sys
@@ -46,4 +51,39 @@ def test_a_command_leaves_an_output_that_another_job_owns(tmp_path, table, runs,
     out, images = tmp_path / name, [table.parent] * (command in ("predict", "embed"))
     with owning(out), pytest.raises(UserError, match="being written by another job"):
         cli(capsys, command, runs[VIT], *images, "--out", out)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_drive_whose_inode_numbers_change_is_not_another_job(tmp_path, monkeypatch):
+    def fstat(descriptor, real=os.fstat):
+        mode, inode, *rest = real(descriptor)
+        return os.stat_result((mode, inode + 1, *rest))
+
+    monkeypatch.setattr(os, "fstat", fstat)
+    with owning(tmp_path / "out.csv"):
+        pass
+
+
+def test_a_lock_that_its_last_owner_has_just_removed_holds_nothing(tmp_path):
+    with (tmp_path / "lock").open("a") as file:
+        (tmp_path / "lock").unlink()
+        (tmp_path / "lock").touch()  # a third job's
+        assert not try_lock(file, tmp_path / "lock")
+
+
+def test_windows_which_removes_no_open_file_is_left_no_lock(tmp_path, monkeypatch):
+    locked = []
+
+    def unlink(path, real=Path.unlink):
+        with suppress(OSError):
+            os.fstat(locked[0])
+            return  # still open
+        real(path)
+
+    msvcrt = SimpleNamespace(LK_NBLCK=2, locking=lambda descriptor, *_: locked.append(descriptor))
+    monkeypatch.setitem(sys.modules, "msvcrt", msvcrt)
+    monkeypatch.setattr(console, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr(Path, "unlink", unlink)
+    with owning(tmp_path / "new/out", is_folder=True):
+        assert locked
     assert list(tmp_path.iterdir()) == []
