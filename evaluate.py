@@ -10,6 +10,7 @@ python evaluate.py screen fast.pt examination.mp4 --out review/
 
 import argparse
 import importlib
+import sys
 from types import ModuleType
 
 COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and `run`, and what it does
@@ -38,7 +39,8 @@ def parse_args(argv: list[str] | None = None) -> argparse.Namespace:
         command = commands.add_parser(name, help=summary, description=summary)
         evaluation(module).add_flags(command)
         command.set_defaults(command=evaluation(module).run)
-    return parser.parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    return parser.parse_args(evaluation("console").expand_wildcards(words, parser.parse_args(words)))
 
 
 def main(argv: list[str] | None = None) -> None:

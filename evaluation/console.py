@@ -1,5 +1,7 @@
 """What every command shares: notes, progress, errors, extras, and owning an output."""
 
+import argparse
+import glob
 import importlib
 import os
 import re
@@ -55,6 +57,17 @@ def import_extra(module: str, extra: str, feature: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise UserError(f'{feature} needs {module}. In the clone, run: pip install ".[{extra}]"') from None
+
+
+def expand_wildcards(words: list[str], parsed: argparse.Namespace) -> list[str]:
+    """The shells of Windows leave `*` and `?` to the program. Only words that were parsed as paths are expanded."""
+    values = [each for value in vars(parsed).values() for each in (value if isinstance(value, list) else [value])]
+    expanded = []
+    for word in words:
+        is_pattern = re.search("[*?]", word) and Path(word) in values and not os.path.exists(word)
+        matches = glob.glob(word.replace("[", "[[]")) if is_pattern else []
+        expanded += sorted(matches) or [word]
+    return expanded
 
 
 def try_lock(file: IO[str], path: Path) -> bool:

@@ -1,4 +1,4 @@
-"""Owning an output."""
+"""Owning an output, and reading the command line."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ from subprocess import PIPE, Popen
 from types import SimpleNamespace
 
 import pytest
-from support import ROOT, VIT, cli
+from support import ROOT, VIT, cli, touch
 
+import evaluate
 from datasets import UserError
 from evaluation import console
 from evaluation.console import owning, try_lock
@@ -87,3 +88,16 @@ def test_windows_which_removes_no_open_file_is_left_no_lock(tmp_path, monkeypatc
     with owning(tmp_path / "new/out", is_folder=True):
         assert locked
     assert list(tmp_path.iterdir()) == []
+
+
+def test_wildcards_that_a_shell_has_left_are_expanded_in_paths_alone(tmp_path, monkeypatch):
+    monkeypatch.chdir(touch(tmp_path, ["[old]/b.mp4", "[old]/a.mp4", "runs/1/x", "runs/2/x", "a.csv", "b.csv"]))
+
+    def parse(text):
+        return evaluate.parse_args(text.split())
+
+    assert parse("study m.pt [old]/*.mp4 --out o").exams == [Path("[old]/a.mp4"), Path("[old]/b.mp4")]
+    assert parse("compare runs/* none/*").runs == [Path("runs/1"), Path("runs/2"), Path("none/*")]
+    tables = parse("study ?.csv --out o")
+    assert (tables.model, tables.exams) == (Path("a.csv"), [Path("b.csv")])
+    assert parse("predict m.pt runs --layout */* --out o.csv").layout == "*/*"
