@@ -42,7 +42,7 @@ def test_each_planted_fault_is_found_and_has_its_advice(tmp_path, capsys):
     assert found["shared_groups"] == 1 and found["unreadable"][0].startswith("frames/f9.bmp")
     evaluate.main(["audit", "--data", str(table)])
     ending = capsys.readouterr().out.partition("What to do:")[2]
-    assert all(words in ending for words in ("--skip-bad", "--split group", "across sides", "two labels"))
+    assert all(words in ending for words in ("--skip-bad", "--split group", "across splits", "two labels"))
 
 
 def test_nearest_matches_brute_force():

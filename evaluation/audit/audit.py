@@ -5,15 +5,18 @@ import json
 import os
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from .. import UserError, datasets, some
 from ..console import note
 from ..results.statistics import decimal
+from .findings import Findings
 
 THUMBNAIL = 16  # pixels a side
+IMBALANCED = 5  # times as many training images in the largest class as in the smallest
+MOST_UNREADABLE = 50  # that are printed
+MOST_COPIES = 3  # of a kind, that are printed
 SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
 
 
@@ -23,105 +26,134 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def class_counts(data: datasets.Data) -> dict[str, dict[str, dict[str, int]]]:
-    """counts[class][side] = {"images": ..., "groups": ...}"""
-    counts = {label: {side: {"images": 0, "groups": 0} for side in datasets.SPLITS} for label in data.classes}
+    """counts[class][split] = {"images": ..., "groups": ...}"""
+    counts = {label: {split: {"images": 0, "groups": 0} for split in datasets.SPLITS} for label in data.classes}
     for own in datasets.grouped((r for r in data.records if r.labeled), lambda r: (r.label, r.split)):
         counts[own[0].label][own[0].split] = {"images": len(own), "groups": len({r.group for r in own} - {""})}
     return counts
 
 
-def groups_on(data: datasets.Data, *sides: str) -> set[tuple[str | int, ...]]:
-    return {datasets.id_key(record.group) for record in data.records if record.group and record.split in sides}
+def groups_on(data: datasets.Data, *splits: str) -> set[tuple[str | int, ...]]:
+    return {datasets.id_key(record.group) for record in data.records if record.group and record.split in splits}
 
 
-def audit_findings(data: datasets.Data, framing: datasets.Framing, cache_dir: Path | None, seed: int) -> dict[str, Any]:
+def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
+    """Its warnings go into `data.notices`."""
     import torch
 
     from .copies import find_copies
-    from .shortcuts import find_shortcuts
-    from .thumbnails import thumbnail_scores
+    from .shortcuts import even_sample, find_shortcuts
+    from .thumbnails import thumbnail_score
 
-    images = datasets.Images(
-        data.root, [r.filename for r in data.records], framing, cache_dir, os.cpu_count() or 1, note
-    )
-    rows = [row for row in range(len(data.records)) if row not in images.bad]
-    records, index = [data.records[row] for row in rows], {name: place for place, name in enumerate(data.classes)}
-    sides, labels = np.array([r.split for r in records]), np.array([index[r.label] for r in records])
-    test = sides == "test"
+    framing = datasets.make_framing(THUMBNAIL, args.crop, args.mask)
+    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
+    names = [record.filename for record in data.records]
+    images = datasets.Images(data.root, names, framing, cache_dir, os.cpu_count() or 1, note)
+    rows = [row for row in range(len(names)) if row not in images.bad]
+    records = [data.records[row] for row in rows]
+    index = {name: place for place, name in enumerate(data.classes)}
+    labels = np.array([index[record.label] for record in records])
+    splits = np.array([record.split for record in records])
+    test = splits == "test"
     if test.all() or not (test.any() or data.split == "none"):
-        raise UserError(f"A whole side is unreadable ({len(images.bad):,} files): {some(images.faults(), 3)}.")
+        raise UserError(f"A whole split is unreadable ({len(images.bad):,} files): {some(images.faults(), 3)}.")
+
     pixels = torch.from_numpy(images.read(rows))
-    copies = find_copies([r.filename for r in records], images.digests[rows], pixels.flatten(1), sides, labels)
-    shortcuts = find_shortcuts(pixels, images.facts[rows], records, data, seed)
+    copies = find_copies([names[row] for row in rows], images.digests[rows], pixels.flatten(1), splits, labels)
+    sample = even_sample(len(rows))
+    sampled = [records[row] for row in sample]
+    shortcuts = find_shortcuts(pixels[sample], images.facts[rows][sample], sampled, data, args.split_seed)
     data.notices += images.notices()
     for name, words in SHORTCUTS.items():
-        if shortcuts[f"{name}_beats_chance"]:
+        if shortcuts[name].beats_chance:
             text = f"A model could take a shortcut, as {words} alone tells the classes apart"
             data.notices.append(datasets.Notice("shortcut", text))
     tested = np.bincount(labels[test], minlength=len(data.classes))
-    return {
+    return Findings(
+        untested=[name for name, count in zip(data.classes, tested, strict=True) if not count],
+        unreadable=images.faults(),
+        shared_groups=len(groups_on(data, "test") & groups_on(data, "train", "val")),
+        copies=copies,
+        majority_accuracy=float(tested.max() / tested.sum()) if test.any() else None,
+        thumbnail=thumbnail_score(pixels, labels, test, data.classes),
+        shortcuts=shortcuts,
+        shortcut_images=len(sample),
+    )
+
+
+def advice(found: Findings, data: datasets.Data) -> list[str]:
+    sizes = Counter(record.label for record in data.subset("train")).values()
+    bar = max(found.majority_accuracy or 0, found.thumbnail.accuracy or 0)
+    steps = []
+    if found.unreadable:
+        steps.append("Mend or remove the unreadable files, or train with --skip-bad.")
+    if found.shared_groups:
+        steps.append("Split by group (--split group), so that no video or patient is in two splits.")
+    if not any(record.group for record in data.records):
+        steps.append("Give a label table with a video or patient column, if you can.")
+    if found.copies["exact_copies_across_sides"] or found.copies["near_copies_across_sides"]:
+        steps.append("Remove the copies across splits, or put each pair in one group: they flatter the scores.")
+    if found.copies["exact_copies_under_two_labels"] or found.copies["near_copies_under_two_labels"]:
+        steps.append("Look at the copies under two labels, and correct or remove them.")
+    if found.untested and bar:
+        steps.append("Some classes are untested: run all folds, and claim nothing for a class that stays so.")
+    if found.shortcuts["outline"].beats_chance:
+        steps.append(
+            "Hide the outline: --mask circle, or --crop for a side panel. Audit again with them, then train with them."
+        )
+    if found.shortcuts["file"].beats_chance:
+        steps.append(
+            "Classes come from different sources, which --crop and --mask may not hide. Test on another source too."
+        )
+    if max(sizes) > IMBALANCED * min(sizes):
+        steps.append("The classes are imbalanced: judge by balanced accuracy and MCC, and try --balance.")
+    if bar:
+        steps.append(f"Hold a model to an accuracy above {bar:.3f}: that much takes no training.")
+    return steps
+
+
+def findings_json(found: Findings, data: datasets.Data) -> str:
+    scores = {"thumbnail": found.thumbnail, **found.shortcuts}
+    keys = {
         "images": len(data.records),
         "counts": class_counts(data),
-        "untested": [name for name, count in zip(data.classes, tested, strict=True) if not count],
-        "unreadable": images.faults(),
-        "shared_groups": len(groups_on(data, "test") & groups_on(data, "train", "val")),
-        **{key: len(found) for key, found in copies.items()},
-        "majority_accuracy": float(tested.max() / tested.sum()) if test.any() else None,
-        **thumbnail_scores(pixels, labels, test, data.classes),
-        **shortcuts,
-        "copies": copies,
+        "untested": found.untested,
+        "unreadable": found.unreadable,
+        "shared_groups": found.shared_groups,
+        **{kind: len(pairs) for kind, pairs in found.copies.items()},
+        "majority_accuracy": found.majority_accuracy,
+        **{f"{name}_{key}": value for name, score in scores.items() for key, value in vars(score).items()},
+        "shortcut_images": found.shortcut_images,
+        "copies": found.copies,
         "warnings": data.notes,
+        "advice": advice(found, data),
     }
+    return json.dumps(keys, indent=2)
 
 
-def advice(found: dict[str, Any], data: datasets.Data) -> list[str]:
-    sizes = Counter(record.label for record in data.subset("train")).values()
-    bar = max(found["majority_accuracy"] or 0, found["thumbnail_accuracy"] or 0)
-    steps = {
-        "Mend or remove the unreadable files, or train with --skip-bad.": found["unreadable"],
-        "Split by group (--split group), so that no video or patient is on both sides.": found["shared_groups"],
-        "Give a label table with a video or patient column, if you can.": not any(r.group for r in data.records),
-        "Remove the copies across sides, or put each pair in one group: they flatter the scores.": (
-            found["exact_copies_across_sides"] + found["near_copies_across_sides"]
-        ),
-        "Look at the copies under two labels, and correct or remove them.": (
-            found["exact_copies_under_two_labels"] + found["near_copies_under_two_labels"]
-        ),
-        "Some classes are untested: run all folds, and claim nothing for a class that stays so.": (
-            found["untested"] and bar
-        ),
-        "Hide the outline: --mask circle, or --crop for a side panel. Audit again with them, then train with them.": (
-            found["outline_beats_chance"]
-        ),
-        "Classes come from different sources, which --crop and --mask may not hide. Test on another source too.": (
-            found["file_beats_chance"]
-        ),
-        "The classes are imbalanced: judge by balanced accuracy and MCC, and try --balance.": (
-            max(sizes) > 5 * min(sizes)
-        ),
-        f"Hold a model to an accuracy above {bar:.3f}: that much takes no training.": bar,
-    }
-    return [step for step, applies in steps.items() if applies]
+def print_findings(found: Findings, data: datasets.Data) -> None:
+    print(f"\nUnreadable files: {len(found.unreadable):,}", *found.unreadable[:MOST_UNREADABLE], sep="\n  ")
+    print(f"Groups in both the training and the test split: {found.shared_groups:,}")
+    for kind, pairs in found.copies.items():
+        print(f"Images with {kind.replace('_', ' ').replace('sides', 'splits')}: {len(pairs):,}")
+        for image, copy in pairs[:MOST_COPIES]:
+            print(f"  {image}  and  {copy}")
+        if len(pairs) > MOST_COPIES:
+            print("  (--json lists them all)")
+    print(f"\nAccuracy of the majority class: {decimal(found.majority_accuracy)}")
+    looked_up = f"{decimal(found.thumbnail.accuracy)}, on {found.thumbnail.images:,} test images"
+    print(f"Accuracy of the nearest 8×8 training thumbnail: {looked_up}")
+    for name, shortcut in found.shortcuts.items():
+        judgement = "more than luck" if shortcut.beats_chance else "which may be luck"
+        print(f"Accuracy from {SHORTCUTS[name]} alone: {decimal(shortcut.accuracy)}, {judgement}")
+    print("\nWhat to do:", *advice(found, data) or ["Nothing was found."], sep="\n- ")
 
 
 def run(args: argparse.Namespace) -> None:
     data = datasets.load(args)
-    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
-    found = audit_findings(data, datasets.make_framing(THUMBNAIL, args.crop, args.mask), cache_dir, args.split_seed)
-    found["advice"] = advice(found, data)
+    found = audit(data, args)
     if args.json:
-        print(json.dumps(found, indent=2))
-        return
-    print(datasets.describe(data, args.fold))
-    print(f"\nUnreadable files: {len(found['unreadable']):,}", *found["unreadable"][:50], sep="\n  ")
-    print(f"Groups on both the training and the test side: {found['shared_groups']:,}")
-    for key, pairs in found["copies"].items():
-        examples = [f"{a}  and  {b}" for a, b in pairs[:3]] + ["(--json lists them all)"] * (len(pairs) > 3)
-        print(f"Images with {key.replace('_', ' ')}: {len(pairs):,}", *examples, sep="\n  ")
-    print(f"\nAccuracy of the majority class: {decimal(found['majority_accuracy'])}")
-    looked_up = f"{decimal(found['thumbnail_accuracy'])}, on {found['thumbnail_images']:,} test images"
-    print(f"Accuracy of the nearest 8×8 training thumbnail: {looked_up}")
-    for name, words in SHORTCUTS.items():
-        judgement = "more than luck" if found[f"{name}_beats_chance"] else "which may be luck"
-        print(f"Accuracy from {words} alone: {decimal(found[f'{name}_accuracy'])}, {judgement}")
-    print("\nWhat to do:", *found["advice"] or ["Nothing was found."], sep="\n- ")
+        print(findings_json(found, data))
+    else:
+        print(datasets.describe(data, args.fold))
+        print_findings(found, data)

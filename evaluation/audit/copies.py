@@ -14,12 +14,16 @@ from torch import Tensor
 from ..console import ProgressLine
 
 NEAR_COPY = 3.0  # the root mean square difference, out of 255, of two 16 px thumbnails
-AXES, BLOCK = 32, 1024
+AXES = 32
+AXES_FROM = 5000  # thumbnails, at the most
+BLOCK = 1024
+SLACK = 1.01  # on a squared distance along the axes, for float32's rounding; and for small ones:
+LEAST_SLACK = 100
 
 
 def principal_coordinates(thumbnails: Tensor) -> Tensor:
     """From uint8 [N, D] to float [N, AXES]."""
-    sample = thumbnails[:: len(thumbnails) // 5000 + 1].float()
+    sample = thumbnails[:: len(thumbnails) // AXES_FROM + 1].float()
     centre = sample.mean(0)
     axes = torch.linalg.eigh((sample - centre).T @ (sample - centre)).eigenvectors[:, -AXES:]
     return torch.cat([(part - centre) @ axes for part in thumbnails.split(8192)])
@@ -48,20 +52,25 @@ def nearest_copies(thumbnails: Tensor, coordinates: Tensor, asked: Tensor, known
         return found
     limits = torch.full((len(thumbnails),), NEAR_COPY**2 * thumbnails.shape[1] + 0.5)  # squared; they only shrink
     candidates = [(rows, coordinates[rows]) for rows in blocks(known, coordinates)]
-    lows, highs = (torch.stack([edge(points, 0) for _, points in candidates]) for edge in (torch.amin, torch.amax))
-    progress, done = ProgressLine("images searched for copies", len(asked)), 0
+    lows = torch.stack([points.amin(0) for _, points in candidates])
+    highs = torch.stack([points.amax(0) for _, points in candidates])
+    progress = ProgressLine("images searched for copies", len(asked))
+    done = 0
     for rows in blocks(asked, coordinates):
         points = coordinates[rows]
-        centre, gaps = points.mean(0), torch.maximum(lows - points.amax(0), points.amin(0) - highs).clamp(min=0)
+        centre = points.mean(0)
+        gaps = torch.maximum(lows - points.amax(0), points.amin(0) - highs).clamp(min=0)
         apart = gaps.square().sum(1)
         for block in ((lows + highs) / 2 - centre).square().sum(1).argsort().tolist():  # near blocks shrink the limits
-            if apart[block] > limits[rows].max() * 1.01 or not limits[rows].any():
+            if apart[block] > limits[rows].max() * SLACK or not limits[rows].any():
                 continue
             others, their_points = candidates[block]
-            rough, allowed = squared_distances(points, their_points, centre), limits[rows] * 1.01 + 100
+            rough = squared_distances(points, their_points, centre)
+            allowed = limits[rows] * SLACK + LEAST_SLACK
             ours = (rough.amin(1) <= allowed) & (limits[rows] > 0)
             close = (rough[ours] <= allowed[ours, None]) & (kinds[rows[ours], None] != kinds[others])
-            a, b = rows[ours][close.any(1)], others[close.any(0)]
+            a = rows[ours][close.any(1)]
+            b = others[close.any(0)]
             if not len(a):
                 continue
             pixels = thumbnails[a].float()
@@ -69,26 +78,32 @@ def nearest_copies(thumbnails: Tensor, coordinates: Tensor, asked: Tensor, known
             best = b[whole.masked_fill_(kinds[a, None] == kinds[b], math.inf).argmin(1)]
             exact = (pixels - thumbnails[best]).square().sum(1)
             nearer = exact < limits[a]
-            found[a[nearer]], limits[a[nearer]] = best[nearer], exact[nearer]
-        progress.show(done := done + len(rows))
+            found[a[nearer]] = best[nearer]
+            limits[a[nearer]] = exact[nearer]
+        done += len(rows)
+        progress.show(done)
     return found
 
 
 def find_copies(
-    names: list[str], digests: np.ndarray, thumbnails: Tensor, sides: np.ndarray, labels: np.ndarray
+    names: list[str], digests: np.ndarray, thumbnails: Tensor, splits: np.ndarray, labels: np.ndarray
 ) -> dict[str, list[list[str]]]:
-    """The images that have a copy on a side that they should not, or under another label, each with one such copy."""
-    coordinates, everything = principal_coordinates(thumbnails), np.ones(len(names), bool)
-    test, val = sides == "test", sides == "val"
+    """The images that have a copy in a split that should have none, or under another label, each with one such copy."""
+    coordinates = principal_coordinates(thumbnails)
+    everything = np.ones(len(names), bool)
+    test = splits == "test"
+    val = splits == "val"
     searches = {
-        "across_sides": [(test, ~test, test), (val, sides == "train", val)],
+        "across_sides": [(test, ~test, test), (val, splits == "train", val)],
         "under_two_labels": [(everything, everything, labels)],
     }
     found: dict[str, list[list[str]]] = {f"{how}_copies_{where}": [] for where in searches for how in ("exact", "near")}
     contents = digests.tolist()
     for where, cases in searches.items():
         for asked, known, kinds in cases:
-            asked, known, kind = np.flatnonzero(asked), np.flatnonzero(known), kinds.tolist()
+            asked = np.flatnonzero(asked)
+            known = np.flatnonzero(known)
+            kind = kinds.tolist()
             near = nearest_copies(thumbnails, coordinates, *map(torch.from_numpy, (asked, known, kinds))).tolist()
             asked = [row for row in sorted(asked.tolist(), key=kind.__getitem__) if near[row] >= 0]
             same_bytes: dict[int, dict[int, int]] = {contents[row]: {} for row in asked}

@@ -1,20 +1,24 @@
 """How well a class can be told without looking at the tissue: from the dark surround, or from the file."""
 
+from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .. import datasets
+from ..results.estimates import point_scores
 from ..results.scores import TestSet
 from ..results.statistics import draw_scores
 from ..results.tables import Prediction
+from .findings import Shortcut
 
 DARK = 24  # out of 255, in the brightest channel
 VOTERS = 15
 MOST_IMAGES = 20_000  # past this, an even sample
+# Stricter than the intervals: there are several such scores, and folds that vote on each other are not independent.
+LOWER_PERCENTILE = 0.5
 
 
 def outlines(thumbnails: Tensor) -> np.ndarray:
@@ -34,7 +38,8 @@ def vote(asked: np.ndarray, known: np.ndarray, labels: np.ndarray, classes: int)
     rows, which = np.unique(known, axis=0, return_inverse=True)
     counts = np.zeros((len(rows), classes))
     np.add.at(counts, (which.ravel(), labels), 1)
-    sizes, answers = counts.sum(0), []
+    sizes = counts.sum(0)
+    answers = []
     for part in torch.from_numpy(asked).double().split(256):
         nearest = torch.cdist(part, torch.from_numpy(rows).double()).topk(min(VOTERS, len(rows)), largest=False)[1]
         voters = counts[nearest.numpy()]  # [asked, nearest, classes]
@@ -44,46 +49,54 @@ def vote(asked: np.ndarray, known: np.ndarray, labels: np.ndarray, classes: int)
     return np.concatenate(answers)
 
 
-def shortcut_scores(
-    name: str, features: np.ndarray, records: list[datasets.Record], folds: np.ndarray, data: datasets.Data
-) -> dict[str, Any]:
+def beats_chance(rows: list[Prediction]) -> bool:
+    """A class in one group has no interval, so it is no part of the judgement."""
+    units = Counter(label for label, _ in {(row.label, row.group or row.filename) for row in rows})
+    several = {label for label, count in units.items() if count > 1}
+    if len(several) < 2:
+        return False
+    test = TestSet(row for row in rows if row.label in several)
+    lower = draw_scores(test, test.units).overall["balanced_accuracy"][:, 0]
+    return bool(np.percentile(lower, LOWER_PERCENTILE) > 1 / len(several))
+
+
+def score_shortcut(
+    features: np.ndarray, records: list[datasets.Record], folds: np.ndarray, classes: list[str]
+) -> Shortcut:
     """Each fold is predicted from all the others. A fold of -1 is never predicted."""
-    labels, rows = np.array([data.classes.index(record.label) for record in records]), []
+    if len(set(folds)) < 2:
+        return Shortcut()
+    labels = np.array([classes.index(record.label) for record in records])
+    rows = []
     for fold in np.unique(folds[folds >= 0]):
         asked = np.flatnonzero(folds == fold)
-        answers = vote(features[asked], features[folds != fold], labels[folds != fold], len(data.classes))
+        answers = vote(features[asked], features[folds != fold], labels[folds != fold], len(classes))
         for record, answer in zip((records[row] for row in asked), answers, strict=True):
-            rows.append(Prediction(record.filename, record.label, record.group, data.classes[answer], {}, Path()))
-    scores = TestSet(rows).metrics()
-    units = {(row.label, row.group or row.filename) for row in rows}
-    several = {label for label in data.classes if sum(label == other for other, _ in units) > 1}
-    beats_chance = False
-    if len(several) > 1:  # a class in one group has no interval, so it is no part of the judgement
-        test = TestSet(row for row in rows if row.label in several)
-        lower = draw_scores(test, test.units).overall["balanced_accuracy"][:, 0]
-        # Stricter than the intervals: there are two such scores, and folds that vote on each other are not independent.
-        beats_chance = bool(np.percentile(lower, 0.5) > 1 / len(several))
-    keys = ("accuracy", "balanced_accuracy")
-    return {f"{name}_{key}": scores[key] for key in keys} | {f"{name}_beats_chance": beats_chance}
+            rows.append(Prediction(record.filename, record.label, record.group, classes[answer], {}, Path()))
+    scores = point_scores(TestSet(rows))
+    return Shortcut(scores.accuracy, scores.balanced_accuracy, beats_chance(rows))
+
+
+def even_sample(images: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).permutation(images)[:MOST_IMAGES])
+
+
+def shortcut_folds(records: list[datasets.Record], split: str, seed: int) -> np.ndarray:
+    """All five where the data has folds, since one holds too few groups to tell a shortcut from luck."""
+    folds = np.array([0 if record.split == "test" else -1 for record in records])
+    if split in ("group", "random", "none") or len(set(folds)) < 2:
+        by_group = split != "random" and all(record.group for record in records)
+        shares = [1 / datasets.FOLDS] * datasets.FOLDS
+        folds = np.array(datasets.stratified_group_kfold(records, by_group, shares, seed))
+        folds[folds == datasets.FOLDS] = -1
+    return folds
 
 
 def find_shortcuts(
     thumbnails: Tensor, facts: np.ndarray, records: list[datasets.Record], data: datasets.Data, seed: int
-) -> dict[str, Any]:
-    """Over all five folds where the data has folds, since one holds too few groups to tell a shortcut from luck."""
-    sample = np.sort(np.random.default_rng(0).permutation(len(records))[:MOST_IMAGES])
-    records = [records[row] for row in sample]
-    folds = np.array([0 if record.split == "test" else -1 for record in records])
-    if data.split in ("group", "random", "none") or len(set(folds)) < 2:
-        by_group = data.split != "random" and all(record.group for record in records)
-        folds = np.array(
-            datasets.stratified_group_kfold(records, by_group, [1 / datasets.FOLDS] * datasets.FOLDS, seed)
-        )
-        folds[folds == datasets.FOLDS] = -1
-    result: dict[str, Any] = {"shortcut_images": len(records)}
-    for name, features in {"outline": outlines(thumbnails[sample]), "file": file_facts(facts[sample])}.items():
-        if len(set(folds)) > 1:
-            result |= shortcut_scores(name, features, records, folds, data)
-        else:
-            result |= {f"{name}_{key}": None for key in ("accuracy", "balanced_accuracy", "beats_chance")}
-    return result
+) -> dict[str, Shortcut]:
+    folds = shortcut_folds(records, data.split, seed)
+    return {
+        "outline": score_shortcut(outlines(thumbnails), records, folds, data.classes),
+        "file": score_shortcut(file_facts(facts), records, folds, data.classes),
+    }
