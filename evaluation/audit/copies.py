@@ -25,7 +25,8 @@ def principal_coordinates(thumbnails: Tensor) -> Tensor:
     """From uint8 [N, D] to float [N, AXES]."""
     sample = thumbnails[:: len(thumbnails) // AXES_FROM + 1].float()
     centre = sample.mean(0)
-    axes = torch.linalg.eigh((sample - centre).T @ (sample - centre)).eigenvectors[:, -AXES:]
+    centred = (sample - centre).double()  # in float32, eigh may fail on thumbnails that are nearly all alike
+    axes = torch.linalg.eigh(centred.T @ centred).eigenvectors[:, -AXES:].float()
     return torch.cat([(part - centre) @ axes for part in thumbnails.split(8192)])
 
 
