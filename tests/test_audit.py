@@ -4,7 +4,7 @@ import shutil
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw
 from real_data import REAL_DATA
 from support import make_table, needs_real_data, write_csv
 
@@ -108,3 +108,26 @@ def test_the_demo_set_has_no_shortcut_and_no_warning(capsys):
 def test_the_outline_of_the_real_frames_is_a_shortcut(capsys):
     found = audit(capsys, "--data", REAL_DATA / "bleeding.csv")
     assert found["outline_beats_chance"] and not found["file_beats_chance"]
+
+
+@pytest.mark.parametrize("size, box", [((336, 336), "top"), ((1280, 1024), "right"), ((336, 336), None)])
+def test_a_black_box_at_the_middle_of_an_edge_is_a_shortcut(tmp_path, capsys, size, box):
+    """Each group has a field of view of its own. With no box, one class has dark tissue in its place."""
+    rng, rows = np.random.default_rng(0), [["filename", "label", "group"]]
+    width, height = size
+    corners = {"top": (width // 2 - 20, 0), "right": (width - 40, height // 2 - 20)}
+    for group in range(24):
+        frame, reach = Image.new("RGB", size), rng.uniform(0.02, 0.2) * width
+        draw = ImageDraw.Draw(frame)
+        draw.ellipse((-reach, -reach, width + reach, height + reach), (200, 110, 90))
+        if group % 2 and box:
+            draw.rectangle((*corners[box], corners[box][0] + 39, corners[box][1] + 39), "black")
+        elif group % 2:
+            draw.rectangle((*corners["top"], width // 2 + 19, 39), (40, 14, 10))
+        for name in (f"{group}a.jpg", f"{group}b.jpg"):
+            frame.save(tmp_path / name)
+            rows.append([name, "ab"[group % 2], f"g{group}"])
+    table = write_csv(tmp_path / "labels.csv", rows)
+    found = audit(capsys, "--data", table)
+    assert found["outline_beats_chance"] == (found["outline_accuracy"] > 0.95) == bool(box)
+    assert not audit(capsys, "--data", table, "--crop", "0.15,0.15,0.85,0.85")["outline_beats_chance"]

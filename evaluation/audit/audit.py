@@ -62,7 +62,7 @@ def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
     copies = find_copies([names[row] for row in rows], images.digests[rows], pixels.flatten(1), splits, labels)
     sample = even_sample(len(rows))
     sampled = [records[row] for row in sample]
-    shortcuts = find_shortcuts(pixels[sample], images.facts[rows][sample], sampled, data, args.split_seed)
+    shortcuts = find_shortcuts(pixels[sample], images.facts[rows][sample], sampled, data, args)
     data.notices += images.notices()
     for name, words in SHORTCUTS.items():
         if shortcuts[name].beats_chance:
@@ -99,7 +99,8 @@ def advice(found: Findings, data: datasets.Data) -> list[str]:
         steps.append("Some classes are untested: run all folds, and claim nothing for a class that stays so.")
     if found.shortcuts["outline"].beats_chance:
         steps.append(
-            "Hide the outline: --mask circle, or --crop for a side panel. Audit again with them, then train with them."
+            "Hide the outline: --mask circle, --crop for a side panel, or --mask with an image for a black box. "
+            "Audit again with them, then train with them."
         )
     if found.shortcuts["file"].beats_chance:
         steps.append(

@@ -1,10 +1,14 @@
 """How well a class can be told without looking at the tissue: from the dark surround, or from the file."""
 
+import argparse
+import os
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from .. import datasets
@@ -15,17 +19,39 @@ from ..results.tables import Prediction
 from .findings import Shortcut
 
 DARK = 24  # out of 255, in the brightest channel
+BLACK = 8  # likewise: a painted box is darker than tissue in shadow
+BOX_SIZE = 128  # pixels a side, at which a box of 40 px in a frame of 1,280 is still solid
+BOX_CELLS = 16  # a side
 VOTERS = 15
 MOST_IMAGES = 20_000  # past this, an even sample
 # Stricter than the intervals: there are several such scores, and folds that vote on each other are not independent.
 LOWER_PERCENTILE = 0.5
 
 
+def joined_to_edges(dark: Tensor) -> list[Tensor]:
+    """For bool [..., S, S], which pixels dark ones join to the top or the bottom; and which to a side."""
+    runs = dark.to(torch.uint8)
+    return [runs.cummin(axis)[0] | runs.flip(axis).cummin(axis)[0].flip(axis) for axis in (-2, -1)]
+
+
 def outlines(thumbnails: Tensor) -> np.ndarray:
-    """For uint8 [N, 3, S, S], which pixels are dark and joined by dark ones to a side and to the top or the bottom."""
-    dark = (thumbnails.amax(1) < DARK).to(torch.uint8)
-    reached = [dark.cummin(axis)[0] | dark.flip(axis).cummin(axis)[0].flip(axis) for axis in (1, 2)]
-    return (reached[0] & reached[1]).flatten(1).numpy()
+    """For uint8 [N, 3, S, S], the dark surround: it reaches the edge in both directions."""
+    vertically, sideways = joined_to_edges(thumbnails.amax(1) < DARK)
+    return (vertically & sideways).flatten(1).numpy()
+
+
+def boxes(paths: list[Path], framing: datasets.Framing) -> np.ndarray:
+    """Where black juts in from one edge, as a redaction does. A thumbnail blurs that away, so the files are read."""
+
+    def cells(path: Path) -> np.ndarray:
+        pixels = torch.from_numpy(framing.apply(datasets.open_image(path)))
+        vertically, sideways = joined_to_edges(pixels.amax(0) < BLACK)
+        juts = (vertically ^ sideways).float()[None]
+        solid = F.avg_pool2d(juts, 2, stride=1) == 1  # a ragged edge is thinner
+        return F.adaptive_max_pool2d(solid.float(), BOX_CELLS).flatten().numpy()
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return np.stack(list(pool.map(cells, paths)))
 
 
 def file_facts(facts: np.ndarray) -> np.ndarray:
@@ -93,10 +119,14 @@ def shortcut_folds(records: list[datasets.Record], split: str, seed: int) -> np.
 
 
 def find_shortcuts(
-    thumbnails: Tensor, facts: np.ndarray, records: list[datasets.Record], data: datasets.Data, seed: int
+    thumbnails: Tensor, facts: np.ndarray, records: list[datasets.Record], data: datasets.Data, args: argparse.Namespace
 ) -> dict[str, Shortcut]:
-    folds = shortcut_folds(records, data.split, seed)
-    return {
-        "outline": score_shortcut(outlines(thumbnails), records, folds, data.classes),
-        "file": score_shortcut(file_facts(facts), records, folds, data.classes),
-    }
+    """Boxes are part of the outline. They vote on their own, or the surround's many pixels would drown them."""
+    folds = shortcut_folds(records, data.split, args.split_seed)
+    paths = [data.root / record.filename for record in records]
+    framing = datasets.make_framing(BOX_SIZE, args.crop, args.mask)
+    outline = score_shortcut(outlines(thumbnails), records, folds, data.classes)
+    box = score_shortcut(boxes(paths, framing), records, folds, data.classes)
+    if box.beats_chance:
+        outline = max(outline, box, key=lambda own: (own.beats_chance, own.balanced_accuracy))
+    return {"outline": outline, "file": score_shortcut(file_facts(facts), records, folds, data.classes)}
