@@ -29,7 +29,7 @@ import baselines  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
 from evaluation.model.classifier import Classifier  # noqa: E402
-from evaluation.model.compression import classifier, fitting, precision  # noqa: E402
+from evaluation.model.compression import fitting, precision  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.screening import steps  # noqa: E402
 
@@ -64,13 +64,14 @@ def ways(folds: Path, fast: Path, device: str) -> Iterator[tuple[str, Classifier
     yield "five folds", load_model(folds, device=device)
     best = precision.fastest(torch.device(device))
     kinds = {"bf16": ["fp32", "int8", "bf16"], "int8": ["fp32", "int8"], "fp32": ["fp32"]}[best]
-    for name, kind in [("mean weights", "fp32"), ("first look", "fp32"), *(("both", kind) for kind in kinds)]:
+    for name, kind in [("mean weights", "fp32"), ("low resolution", "fp32"), *(("cascade", kind) for kind in kinds)]:
         model: Any = load_model(fast, device=device)
-        model.first_look = None if name == "mean weights" else model.first_look
-        if name == "first look":
-            model.compression["first_look"]["margin"] = -1
-        with mock.patch.object(classifier, "fastest", lambda device, kind=kind: kind):
-            yield f"{name}, {kind}", model
+        model.precision = kind
+        if name == "mean weights":
+            model.small = None
+        if name == "low resolution":
+            model.compression.stage.margin = -1
+        yield f"{name}, {kind}", model
 
 
 def accuracy(args: argparse.Namespace) -> None:
@@ -82,12 +83,12 @@ def accuracy(args: argparse.Namespace) -> None:
             images = np.stack([datasets.decode(REAL_DATA / record.filename, model.size) for record in records])
             p = fitting.timed_probabilities(model, torch.from_numpy(images))[0]
             is_right, flagged = (p.argmax(1) == model.classes.index("bleeding")) == is_lesion, fitting.flags(model, p)
-            passed = getattr(model, "passed_on", 0) / max(1, getattr(model, "frames", 0)) * len(p)
+            passed = getattr(model, "escalated", 0) / max(1, getattr(model, "frames", 0)) * len(p)
             counts = [is_right.sum(), flagged[is_lesion].sum(), (~flagged[~is_lesion]).sum(), passed]
             found[name].append(np.array([counts, [len(p), is_lesion.sum(), (~is_lesion).sum(), len(p)]]))
     for name, each in found.items():
         counts, totals = np.sum(each, axis=0)
-        rates = "accuracy {:.3f}, sensitivity {:.3f}, specificity {:.3f}, passed on {:.0%}".format(*counts / totals)
+        rates = "accuracy {:.3f}, sensitivity {:.3f}, specificity {:.3f}, escalated {:.0%}".format(*counts / totals)
         print(f"{name}: {rates}; {totals[0]:,.0f} frames. Counts: {[own[0].round().tolist() for own in each]}")
 
 
@@ -135,10 +136,10 @@ def speed(args: argparse.Namespace) -> None:
             video, count = (short, counts[0]) if name.startswith(("five", "mean")) else (long, counts[1])
             scoring, rest = screen(model, video)
             rates.append(count / scoring)
-            passed = getattr(model, "passed_on", 0) / max(1, getattr(model, "frames", 0))
+            passed = getattr(model, "escalated", 0) / max(1, getattr(model, "frames", 0))
             print(
-                f"{name}: {rates[-1]:.1f} frames a second, {rates[-1] / rates[0]:.1f}x, "
-                f"{50_000 / rates[-1] / 60:.1f} minutes for 50,000; passed on {passed:.0%}; the page {rest:.0f} s",
+                f"{name}: {rates[-1]:.1f} frames per second, {rates[-1] / rates[0]:.1f}x, "
+                f"{50_000 / rates[-1] / 60:.1f} minutes for 50,000; escalated {passed:.0%}; the page {rest:.0f} s",
                 flush=True,
             )
 

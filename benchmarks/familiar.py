@@ -39,7 +39,7 @@ def main() -> None:
         own, other = [], []
         for run in fold_folders(folder):
             model = load_model(run, device="auto")
-            add_summaries(model.folds, [run], None)
+            add_summaries(model.saved, None)
             tested = [REAL_DATA / r.filename for r in datasets.read_own_split(run / "split.csv") if r.split == "test"]
             own.append(share(model, evenly(tested, args.frames)))
             other.append(share(model, colonoscopy))

@@ -201,7 +201,7 @@ def dinov2(args: argparse.Namespace, training: bool) -> float:
 
 def bare_network(model: Classifier, images: int) -> Work:
     """The network alone, in fp32, on a batch that is on its device already."""
-    batch = torch.randn(32, 3, model.size, model.size, device=model.mean.device)
+    batch = torch.randn(32, 3, model.size, model.size, device=model.device)
     return lambda: sum(len(model.networks[0](batch)) for _ in range(max(1, images // 32)))
 
 

@@ -116,9 +116,9 @@ def test_no_image_is_scored_by_a_threshold_that_it_helped_to_set():
     folds = scored_folds(([0.6, 0.9], [0.1, 0.4]), ([0.7, 0.8], [0.2, 0.65]), ([0.95, 0.99], [0.3, 0.55]))
     fitted = calibrate.fit_calibration(folds, None, calibration.Goal(["lesion", "normal"], ["normal"], 1))
     # The other folds give 0.7, 0.6 and 0.6. So 0.6 is missed and 0.65 flagged, though the saved 0.6 misses nothing.
-    assert (fitted["test"]["sensitivity"], fitted["test"]["specificity"]) == pytest.approx((5 / 6, 5 / 6))
-    odds = (0.6 / 0.4) ** (1 / fitted["temperature"])
-    assert fitted["threshold"] == pytest.approx(odds / (1 + odds), rel=1e-4)
+    assert (fitted.test.sensitivity, fitted.test.specificity) == pytest.approx((5 / 6, 5 / 6))
+    odds = (0.6 / 0.4) ** (1 / fitted.temperature)
+    assert fitted.threshold == pytest.approx(odds / (1 + odds), rel=1e-4)
 
 
 @pytest.mark.parametrize("overconfidence, wanted", [((3, 3, 3), 3), ((0.3, 3), 1)])
@@ -130,14 +130,14 @@ def test_a_temperature_is_kept_only_if_it_helps_the_other_folds(overconfidence, 
         folds.append((p[is_lesion], p[~is_lesion]))
     goal = calibration.Goal(["lesion", "normal"], ["normal"], 0.9)
     fitted = calibrate.fit_calibration(scored_folds(*folds), None, goal)
-    assert fitted["temperature"] == pytest.approx(wanted, rel=0.06)
-    assert fitted["test"]["calibration_error"] <= fitted["test"]["calibration_error_before"] + 1e-12
+    assert fitted.temperature == pytest.approx(wanted, rel=0.06)
+    assert fitted.test.calibration_error <= fitted.test.calibration_error_before + 1e-12
 
 
 def test_all_folds_are_fitted_on_out_of_fold_and_fewer_on_validation(tmp_path, folds, capsys):
     said = cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     assert "flags 95% of 80 lesion frames of 20 groups" in said and "without each of the 5 folds" in said
-    assert len(Classifier(tmp_path / "m.pt").threshold_notices()) == 1
+    assert "own test images" in str(Classifier(tmp_path / "m.pt").calibration.notice())
     some = shutil.copytree(folds, tmp_path / "some", ignore=shutil.ignore_patterns("fold[234]"))
     assert json.loads(cli(capsys, "calibrate", some, "--out", tmp_path / "m.pt", "--json"))["on"] == "val"
     with pytest.raises(UserError, match="every fold has finished"):

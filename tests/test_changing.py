@@ -104,3 +104,16 @@ if __name__ == "__main__":"""
     cli(capsys, "predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv", "--script", script)
     for name, wanted in probabilities(tmp_path / "run/predictions.csv").items():
         assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)
+
+
+def test_a_model_of_a_script_with_its_own_name_asks_for_it_and_a_stock_one_runs_beside_it(
+    tmp_path, table, runs, capsys
+):
+    script = own_copy(tmp_path, VIT, ('SCRIPT = "vit_pool_capsule"', 'SCRIPT = "mine"'))
+    python(script, *tiny_flags(VIT, table, "run", "--epochs", 1), cwd=tmp_path)
+    with pytest.raises(UserError, match="a script of its own, mine. Give that with --script PATH"):
+        cli(capsys, "predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv")
+    words = ["screen", runs["baselines"], table.parent / "frames", "--normal", "a", "--top", 1, "--out", tmp_path / "s"]
+    assert "frames 0 to" in cli(
+        capsys, *words, "--organs", tmp_path / "run", "--organ-order", "a,b", "--script", script
+    )

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
 from support import BASELINES, ROOT, VIT, cli, make_examination, make_table, probabilities, read_csv, save_image, train
 
 import baselines
@@ -16,7 +17,9 @@ from datasets import UserError
 from evaluation.console import owning
 from evaluation.inputs.frames import Frame
 from evaluation.model import training_images
-from evaluation.model.compression import cascade, classifier, compress, fitting, precision
+from evaluation.model.calibration import Calibration
+from evaluation.model.compression import cascade, classifier, fitting, precision
+from evaluation.model.compression.figures import Figures
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
 
@@ -30,7 +33,6 @@ def narrow_dino():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", build)
-        patch.setattr(classifier, "fastest", lambda device: "fp32")  # so that tests are alike on every processor
         yield
 
 
@@ -42,7 +44,7 @@ def made(tmp_path_factory, narrow_dino):
     flags = ["--arch", "dinov2_small", "--image-size", SIZE, "--method", "linear", "--fold", "all"]
     run = train(BASELINES, table, folder / "run", *flags)
     evaluate.main(["calibrate", str(run), "--out", str(folder / "m.pt")])
-    with mock.patch.object(fitting, "WORTHWHILE", 2):  # keep the first look, however much it passes on
+    with mock.patch.object(fitting, "WORTHWHILE", 2):  # keep the cascade, however much it escalates
         evaluate.main(["compress", str(folder / "m.pt"), "--out", str(folder / "fast.pt"), "--device", "cpu"])
     return folder
 
@@ -53,32 +55,58 @@ def new_frames(folder, size, count=30):
 
 
 def test_the_network_has_the_folds_mean_weights_and_keeps_their_record(made):
-    folds, fast = load_model(made / "m.pt"), load_model(made / "fast.pt")
-    heads = torch.stack([fold["weights"]["head.weight"] for fold in folds.folds])
-    torch.testing.assert_close(fast.networks[0].head.weight, heads.sum(0) / 5)
-    assert len(fast.networks) == 1 and fast.compression["first_look"]["size"] == 28
-    assert all(np.array_equal(fast.seen(key), folds.seen(key)) for key in ("seen", "seen_groups"))
-    assert fast.calibration["threshold"] <= folds.calibration["threshold"] and fast.is_from_folds
+    runs = [torch.load(made / f"run/fold{fold}/model.pt") for fold in range(5)]
+    fast = torch.load(made / "fast.pt")
+    torch.testing.assert_close(fast["weights"]["head.weight"], sum(run["weights"]["head.weight"] for run in runs) / 5)
+    for key in ("seen", "seen_groups"):
+        assert set(fast[key].tolist()) == {digest for run in runs for digest in run[key].tolist()}
+    assert fast["calibration"]["threshold"] <= torch.load(made / "m.pt")["calibration"]["threshold"]
 
 
-def test_each_frame_gets_the_first_looks_answer_or_if_that_is_doubtful_the_full_one(tmp_path, made):
-    model, images = load_model(made / "fast.pt"), torch.from_numpy(new_frames(tmp_path, SIZE))
-    small = model.first_look(cascade.resized(model.prepare(images), 28))
-    assert (small.argmax(1) == torch.arange(30) % 3).float().mean() > 0.9
-    sureness = cascade.certainty(small, model.classes, model.calibration)
-    model.compression["first_look"]["margin"] = sureness.sort().values[9:11].mean().item()
-    wanted = model.tempered(small)
-    wanted[sureness.argsort()[:10]] = model(images)[sureness.argsort()[:10]]
-    np.testing.assert_allclose(model.probabilities(images.numpy()), wanted.softmax(1), atol=1e-5)
-    torch.testing.assert_close(model.traceable(images), wanted)
-    assert (model.passed_on, model.frames) == (10, 30)
+def stages_by_hand(stored, pixels):
+    """Both stages' logits, from the file's tensors and the script's class alone."""
+    x = (torch.from_numpy(pixels) / 255 - torch.tensor([0.485, 0.456, 0.406])[:, None, None]) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )[:, None, None]
+    weights, stage = stored["weights"], stored["compression"]["first_look"]
+    grid = weights["position"][0, 1:].T.reshape(1, 32, 4, 4)
+    positions = torch.cat([weights["position"][0, :1], F.interpolate(grid, 2, mode="bicubic").reshape(32, 4).T])
+    corrected = {f"head.{part}": weights[f"head.{part}"] + stage[part] for part in ("weight", "bias")}
+    full, small = (baselines.DinoV2(3, size, width=32, heads=2).eval().requires_grad_(False) for size in (56, 28))
+    full.load_state_dict(weights)
+    small.load_state_dict(weights | corrected | {"position": positions[None]})
+    return small(F.interpolate(x, 28, mode="bilinear", antialias=True)).numpy(), full(x).numpy()
+
+
+@pytest.mark.parametrize("kind, tolerance", [("fp32", 1e-3), ("int8", 0.2), ("bf16", 0.2)])
+def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path, made, monkeypatch, kind, tolerance):
+    """The threshold is put among the frames, and the margin into a wide gap, so that rounding moves none across it."""
+    stored, pixels = torch.load(made / "fast.pt"), new_frames(tmp_path, SIZE)
+    stored["compression"]["first_look"]["bias"] += torch.tensor([1.0, 0, 0])  # so that the stages' answers differ
+    small, full = stages_by_hand(stored, pixels)
+    assert (small.argmax(1) == np.arange(30) % 3).mean() > 0.9
+    log_odds = np.logaddexp(small[:, 0], small[:, 2]) - small[:, 1]
+    middle = np.median(log_odds[log_odds > 0])
+    distance = np.minimum(np.abs(log_odds - middle), np.diff(np.sort(small))[:, -1])
+    gap = np.diff(np.sort(distance)).argmax()
+    margin = float(np.sort(distance)[gap : gap + 2].mean())
+    stored["calibration"] |= {"temperature": 1.0, "threshold": float(1 / (1 + np.exp(-middle)))}
+    stored["compression"]["first_look"]["margin"] = margin
+    torch.save(stored, tmp_path / "edited.pt")
+
+    monkeypatch.setattr(classifier, "fastest", lambda device: kind)
+    model = load_model(tmp_path / "edited.pt")
+    ours, wanted = np.log(model.probabilities(pixels)), np.where((distance <= margin)[:, None], full, small)
+    np.testing.assert_allclose(ours - ours[:, 1:2], wanted - wanted[:, 1:2], atol=tolerance)
+    assert 0 < model.escalated == (distance <= margin).sum() < 30
+    np.testing.assert_allclose(model.traceable(torch.from_numpy(pixels)), wanted, atol=1e-3)
 
 
 def test_certainty_is_the_distance_to_the_nearer_of_another_class_and_the_threshold():
     logits, classes = 2 * torch.tensor([[0.1, 0.8, 0.1], [0.45, 0.1, 0.45]]).log(), ["a", "normal", "b"]
-    calibration = {"temperature": 2, "threshold": 0.1, "normal": ["normal"]}
+    calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1)
     assert cascade.certainty(logits, classes, calibration).tolist() == pytest.approx([2 * np.log(9 / 4), 0], abs=1e-6)
-    assert cascade.certainty(logits, classes, {})[0] == pytest.approx(2 * np.log(8))
+    assert cascade.certainty(logits, classes, None)[0] == pytest.approx(2 * np.log(8))
 
 
 def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
@@ -102,7 +130,7 @@ def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, fo
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
     monkeypatch.setattr(fitting, "KEPT_FLAGGED", 0.5)
-    monkeypatch.setattr(fitting, "averaged", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
+    monkeypatch.setattr(fitting, "model_soup", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     tables = []
     for name in ("m", "fast"):
@@ -134,27 +162,28 @@ def test_folds_that_cannot_be_averaged_give_way_to_one(tmp_path, folds, capsys):
     assert (before == after).mean() > 0.9
 
 
-def test_a_convolutional_network_gets_a_first_look_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
+def test_a_convolutional_network_gets_a_cascade_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
     run = train(BASELINES, table, tmp_path / "run", "--epochs", 8, "--batch-size", 8, "--lr", 0.003)
-    assert "A first look" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
+    assert "A cascade" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
     model = load_model(tmp_path / "fast.pt")
     assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
-    assert model.passed_on < 15
+    assert model.escalated < 15
     monkeypatch.setattr(fitting, "MARGIN", 1e6)
     figures = json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))
-    assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").first_look is None
+    assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
 
 
 def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
     before = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))["threshold"]
-    mean = fitting.averaged
+    mean = fitting.model_soup
     monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
-    monkeypatch.setattr(fitting, "averaged", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
+    monkeypatch.setattr(fitting, "model_soup", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
-    assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration["threshold"] < before
+    assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration.threshold < before
 
 
-def test_every_command_takes_the_compressed_model(tmp_path, made, capsys):
+def test_every_command_takes_the_compressed_model(tmp_path, made, capsys, monkeypatch):
+    monkeypatch.setattr(classifier, "fastest", lambda device: "fp32")  # as an export is
     fast, exam = made / "fast.pt", make_examination(tmp_path / "exam")
     assert "bleeding" in cli(capsys, "screen", fast, exam, "--out", tmp_path / "screen")
     assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("calibrated, compressed")
@@ -182,7 +211,7 @@ def test_a_compressed_dinov2_gives_the_same_through_a_copy_of_its_script(tmp_pat
 def test_further_frames_are_recorded_as_seen_and_test_images_are_never_learned(tmp_path, table, runs, capsys):
     new_frames(tmp_path / "more", 16)
     cli(capsys, "compress", runs[VIT], "--out", tmp_path / "fast.pt", "--frames", tmp_path / "more", table)
-    added = set(load_model(tmp_path / "fast.pt").seen()) - set(load_model(runs[VIT]).seen())
+    added = set(load_model(tmp_path / "fast.pt").saved.seen) - set(load_model(runs[VIT]).saved.seen)
     assert added == {datasets.digest(path.read_bytes()) for path in (tmp_path / "more").iterdir()}
 
 
@@ -196,7 +225,7 @@ def test_a_video_gives_frames_and_its_name_is_recorded(tmp_path, runs, capsys):
     shutil.copy(runs[VIT] / "model.pt", tmp_path / "alone.pt")
     words = ["compress", tmp_path / "alone.pt", "--out", tmp_path / "fast.pt", "--frames", tmp_path / "patient 7.avi"]
     assert json.loads(cli(capsys, *words, "--json"))["frames"] == 48 + 30
-    assert datasets.group_digests(["patient 7"])[0] in load_model(tmp_path / "fast.pt").seen("seen_groups")
+    assert datasets.group_digests(["patient 7"])[0] in load_model(tmp_path / "fast.pt").saved.seen_groups
 
 
 @pytest.mark.parametrize("length", [1, 9, 10, 11, 20, 39, 1000])
@@ -230,19 +259,12 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
 
 @pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
 def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
-    figures = {
-        "frames": 100,
-        "changed": changed + 5,
-        "changed_to_label": 5,
-        "flagged": 50,
-        "lost_lesions": lost,
-        "threshold": 0.5,
-    }
-    assert bool(compress.figure_notices(figures)) == warned
+    figures = Figures(100, 1, 2, "fp32", "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
+    assert bool(figures.notices()) == warned
 
 
 @pytest.mark.parametrize("kind", ["bf16", "int8"])
-def test_cheaper_arithmetic_changes_little_and_no_frame_depends_on_its_batch(tmp_path, made, kind):
+def test_lower_precision_changes_little_and_no_frame_depends_on_its_batch(tmp_path, made, kind):
     model = load_model(made / "fast.pt")
     x, fast = (
         model.prepare(torch.from_numpy(new_frames(tmp_path, SIZE, 6))),

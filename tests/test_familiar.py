@@ -49,4 +49,4 @@ def test_a_run_whose_images_are_gone_still_calibrates(tmp_path, capsys):
     run = shutil.copytree(ROOT / "tests/format-1/finished", tmp_path / "run")
     shutil.copy(run / "predictions.csv", run / "val_predictions.csv")
     cli(capsys, "calibrate", run, "--normal", "a", "--out", tmp_path / "m.pt")
-    assert "feature_summary" not in Classifier(tmp_path / "m.pt").folds[0]
+    assert Classifier(tmp_path / "m.pt").folds[0].feature_summary is None

@@ -10,6 +10,7 @@ from torch.export.passes import move_to_device_pass
 import baselines
 import evaluate
 from datasets import UserError
+from evaluation.model import loading
 from evaluation.model.classifier import Classifier
 
 
@@ -72,7 +73,7 @@ def test_a_model_file_cannot_choose_a_module_to_import(tmp_path, runs, monkeypat
     saved["settings"]["script"] = "planted"
     torch.save(saved, tmp_path / "model.pt")
     for path in (tmp_path, runs[VIT] / "checkpoint.pt"):
-        with pytest.raises(UserError, match="not the model.pt of a CleanEndo run"):
+        with pytest.raises(UserError, match="a script of its own, planted"):
             Classifier(path)
     assert "planted" not in sys.modules
 
@@ -165,3 +166,17 @@ def test_embed_reads_a_table_that_has_no_labels(tmp_path, table, runs, text):
         found.append(dict(np.load(tmp_path / "out.npz")))
     assert found[0]["filename"].tolist() == names
     np.testing.assert_allclose(found[0]["embedding"], found[1]["embedding"][[2, 10]], atol=1e-5)
+
+
+def test_a_gpu_without_kernels_gives_way_to_the_cpu_and_the_device_is_named(tmp_path, runs, capsys, monkeypatch):
+    def no_kernels(*given, device=None, **options):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    with monkeypatch.context() as patch:
+        patch.setattr(torch, "ones", no_kernels)
+        with pytest.raises(UserError, match="no kernels for this GPU"):
+            loading.command_device.__wrapped__("cuda")
+        assert loading.command_device.__wrapped__("auto").type == "cpu"
+    said = capsys.readouterr().err
+    assert "so the CPU is used" in said and "Device: cpu" in said

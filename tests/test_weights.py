@@ -120,7 +120,7 @@ def test_torchvisions_weights_bring_their_own_normalisation(monkeypatch, capsys)
 def test_a_normalisation_is_kept_by_the_model_and_by_runs_that_start_from_it(tmp_path, table):
     first = train(BASELINES, table, tmp_path / "first", "--normalize", "0.1,0.2,0.3,1,1,1")
     second = train(BASELINES, table, tmp_path / "second", "--weights", first)
-    assert Classifier(second).preprocessing["mean"] == (0.1, 0.2, 0.3)
+    assert Classifier(second).folds[0].preprocessing.mean == (0.1, 0.2, 0.3)
 
 
 def features(model, images):

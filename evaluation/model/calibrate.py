@@ -3,8 +3,8 @@
 import argparse
 import json
 import math
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from .. import Notice, UserError, datasets
 from ..console import note, owning
@@ -12,9 +12,9 @@ from ..inputs.frames import in_batches, read_files
 from ..results.cautions import run_notices, sentences
 from ..results.flags import add_normal
 from ..results.normal import normal_classes
-from ..results.runs import FORMAT_VERSION, each_image_once, fold_folders, missing_folds, read_run
+from ..results.runs import each_image_once, missing_folds, read_run
 from ..results.tables import LabelMap, Prediction, Result
-from .calibration import Goal, Rows, describe, fit, measure, temperature_helps
+from .calibration import Calibration, Goal, Rows, describe, fit, measure, temperature_helps
 from .flags import add_script
 
 AVERAGED = Notice(
@@ -41,12 +41,14 @@ def read_validation(run: Path, script: Path | None) -> Result:
     result = read_run(run, LabelMap(), "val_predictions.csv")
     if (run / "val_predictions.csv").exists():
         return result
-    model, table = Classifier(run, script), run / "split.csv"
+    model = Classifier(run, script)
+    table = run / "split.csv"
     listed = [record for record in datasets.read_own_split(table) if record.split == "val"]
     files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing, [])
     for frames, pixels in in_batches(files, 32, len(listed)):
         for frame, p in zip(frames, model.probabilities(pixels), strict=True):
-            record, by_class = listed[frame.number], dict(zip(model.classes, p.tolist(), strict=True))
+            record = listed[frame.number]
+            by_class = dict(zip(model.classes, p.tolist(), strict=True))
             predicted = model.classes[p.argmax()]
             result.rows.append(Prediction(frame.name, record.label, record.group, predicted, by_class, table))
     return result
@@ -69,7 +71,7 @@ def too_few(lesions: Rows, sensitivity: float, on: str) -> list[Notice]:
     return [Notice("few_lesions", text)]
 
 
-def fit_calibration(tests: list[Result], validations: list[Result] | None, goal: Goal) -> dict[str, Any]:
+def fit_calibration(tests: list[Result], validations: list[Result] | None, goal: Goal) -> Calibration:
     """On the folds' validation predictions or, without any, on their test predictions.
 
     Either way, a fold's test images are measured by a fit in which they had no part.
@@ -77,13 +79,14 @@ def fit_calibration(tests: list[Result], validations: list[Result] | None, goal:
     on = "folds" if validations is None else "val"
     pooled = each_image_once(validations or tests)
     if not (lesions := goal.lesions(pooled)):
-        side, way_out = (
+        split, way_out = (
             ("validation", "Train with a larger --val-fraction") if validations else ("test", "See --normal")
         )
-        raise UserError(f"The {side} images hold no lesion. {way_out}.")
+        raise UserError(f"The {split} images hold no lesion. {way_out}.")
     others = [[row for other in tests if other is not test for row in other.rows] for test in tests]
     fitting = [validation.rows for validation in validations] if validations else others
-    notices, trials, unfitted = run_notices(tests) + too_few(lesions, goal.sensitivity, on), [], []
+    notices = run_notices(tests) + too_few(lesions, goal.sensitivity, on)
+    trials, unfitted = [], []
     for rows, test in zip(fitting, tests, strict=True):
         if not goal.lesions(rows):
             unfitted.append(str(test.config["fold"]))
@@ -92,51 +95,52 @@ def fit_calibration(tests: list[Result], validations: list[Result] | None, goal:
     if unfitted:
         text = f"Folds {', '.join(unfitted)} have no lesion to fit on, so the test figures leave them out"
         notices.append(Notice("unfitted_folds", text))
+    if len(tests) > 1:
+        notices.append(AVERAGED)
     tempered = on == "val" or temperature_helps(trials, goal)
     temperature, threshold = fit(pooled, goal, tempered)
-    return {
-        "temperature": temperature,
-        "threshold": threshold,
-        "normal": goal.normal,
-        "sensitivity": goal.sensitivity,
-        "on": on,
-        "validation_images": len(pooled),
-        "lesion_images": len(lesions),
-        "lesion_groups": len({row.group for row in lesions} - {""}) or None,
-        "test": measure(trials, goal, tempered) if trials else None,
-        "warnings": sentences(notices + [AVERAGED] * (len(tests) > 1), private=True),
-    }
+    return Calibration(
+        temperature=temperature,
+        threshold=threshold,
+        normal=goal.normal,
+        sensitivity=goal.sensitivity,
+        on=on,
+        validation_images=len(pooled),
+        lesion_images=len(lesions),
+        lesion_groups=len({row.group for row in lesions} - {""}) or None,
+        test=measure(trials, goal, tempered) if trials else None,
+        warnings=sentences(notices, private=True),
+    )
 
 
 def calibrate(
     path: Path, out: Path, sensitivity: float, on: str | None, normal: str | None, script: Path | None
-) -> tuple[dict[str, Any], int]:
+) -> tuple[Calibration, int]:
     """Write the calibrated model. Returns its calibration, and how many folds it has."""
-    import torch
-
     from .classifier import Classifier
-    from .files import load_file, save_file
+    from .files import load_file
+    from .history import read_history
+    from .saved import write_model
     from .training_images import add_summaries
 
     if out.exists() and ("calibration" not in (old := load_file(out)) or "compression" in old):
         raise UserError(f"--out {out} can replace only a calibrated model that calibrate wrote.")
     model = Classifier(path, script)
+    saved = model.saved
     goal = Goal(model.classes, normal_classes(model.classes, normal), sensitivity)
-    runs = [run for run in fold_folders(path) or [path] if (run / "model.pt").exists()]
-    tests = [read_run(run, LabelMap()) for run in runs]
-    has_all_folds = len(runs) > 1 and not missing_folds(tests)
+    tests = [read_run(run, LabelMap()) for run in saved.runs]
+    has_all_folds = len(tests) > 1 and not missing_folds(tests)
     if on == "folds" and not has_all_folds:
         raise UserError(
             f"--on folds needs a folder in which every fold has finished, and {path} is none. See --fold all."
         )
     on_folds = has_all_folds and on != "val"
-    validations = None if on_folds else [read_validation(run, script) for run in runs]
-    fitted = json.loads(json.dumps(fit_calibration(tests, validations, goal)))
-    add_summaries(model.folds, runs, script)
-    content = model.folds[0] if len(runs) == 1 else {"folds": model.folds, "classes": model.classes}
-    stored = {"calibration": fitted, "seen": torch.from_numpy(model.seen()), "format_version": FORMAT_VERSION}
-    save_file(out, content | stored | {"runs": [str(run.resolve()) for run in runs]})  # where compress finds its frames
-    return fitted, len(runs)
+    validations = None if on_folds else [read_validation(run, script) for run in saved.runs]
+    saved.calibration = fit_calibration(tests, validations, goal)
+    saved.history = read_history(saved)
+    add_summaries(saved, script)
+    write_model(out, saved)
+    return saved.calibration, len(tests)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -148,6 +152,6 @@ def run(args: argparse.Namespace) -> None:
         fitted, folds = calibrate(args.run, args.out, args.sensitivity, args.on, args.normal, args.script)
     note(f"Wrote {args.out}")
     if args.json:
-        print(json.dumps(fitted, indent=2))
+        print(json.dumps(asdict(fitted), indent=2))
     else:
-        print(describe(fitted, folds), *(f"Warning: {text}" for text in fitted["warnings"]), sep="\n")
+        print(describe(fitted, folds), *(f"Warning: {text}" for text in fitted.warnings), sep="\n")

@@ -2,18 +2,61 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from .. import Notice
 from ..results.normal import finding_scores
-from ..results.operating import RATES, operating_point
+from ..results.operating import operating_point
 from ..results.statistics import calibration, decimal, span
 from ..results.tables import Prediction
 
 Rows = list[Prediction]
+
+
+@dataclass
+class Measured:
+    """How thresholds did on frames that had no part in setting them."""
+
+    images: int
+    sensitivity: float | None
+    sensitivity_interval: list[float] | None
+    specificity: float | None
+    specificity_interval: list[float] | None
+    calibration_error_before: float
+    calibration_error: float
+
+
+@dataclass
+class Calibration:
+    """Each field has the name of its key in `calibrate --json`. Release 0.2 did not store all that have a default."""
+
+    temperature: float
+    threshold: float
+    normal: list[str]
+    sensitivity: float  # as it was asked for
+    on: str = "val"  # the frames that it was fitted on: val or folds
+    validation_images: int = 0
+    lesion_images: int = 0
+    lesion_groups: int | None = None
+    test: Measured | None = None
+    warnings: list[str] = field(default_factory=list)
+
+    def scores(self, probabilities: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        return finding_scores(probabilities, classes, self.normal)
+
+    def flags(self, probabilities: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        return self.scores(probabilities, classes) >= self.threshold
+
+    def notice(self) -> Notice:
+        """The one line that is worth repeating whenever the threshold is used."""
+        source = "test" if self.on == "folds" else "validation"
+        text = (
+            f"The threshold was set to flag {100 * self.sensitivity:g}% of the lesion frames among the "
+            f"model's own {source} images. With other patients or another camera it may flag fewer"
+        )
+        return Notice("threshold", text)
 
 
 def log_tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
@@ -64,6 +107,10 @@ def fit(rows: Rows, goal: Goal, tempered: bool) -> tuple[float, float]:
     return temperature, fit_threshold(scores, goal.sensitivity)
 
 
+def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
+    return float(calibration(confidence, right)["calibration_error"])
+
+
 def temperature_helps(trials: Sequence[tuple[Rows, Rows]], goal: Goal) -> bool:
     """Whether, fitted on each trial's first rows, it raises neither loss nor calibration error on its second."""
     if not trials:
@@ -76,33 +123,52 @@ def temperature_helps(trials: Sequence[tuple[Rows, Rows]], goal: Goal) -> bool:
         labels += own.tolist()
 
     def faults(logs: np.ndarray) -> np.ndarray:
-        error = calibration(np.exp(logs.max(1)), logs.argmax(1) == labels)["calibration_error"]
+        error = calibration_error(np.exp(logs.max(1)), logs.argmax(1) == labels)
         return np.array([-logs[np.arange(len(labels)), labels].mean(), error])
 
     return bool((faults(np.concatenate(tempered)) <= faults(np.concatenate(plain))).all())
 
 
-def measure(trials: Sequence[tuple[Rows, Rows]], goal: Goal, tempered: bool) -> dict[str, Any]:
+def measure(trials: Sequence[tuple[Rows, Rows]], goal: Goal, tempered: bool) -> Measured:
     """Fit on each trial's first rows, and decide on its second. The figures are of all those decisions."""
     rows, flagged, before, after, right = [], [], [], [], []
     for fitting, testing in trials:
-        (temperature, threshold), (probabilities, labels) = fit(fitting, goal, tempered), goal.arrays(testing)
+        temperature, threshold = fit(fitting, goal, tempered)
+        probabilities, labels = goal.arrays(testing)
         rows += testing
         flagged += (goal.scores(probabilities, temperature) >= threshold).tolist()
         before += probabilities.max(1).tolist()
         after += np.exp(log_tempered(probabilities, temperature).max(1)).tolist()
         right += (probabilities.argmax(1) == labels).tolist()
     point = operating_point(rows, flagged, goal.normal, None)
-    result = {"images": len(rows)} | {key: getattr(point, key) for rate in RATES for key in (rate, f"{rate}_interval")}
-    for key, confidence in {"calibration_error_before": before, "calibration_error": after}.items():
-        result[key] = calibration(np.array(confidence), np.array(right))["calibration_error"]
-    return result
+    return Measured(
+        images=len(rows),
+        sensitivity=point.sensitivity,
+        sensitivity_interval=point.sensitivity_interval,
+        specificity=point.specificity,
+        specificity_interval=point.specificity_interval,
+        calibration_error_before=calibration_error(np.array(before), np.array(right)),
+        calibration_error=calibration_error(np.array(after), np.array(right)),
+    )
 
 
-def describe(fitted: dict[str, Any], folds: int) -> str:
+def rate_lines(test: Measured) -> list[str]:
+    rates = {
+        "sensitivity": ("lesion frames, {} are flagged", test.sensitivity, test.sensitivity_interval),
+        "specificity": ("normal frames, {} are not", test.specificity, test.specificity_interval),
+    }
+    lines = []
+    for name, (fate, rate, bounds) in rates.items():
+        if rate is not None:
+            words = fate.format(100 if rate == 1 else min(99, round(100 * rate)))
+            lines.append(f"  of 100 {words}: {name} {decimal(rate)} ({span(bounds)})")
+    return lines
+
+
+def describe(fitted: Calibration, folds: int) -> str:
     """What the saved threshold rests on, and what was measured, for a reader who trains no models."""
-    groups = f" of {fitted['lesion_groups']:,} groups (patients or videos)" if fitted["lesion_groups"] else ""
-    if fitted["on"] == "folds":
+    groups = f" of {fitted.lesion_groups:,} groups (patients or videos)" if fitted.lesion_groups else ""
+    if fitted.on == "folds":
         source = "Each of those frames was scored by the fold that had not learned from it."
         check = f"To check it, it was set again without each of the {folds} folds in turn, and tried on that fold"
     else:
@@ -113,38 +179,21 @@ def describe(fitted: dict[str, Any], folds: int) -> str:
                 "It could not be tried itself. Each fold's own threshold, set likewise, was tried on its test frames"
             )
     lines = [
-        f"A frame is flagged when the probability of anything but {', '.join(fitted['normal'])} "
-        f"reaches the threshold, {fitted['threshold']:.4g}.",
-        f"That is the highest that flags {100 * fitted['sensitivity']:g}% of {fitted['lesion_images']:,} lesion "
+        f"A frame is flagged when the probability of anything but {', '.join(fitted.normal)} "
+        f"reaches the threshold, {fitted.threshold:.4g}.",
+        f"That is the highest that flags {100 * fitted.sensitivity:g}% of {fitted.lesion_images:,} lesion "
         f"frames{groups}.",
         source,
     ]
-    if test := fitted["test"]:
-        lines.append(f"{check} ({test['images']:,} frames; 95% intervals):")
-        for rate, fate in {
-            "sensitivity": "lesion frames, {} are flagged",
-            "specificity": "normal frames, {} are not",
-        }.items():
-            if test[rate] is not None:
-                words = fate.format(100 if test[rate] == 1 else min(99, round(100 * test[rate])))
-                lines.append(f"  of 100 {words}: {rate} {decimal(test[rate])} ({span(test[f'{rate}_interval'])})")
-        error, before = test["calibration_error"], test["calibration_error_before"]
+    if test := fitted.test:
+        lines += [f"{check} ({test.images:,} frames; 95% intervals):", *rate_lines(test)]
+        error, before = test.calibration_error, test.calibration_error_before
         change = f", from {before:.3f} without a temperature" if abs(error - before) > 1e-9 else ""
         lines.append(
             f"  its confidence is off by {100 * error:.1f} points on average: calibration error {error:.3f}{change}"
         )
-    if fitted["temperature"] == 1:
+    if fitted.temperature == 1:
         lines.append("The probabilities stay as they are, since a temperature would not improve them.")
     else:
-        lines.append(f"The probabilities are adjusted by a temperature of {fitted['temperature']:.3f}.")
+        lines.append(f"The probabilities are adjusted by a temperature of {fitted.temperature:.3f}.")
     return "\n".join(lines)
-
-
-def threshold_notice(calibration: dict[str, Any]) -> Notice:
-    """One line, also for the files of release 0.2, which have no `on`."""
-    source = "test" if calibration.get("on") == "folds" else "validation"
-    text = (
-        f"The threshold was set to flag {100 * calibration['sensitivity']:g}% of the lesion frames among the "
-        f"model's own {source} images. With other patients or another camera it may flag fewer"
-    )
-    return Notice("threshold", text)

@@ -37,8 +37,10 @@ def run(args: argparse.Namespace) -> None:
     with owning(args.out):
         from .loading import load_model
 
-        model, (root, names) = load_model(args.model, args.script, args.device), list_images(args)
-        read, parts, notices = [], [], list(model.notices)
+        model = load_model(args.model, args.script, args.device)
+        root, names = list_images(args)
+        notices = list(model.notices)
+        read, parts = [], []
         for frames, pixels in in_batches(read_files(root, names, model.framing, notices), args.batch_size, len(names)):
             read += [frame.name for frame in frames]
             parts.append(model.embeddings(pixels))

@@ -6,6 +6,7 @@ import argparse
 import io
 import json
 import warnings
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -80,11 +81,11 @@ def run(args: argparse.Namespace) -> None:
         about = {
             "classes": model.classes,
             "image_size": model.size,
-            "resize": model.preprocessing["resize"],
+            "resize": model.folds[0].preprocessing.resize,
             "crop": model.framing.crop,
             "input": "uint8 RGB [N, 3, image_size, image_size], cropped, then resized; all else is inside",
             "output": "probabilities [N, classes]; any temperature is inside",
-            "calibration": model.calibration or None,
+            "calibration": asdict(model.calibration) if model.calibration else None,
         }
         content = (as_pt2 if args.out.suffix == ".pt2" else as_onnx)(trace(model), json.dumps(about))
         with datasets.replacing(args.out) as file:

@@ -6,10 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from .. import UserError, datasets
+from .. import datasets
 from ..results.runs import FORMAT_VERSION
 
 
@@ -32,20 +31,3 @@ def load_file(path: Path) -> dict[str, Any]:
     if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
     return content
-
-
-def read_model_file(path: Path) -> dict[str, Any]:
-    """What the file holds, with a run's record of seen images from beside it if it is not inside."""
-    if not path.is_file():
-        raise UserError(f"{path} does not exist. A run writes model.pt when its training with labels ends.")
-    saved = load_file(path)
-    if not all(
-        {"weights", "settings", "classes", "preprocessing"} <= fold.keys() for fold in saved.get("folds", [saved])
-    ):
-        raise UserError(f"{path} is not the model.pt of a CleanEndo run. Give that, or its folder.")
-    if "seen" not in saved and path.with_name("seen.npy").exists():
-        saved["seen"] = torch.from_numpy(np.load(path.with_name("seen.npy")))
-    if "seen_groups" not in saved and datasets.config_beside(path.with_name("split.csv")) and path.name == "model.pt":
-        groups = {r.group for r in datasets.read_own_split(path.with_name("split.csv")) if r.split != "test"} - {""}
-        saved["seen_groups"] = torch.from_numpy(datasets.group_digests(groups))
-    return saved

@@ -38,7 +38,7 @@ def patch_shares(model: Classifier, pixels: np.ndarray, target: int) -> Tensor:
     with ExitStack() as hooks:
         for layer in filter(None, map(patch_token_layer, model.networks)):
             hooks.enter_context(layer.register_forward_hook(cut_graph))
-        logits = model(torch.from_numpy(pixels).to(model.mean.device)[None])[0]
+        logits = model(torch.from_numpy(pixels).to(model.device)[None])[0]
     weights = torch.autograd.grad(log_odds(logits, target), tokens)
     shares = (torch.cat(weights) * torch.cat(tokens).detach()).sum((0, 2))
     return shares.view(math.isqrt(len(shares)), -1)
@@ -55,7 +55,7 @@ def saliency(model: Classifier, pixels: np.ndarray, target: int) -> np.ndarray:
 
     The input gradient needs nothing of a network's insides. Averaging over the flips and blurring take off its noise.
     """
-    image = torch.from_numpy(pixels).to(model.mean.device).float().requires_grad_()
+    image = torch.from_numpy(pixels).to(model.device).float().requires_grad_()
     energy = torch.zeros_like(image[0])
     for axes in ([], [1], [2], [1, 2]):
         logits = model(image.flip(axes)[None])[0]

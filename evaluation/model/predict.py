@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -17,12 +18,12 @@ from ..console import EXIT_SKIPPED, note, owning, warn
 from ..inputs.frames import in_batches, list_files, natural_order, read_files
 from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
-from ..results.normal import finding_scores
 from ..results.operating import format_operating_point, operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
 from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
+from .calibration import Calibration
 from .flags import add_model, add_running_flags
 from .ood import ood_notices
 
@@ -33,6 +34,7 @@ OWN_HEADER = (
     r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+'
     r"(,score,flagged(,threshold,normal_classes)?)?((,notices)?,warning)?"
 )
+Columns = dict[str, Sequence[object]]
 
 
 @dataclass
@@ -42,7 +44,7 @@ class Scored:
     records: list[datasets.Record]
     probabilities: np.ndarray
     seen: list[Notice | None]  # for each, why it is no fair test of the model, if it is not
-    unfamiliar: list[Notice]
+    ood: list[Notice]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -74,59 +76,75 @@ def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap)
     return data
 
 
+def why_seen(model: Classifier, records: list[datasets.Record], digests: list[int]) -> list[Notice | None]:
+    """For each image, why it is no fair test of the model, if it is not."""
+    groups = sorted(datasets.group_names(records))
+    known = set(itertools.compress(groups, np.isin(datasets.group_digests(groups), model.saved.seen_groups)))
+    reasons: list[Notice | None] = []
+    for record, is_seen in zip(records, np.isin(digests, model.saved.seen), strict=True):
+        if is_seen:
+            reasons.append(SEEN_BY_FOLDS if model.is_from_folds else SEEN_IMAGE)
+        else:
+            reasons.append(SEEN_GROUP if known & datasets.group_names([record]) else None)
+    return reasons
+
+
 def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice]) -> Scored:
-    names, records, digests = [record.filename for record in data.records], [], []
-    probabilities, unfamiliar = [np.zeros((0, len(model.classes)))], []
+    names = [record.filename for record in data.records]
+    probabilities = [np.zeros((0, len(model.classes)))]
+    records, digests, is_ood = [], [], []
     for frames, pixels in in_batches(read_files(data.root, names, model.framing, notices), batch_size, len(names)):
         assessed = model.assess(pixels)
         probabilities.append(assessed.probabilities)
         if assessed.is_ood is not None:
-            unfamiliar += assessed.is_ood.tolist()
+            is_ood += assessed.is_ood.tolist()
         records += [data.records[frame.number] for frame in frames]
         digests += [frame.digest for frame in frames]
-    groups = sorted({record.group for record in records} - {""})
-    is_known = np.isin(datasets.group_digests(groups), model.seen("seen_groups"))
-    known = {group for group, found in zip(groups, is_known, strict=True) if found}
-    seen_image = SEEN_BY_FOLDS if model.is_from_folds else SEEN_IMAGE
-    seen = [
-        seen_image if is_seen else SEEN_GROUP if record.group in known else None
-        for record, is_seen in zip(records, np.isin(digests, model.seen()), strict=True)
-    ]
-    return Scored(records, np.concatenate(probabilities), seen, ood_notices(np.array(unfamiliar)))
+    seen = why_seen(model, records, digests)
+    return Scored(records, np.concatenate(probabilities), seen, ood_notices(np.array(is_ood)))
+
+
+def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Columns:
+    joined = rename.join(zip(model.classes, scored.probabilities.T, strict=True))
+    names = list(joined)
+    columns: Columns = {"predicted": [names[best] for best in np.argmax(list(joined.values()), axis=0)]}
+    for name, values in joined.items():
+        columns[f"p_{name}"] = np.asarray(values).tolist()
+    if calibration := model.calibration:
+        normal = json.dumps(rename.normal(calibration.normal, model.classes), ensure_ascii=False)
+        columns["score"] = calibration.scores(scored.probabilities, model.classes).tolist()
+        columns["flagged"] = calibration.flags(scored.probabilities, model.classes).astype(int).tolist()
+        columns["threshold"] = [calibration.threshold] * len(scored.records)
+        columns["normal_classes"] = [normal] * len(scored.records)
+    return columns
+
+
+def warning_columns(scored: Scored, for_all: list[Notice]) -> Columns:
+    """The first row also carries what is said of the whole table."""
+    rows = [[seen] if seen else [] for seen in scored.seen]
+    for first in rows[:1]:
+        first += for_all
+    if not any(rows):
+        return {}
+    return {
+        "notices": [json.dumps(list(map(asdict, row)), ensure_ascii=False) if row else "" for row in rows],
+        "warning": [BETWEEN_WARNINGS.join(map(str, row)) for row in rows],
+    }
 
 
 def write_predictions(
     out: Path, model: Classifier, scored: Scored, rename: LabelMap, labeled: bool, for_all: list[Notice]
 ) -> None:
-    """The first row's warning also carries what is said of the whole table."""
-    calibration, has_warnings = model.calibration, bool(for_all) or any(scored.seen)
-
-    normal = json.dumps(rename.normal(calibration.get("normal", []), model.classes), ensure_ascii=False)
-
-    def rows() -> Iterator[list[Any]]:
-        for place, (record, own) in enumerate(zip(scored.records, scored.probabilities, strict=True)):
-            p = rename.join(zip(model.classes, own.tolist(), strict=True))
-            row: list[Any] = [record.filename, record.label, record.group] if labeled else [record.filename]
-            row += [max(p, key=p.__getitem__), *p.values()]
-            if calibration:
-                value = float(finding_scores(own, model.classes, calibration["normal"]))
-                row += [value, int(value >= calibration["threshold"]), calibration["threshold"], normal]
-            if has_warnings:
-                notices = list(filter(None, [scored.seen[place], *([] if place else for_all)]))
-                row.append(json.dumps(list(map(asdict, notices)), ensure_ascii=False) if notices else "")
-                row.append(BETWEEN_WARNINGS.join(map(str, notices)))
-            yield row
-
-    header = ["filename", *["label", "group"] * labeled, "predicted"]
-    header += [f"p_{name}" for name in dict.fromkeys(map(rename, model.classes))]
-    header += ["score", "flagged", "threshold", "normal_classes"] * bool(calibration) + [
-        "notices",
-        "warning",
-    ] * has_warnings
-    datasets.write_table(out, header, rows())
+    columns: Columns = {"filename": [record.filename for record in scored.records]}
+    if labeled:
+        columns["label"] = [record.label for record in scored.records]
+        columns["group"] = [record.group for record in scored.records]
+    columns |= prediction_columns(model, scored, rename)
+    columns |= warning_columns(scored, for_all)
+    datasets.write_table(out, list(columns), zip(*columns.values(), strict=True))
 
 
-def say_scores(table: Path, calibration: dict[str, Any], rename: LabelMap) -> None:
+def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -> None:
     """From the table, so that they are what `report` gives on it."""
     result = read_predictions(table, LabelMap())
     marks = [row.seen for row in result.rows]
@@ -134,8 +152,9 @@ def say_scores(table: Path, calibration: dict[str, Any], rename: LabelMap) -> No
     if result.rows:
         print(format_metrics(TestSet(result.rows).metrics()))
     if result.rows and calibration:
-        flagged, normal = [bool(row.flagged) for row in result.rows], sorted(set(map(rename, calibration["normal"])))
-        print(format_operating_point(operating_point(result.rows, flagged, normal, calibration["threshold"])))
+        flagged = [bool(row.flagged) for row in result.rows]
+        normal = sorted(set(map(rename, calibration.normal)))
+        print(format_operating_point(operating_point(result.rows, flagged, normal, calibration.threshold)))
     if len(result.rows) < len(marks):
         print(f"Warning: {result.notices[0]}")
     elif SEEN_IMAGE in marks:
@@ -159,7 +178,8 @@ def run(args: argparse.Namespace) -> None:
         from .loading import load_model
 
         datasets.refuse_overwriting(args.out, OWN_HEADER)
-        model, rename = load_model(args.model, args.script, args.device), LabelMap(args.label_map)
+        model = load_model(args.model, args.script, args.device)
+        rename = LabelMap(args.label_map)
         rename.join((name, 0) for name in model.classes)
         if args.labeled:
             data = read_labeled(args, model.classes, rename)
@@ -167,14 +187,15 @@ def run(args: argparse.Namespace) -> None:
             rename.refuse_unused()
             root, names = list_files(args.images)
             data = datasets.Data(root, "unlabelled images", [datasets.Record(name, "") for name in names])
-        notices, remarks = model.notices + data.notices, list[Notice]()
+        notices = model.notices + data.notices
+        remarks: list[Notice] = []
         scored = score(model, data, args.batch_size, remarks)
-        for_all = (notices if args.labeled else []) + scored.unfamiliar
+        for_all = (notices if args.labeled else []) + scored.ood
         write_predictions(args.out, model, scored, rename, args.labeled, for_all)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:
             say_scores(args.out, model.calibration, rename)
         else:
             remarks += dict.fromkeys(filter(None, scored.seen))
-    warn(notices + remarks + scored.unfamiliar)
+    warn(notices + remarks + scored.ood)
     exit_if_skipped(len(data.records) - len(scored.records))

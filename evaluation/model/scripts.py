@@ -3,6 +3,8 @@
 import importlib
 import importlib.util
 import sys
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -10,8 +12,11 @@ import torch
 from torch import Tensor, nn
 
 from .. import UserError
+from ..console import import_extra
+from .saved import Fold
 
 SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
+TOLERANCE = 2e-4  # of the reference logits' size: more than machines differ by, and less than networks do
 
 
 class ChangedNetwork(UserError):
@@ -49,3 +54,36 @@ def reference_image(size: int) -> Tensor:
     """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
     place = torch.arange(3 * size * size).view(1, 3, size, size)
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
+
+
+def build_with(script: ModuleType, path: Path, fold: Fold, normalize: Callable[[Tensor], Tensor]) -> nn.Module:
+    changed = f"{path} holds another network than {Path(str(script.__file__)).name} builds"
+    way_out = "If you have trained it with your own copy of a script, give that copy with --script PATH."
+    try:
+        network = script.build_classifier(fold.settings, len(fold.classes)).eval()
+        set_weights(network, fold.weights)
+    except (KeyError, TypeError, ValueError, RuntimeError, UserError):
+        raise ChangedNetwork(f"{changed}: its weights do not fit. {way_out}") from None
+    if (then := fold.reference_logits) is not None:
+        with torch.no_grad():
+            now = network(normalize(reference_image(fold.preprocessing.image_size)))
+        if not torch.allclose(now, then, rtol=0, atol=TOLERANCE * max(1, then.abs().max().item())):
+            raise ChangedNetwork(f"{changed}: a fixed image gets other outputs than in training. {way_out}")
+    return network
+
+
+def build_network(
+    path: Path, fold: Fold, own_copy: ModuleType | None, normalize: Callable[[Tensor], Tensor]
+) -> nn.Module:
+    """By the user's copy, or else by the stock script: one --script serves a command that has two models."""
+    name = fold.settings.get("script")
+    if str(fold.settings.get("arch")).startswith("timm:"):
+        import_extra("timm", "timm", str(path))
+    if name not in SCRIPTS:
+        if not own_copy:
+            raise ChangedNetwork(f"{path} was trained by a script of its own, {name}. Give that with --script PATH.")
+        return build_with(own_copy, path, fold, normalize)
+    if own_copy:
+        with suppress(ChangedNetwork):
+            return build_with(own_copy, path, fold, normalize)
+    return build_with(stock_script(name), path, fold, normalize)

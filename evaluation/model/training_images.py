@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,6 +16,7 @@ from ..inputs.frames import Frame, list_files, list_table, read_files
 from ..inputs.video import Video
 from .classifier import Classifier
 from .ood import SUMMARISED, summarize_features
+from .saved import SavedModel
 
 Item = TypeVar("Item")
 STRETCH = 64  # neighbouring frames that count as a group where none is known
@@ -38,33 +39,39 @@ def stored_summary(features: np.ndarray, groups: list[str]) -> dict[str, torch.T
     }
 
 
-def add_summaries(folds: list[dict[str, Any]], runs: list[Path], script: Path | None) -> None:
+def add_summaries(saved: SavedModel, script: Path | None) -> None:
     """Give each fold that lacks one a summary of its training features, if its images are still there."""
-    for fold, run in zip(folds, runs, strict=True):
-        if "feature_summary" in fold:
+    for fold, run in zip(saved.folds, saved.runs, strict=True):
+        if fold.feature_summary:
             continue
         records = [record for record in datasets.read_own_split(run / "split.csv") if record.split == "train"]
         records = records[:: math.ceil(len(records) / SUMMARISED)]
-        root, names = Path(fold["settings"]["data_root"]), [record.filename for record in records]
+        root = Path(fold.settings["data_root"])
+        names = [record.filename for record in records]
         if len(records) < 2 or not all((root / name).is_file() for name in names):
             note(f"The training images are not in {root}, so this model cannot tell when frames look unlike them.")
             return
         model = Classifier(run, script)
         frames = list(read_files(root, names, model.framing, []))
-        if len(frames) < len(names) or not np.isin([frame.digest for frame in frames], model.seen()).all():
+        if len(frames) < len(names) or not np.isin([frame.digest for frame in frames], model.saved.seen).all():
             note(f"The images in {root} have changed, so this model cannot tell when frames look unlike its own.")
             return
         batches = (frames[start : start + 32] for start in range(0, len(frames), 32))
         features = [model.embeddings(np.stack([frame.pixels for frame in batch])) for batch in batches]
-        fold["feature_summary"] = stored_summary(np.concatenate(features), [record.group for record in records])
+        fold.feature_summary = stored_summary(np.concatenate(features), [record.group for record in records])
+
+
+def data_root(model: Classifier) -> Path:
+    """A copy that was given away has none."""
+    return Path(model.settings.get("data_root", ""))
 
 
 def stored_splits(model: Classifier) -> list[datasets.Record]:
     """The rows of its runs' split.csv. A file that does not name its runs is looked up by their --run-dir."""
     typed = Path(model.settings.get("run_dir") or "")
-    for runs in (model.runs, [typed, *typed.glob("fold*")]):
+    for runs in (model.saved.runs, [typed, *typed.glob("fold*")]):
         tables = [run / "split.csv" for run in runs]
-        digests = {fold["settings"].get("data_digest") for fold in model.folds}
+        digests = {fold.settings.get("data_digest") for fold in model.folds}
         if own := [table for table in tables if datasets.config_beside(table).get("data_digest", 0) in digests]:
             return [record for table in own for record in datasets.read_own_split(table)]
     return []
@@ -72,7 +79,8 @@ def stored_splits(model: Classifier) -> list[datasets.Record]:
 
 def own_examples(model: Classifier, most: int) -> list[Example]:
     """Of the images that some fold has learned from, as many of each class as `most` allows."""
-    root, by_class = Path(model.settings["data_root"]), defaultdict(list)
+    root = data_root(model)
+    by_class = defaultdict(list)
     learned = {record.filename: record for record in stored_splits(model) if record.split != "test"}
     for place, name in enumerate(sorted(learned)):
         learned[name].group = learned[name].group or f"stretch {place // STRETCH}"
@@ -81,13 +89,15 @@ def own_examples(model: Classifier, most: int) -> list[Example]:
     for left, own in enumerate(sorted(by_class.values(), key=len)):  # what a rare class leaves goes to the others
         records += evenly(own, (most - len(records)) // (len(by_class) - left))
     records = [record for record in records if (root / record.filename).is_file()]
-    seen, frames = set(model.seen().tolist()), read_files(root, [r.filename for r in records], model.framing, [])
+    seen = set(model.saved.seen.tolist())
+    frames = read_files(root, [record.filename for record in records], model.framing, [])
     return [Example(records[frame.number], frame.pixels, frame.digest) for frame in frames if frame.digest in seen]
 
 
 def test_digests(model: Classifier) -> set[int]:
     """Of the images that test the model: no fold has learned from them, and so nothing else may."""
-    records, root = stored_splits(model), Path(model.settings["data_root"])
+    records = stored_splits(model)
+    root = data_root(model)
     names = {record.filename for record in records} - {r.filename for r in records if r.split != "test"}
     return {datasets.digest((root / name).read_bytes()) for name in names if (root / name).is_file()}
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 def model_normal(model: Classifier, chosen: str | None) -> list[str]:
     """The classes that are no finding: those of --normal, of the model's calibration, or else by their names."""
     if model.calibration and not chosen:
-        return model.calibration["normal"]
+        return model.calibration.normal
     return normal_classes(model.classes, chosen)
 
 
@@ -66,11 +66,11 @@ def as_table(batch: Batch, source: Source) -> FrameTable:
 
 
 def learned_from(model: Classifier, source: Source, digests: list[int]) -> list[Notice]:
-    if seen := int(np.isin(digests, model.seen()).sum()):
+    if seen := int(np.isin(digests, model.saved.seen).sum()):
         text = "The model has learned from {count} of these frames, so this is no test of it"
         return [Notice("seen", text, count=seen)]
     names = [name_of(source.path), review_group(source.path.resolve())]
-    if np.isin(datasets.group_digests(names), model.seen("seen_groups")).any():
+    if np.isin(datasets.group_digests(names), model.saved.seen_groups).any():
         text = "The model has learned from a group with this examination's name. If it is the same, this is no test"
         return [Notice("seen_group", text)]
     return []
@@ -79,13 +79,11 @@ def learned_from(model: Classifier, source: Source, digests: list[int]) -> list[
 def take_threshold(exam: Examination, model: Classifier) -> None:
     if not model.calibration:
         return
-    if model.calibration["normal"] == exam.normal:
-        exam.threshold = model.calibration["threshold"]
-        exam.notices += model.threshold_notices()
+    if model.calibration.normal == exam.normal:
+        exam.threshold = model.calibration.threshold
+        exam.notices.append(model.calibration.notice())
     else:
-        text = (
-            f"The model's threshold is for other normal classes, so it is not used: {some(model.calibration['normal'])}"
-        )
+        text = f"The model's threshold is for other normal classes, so it is not used: {some(model.calibration.normal)}"
         exam.notices.append(Notice("threshold", text))
 
 

@@ -1,4 +1,4 @@
-"""A first look at each frame at half its size, which settles the clear ones for a quarter of the work."""
+"""A cascade: a low-resolution stage settles the clear frames for a quarter of the work, and escalates the others."""
 
 import math
 from typing import Any
@@ -6,6 +6,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+from ..calibration import Calibration
 
 PENALTY = 0.1  # on a head's change, for each frame and in units of the features' mean variance
 
@@ -16,7 +18,8 @@ def resized(x: Tensor, size: int) -> Tensor:
 
 def fit_correction(features: Tensor, errors: Tensor) -> tuple[Tensor, Tensor]:
     """The weight and bias to add to a head, so that it makes up its logits' errors [N, classes]: a ridge regression."""
-    mean, offset = features.double().mean(0), errors.double().mean(0)
+    mean = features.double().mean(0)
+    offset = errors.double().mean(0)
     x = features - mean
     ridge = (PENALTY * len(x) * x.square().mean()).clamp(min=1e-12) * torch.eye(x.shape[1])
     weight = torch.linalg.solve(x.T @ x + ridge, x.T @ (errors - offset)).T
@@ -29,16 +32,14 @@ def correct_head(network: nn.Module, name: str, weight: Tensor, bias: Tensor) ->
     head.bias += bias.to(head.bias.device)
 
 
-def certainty(logits: Tensor, classes: list[str], calibration: dict[str, Any]) -> Tensor:
+def certainty(logits: Tensor, classes: list[str], calibration: Calibration | None) -> Tensor:
     """[N]: how far each frame's logits are from another decision, be it another class or the threshold's other side."""
     first, second = logits.topk(2).values.unbind(1)
     if not calibration:
         return first - second
-    normal = [place for place, name in enumerate(classes) if name in calibration["normal"]]
+    normal = [place for place, name in enumerate(classes) if name in calibration.normal]
     lesions = [place for place in range(len(classes)) if place not in normal]
-    tempered = logits / calibration["temperature"]
+    tempered = logits / calibration.temperature
     odds = tempered[:, lesions].logsumexp(1) - tempered[:, normal].logsumexp(1)
-    threshold = min(max(calibration["threshold"], 1e-300), 1 - 1e-15)
-    return torch.minimum(
-        first - second, (odds - math.log(threshold / (1 - threshold))).abs() * calibration["temperature"]
-    )
+    threshold = min(max(calibration.threshold, 1e-300), 1 - 1e-15)
+    return torch.minimum(first - second, (odds - math.log(threshold / (1 - threshold))).abs() * calibration.temperature)

@@ -1,9 +1,9 @@
-"""The steps of `compress`: one network for all folds, a first look in front of it, and what that has cost."""
+"""The steps of `compress`: one network for all folds, a cascade in front of it, and what that has cost."""
 
 import time
 from collections.abc import Callable
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -11,22 +11,24 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from ...console import note
-from ...results.normal import finding_scores
 from .. import contract
-from ..calibration import fit_threshold
+from ..calibration import Calibration, fit_threshold
 from ..classifier import Classifier
+from ..history import read_history
 from ..ood import SUMMARISED
+from ..saved import Compression, LowResolutionStage
 from ..scripts import reference_image, set_weights
 from ..training_images import Example, evenly, stored_summary
 from .cascade import certainty, fit_correction, resized
 from .classifier import Compressed
+from .figures import Figures
 
 BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original
 AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
 KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
-MARGIN = 1.25  # times the first look's usual error. At 1 it lost nearly a point of sensitivity
-WORTHWHILE = 0.8  # the most that both looks may cost together, where the full one alone costs 1
+MARGIN = 1.25  # times the low-resolution stage's usual error. At 1 it lost nearly a point of sensitivity
+WORTHWHILE = 0.8  # the most that both stages may cost together, where the full-resolution one alone costs 1
 
 
 def pixels_of(examples: list[Example]) -> Tensor:
@@ -36,12 +38,12 @@ def pixels_of(examples: list[Example]) -> Tensor:
 @torch.no_grad()
 def answers(work: Callable[[Tensor], tuple[Tensor, Tensor]], images: Tensor, model: Classifier) -> list[Tensor]:
     """The logits and the features that `work` gives for prepared images."""
-    parts = [work(model.prepare(part.to(model.mean.device))) for part in images.split(BATCH)]
+    parts = [work(model.prepare(part.to(model.device))) for part in images.split(BATCH)]
     return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
 
 
 def timed_probabilities(model: Classifier, images: Tensor) -> tuple[np.ndarray, float]:
-    """With the frames a second, after a batch to warm up."""
+    """With the frames per second, after a batch to warm up."""
     model.probabilities(images[:BATCH].numpy())
     began = time.perf_counter()
     probabilities = np.concatenate([model.probabilities(part.numpy()) for part in images.split(BATCH)])
@@ -51,23 +53,23 @@ def timed_probabilities(model: Classifier, images: Tensor) -> tuple[np.ndarray, 
 def flags(model: Classifier, probabilities: np.ndarray) -> np.ndarray:
     if not model.calibration:
         return np.zeros(len(probabilities), bool)
-    return finding_scores(probabilities, model.classes, model.calibration["normal"]) >= model.calibration["threshold"]
+    return model.calibration.flags(probabilities, model.classes)
 
 
 def changed(one: Classifier, before: np.ndarray, other: Classifier, after: np.ndarray) -> np.ndarray:
-    """Whether each frame has another likeliest class, or is on the other side of the threshold."""
+    """Whether each frame has another predicted class, or is on the other side of the threshold."""
     return (before.argmax(1) != after.argmax(1)) | (flags(one, before) != flags(other, after))
 
 
 def agrees_with_label(model: Classifier, probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """By the threshold if there is one, else by the likeliest class. A frame without a label agrees with nothing."""
+    """By the threshold if there is one, else by the predicted class. A frame without a label agrees with nothing."""
     if not model.calibration:
         return np.array(model.classes)[probabilities.argmax(1)] == labels
-    return (labels != "") & (flags(model, probabilities) != np.isin(labels, model.calibration["normal"]))
+    return (labels != "") & (flags(model, probabilities) != np.isin(labels, model.calibration.normal))
 
 
-def averaged(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
-    """Networks that were tuned from one start lie in one basin of the loss (Wortsman et al., 2022)."""
+def model_soup(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
+    """The mean weights. Networks tuned from one start lie in one basin of the loss (Wortsman et al., 2022)."""
     return {
         name: torch.stack([own[name] for own in weights]).double().mean(0).to(first.dtype)
         for name, first in weights[0].items()
@@ -96,10 +98,10 @@ def join_folds(original: Classifier, model: Compressed, images: Tensor, before: 
     return "one fold"
 
 
-def hold_threshold(model: Compressed, lesions: Tensor) -> None:
+def held_threshold(model: Compressed, calibration: Calibration, lesions: Tensor) -> float:
     """It is never raised: the frames at hand are ones that the model knows, and new lesions score lower."""
-    scores = finding_scores(timed_probabilities(model, lesions)[0], model.classes, model.calibration["normal"])
-    model.calibration["threshold"] = min(model.calibration["threshold"], fit_threshold(scores, KEPT_FLAGGED))
+    scores = calibration.scores(timed_probabilities(model, lesions)[0], model.classes)
+    return min(calibration.threshold, fit_threshold(scores, KEPT_FLAGGED))
 
 
 def operations(network: nn.Module, size: int, device: torch.device) -> int:
@@ -119,69 +121,88 @@ def usual_error(features: Tensor, logits: Tensor, wanted: Tensor, parts: Tensor)
     return (first - second).square().mean().sqrt().item()
 
 
-def add_first_look(model: Compressed, examples: list[Example]) -> None:
+def add_cascade(model: Compressed, examples: list[Example]) -> None:
     """If the network takes a smaller size, and that saves time."""
-    network, device, images = model.networks[0], model.mean.device, pixels_of(examples)
+    network = model.networks[0]
+    images = pixels_of(examples)
     parts = torch.from_numpy(np.unique([e.record.group for e in examples], return_inverse=True)[1] % 5)
     smaller = contract.resized(network, model.size // 2)
     if not smaller or not isinstance(network.get_submodule(model.head), nn.Linear) or len(parts.unique()) < 2:
         return
     small, size = smaller
-    note(f"Fitting a first look at {size} px on {len(images):,} frames.")
+    note(f"Fitting a low-resolution stage at {size} px on {len(images):,} frames.")
     wanted = answers(lambda x: model.quickly(network, x), images, model)[0]
     logits, features = answers(lambda x: model.quickly(small, resized(x, size)), images, model)
     weight, bias = fit_correction(features, wanted - logits)
     margin = MARGIN * usual_error(features, logits, wanted, parts)
-    doubtful = certainty(logits + features @ weight.T + bias, model.classes, model.calibration) <= margin
-    if operations(small, size, device) / operations(network, model.size, device) + doubtful.float().mean() > WORTHWHILE:
-        note("The first look is sure of too few frames to save time, so it is left out.")
+    escalates = certainty(logits + features @ weight.T + bias, model.classes, model.calibration) <= margin
+    cost = operations(small, size, model.device) / operations(network, model.size, model.device)
+    if cost + escalates.float().mean() > WORTHWHILE:
+        note("The low-resolution stage would escalate too many frames to save time, so there is no cascade.")
     else:
-        model.take_first_look({"size": size, "weight": weight, "bias": bias, "margin": margin})
+        model.set_stage(LowResolutionStage(size, weight, bias, margin))
 
 
-def shrink(original: Classifier, examples: list[Example], script: Path | None) -> tuple[dict[str, Any], dict[str, Any]]:
-    """What the file holds, and the figures."""
-    checked, known = evenly(examples, CHECKED), evenly(examples, SUMMARISED)
+def with_mean_weights(original: Classifier, script: Path | None) -> Compressed:
+    weights = model_soup([fold.weights for fold in original.folds])
+    saved = replace(
+        original.saved,
+        folds=[replace(original.folds[0], weights=weights, reference_logits=None, feature_summary=None)],
+        calibration=replace(original.calibration) if original.calibration else None,
+        compression=Compression(len(original.folds)),
+        runs=[],
+        history=read_history(original.saved),
+    )
+    return Compressed(original.path, script, saved).to(original.device)
+
+
+def finish_fold(model: Compressed, examples: list[Example]) -> None:
+    """Put the network as it now is into `model.saved`, with the summary of its training features."""
+    fold = model.folds[0]
+    if len(known := evenly(examples, SUMMARISED)) > 1:
+        parts = pixels_of(known).split(BATCH)
+        features = torch.cat([model.run(part.to(model.device))[1][0] for part in parts]).cpu().numpy()
+        fold.feature_summary = stored_summary(features, [example.record.group for example in known])
+    network = model.cpu().networks[0]
+    fold.weights = dict(network.state_dict())
+    fold.reference_logits = network(model.normalize(reference_image(model.size)))
+
+
+def fit_compressed(original: Classifier, examples: list[Example], script: Path | None) -> tuple[Compressed, Figures]:
+    checked = evenly(examples, CHECKED)
     images = pixels_of(checked)
+    labels = np.array([example.record.label for example in checked])
     note(f"Running the original on {len(images):,} frames.")
     before, speed_before = timed_probabilities(original, images)
-    was_flagged, labels = flags(original, before), np.array([example.record.label for example in checked])
-    lesions = was_flagged & ~np.isin(labels, original.calibration.get("normal", []))
+    was_flagged = flags(original, before)
+    lesions = was_flagged & ~np.isin(labels, original.calibration.normal if original.calibration else [])
 
-    content = {key: original.folds[0][key] for key in ("settings", "classes", "preprocessing")}
-    content["weights"] = averaged([fold["weights"] for fold in original.folds])
-    content["compression"] = {"folds": len(original.folds), "first_look": None}
-    content |= {"calibration": dict(original.calibration)} if original.calibration else {}
-    model = Compressed(original.path, script, content).to(original.mean.device)
+    model = with_mean_weights(original, script)
     joined = join_folds(original, model, images, before)
-    if lesions.any():
-        hold_threshold(model, images[lesions])
-    add_first_look(model, examples)
+    if model.calibration and lesions.any():
+        model.calibration.threshold = held_threshold(model, model.calibration, images[lesions])
+    add_cascade(model, examples)
 
     after, speed_after = timed_probabilities(model, images)
-    passed_on = model.passed_on / model.frames if model.first_look else None
-    if len(known) > 1:
-        parts = pixels_of(known).split(BATCH)
-        features = torch.cat([model.run(part.to(model.mean.device))[1][0] for part in parts]).cpu().numpy()
-        content["feature_summary"] = stored_summary(features, [example.record.group for example in known])
-    lost, is_changed = was_flagged & ~flags(model, after), changed(original, before, model, after)
+    is_changed = changed(original, before, model, after)
     mended = is_changed & agrees_with_label(model, after, labels) & ~agrees_with_label(original, before, labels)
-    figures = {
-        "frames": len(images),
-        "frames_per_second_before": speed_before,
-        "frames_per_second": speed_after,
-        "arithmetic": model.arithmetic(),
-        "joined": joined,
-        "passed_on": passed_on,
-        "changed": int(is_changed.sum()),
-        "changed_to_label": int(mended.sum()),
-        "flagged": int(was_flagged.sum()) if model.calibration else None,
-        "lost": int(lost.sum()) if model.calibration else None,
-        "lost_lesions": int((lost & lesions).sum()) if model.calibration else None,
-        "threshold": model.calibration.get("threshold"),
-    }
-    network = model.cpu().networks[0]
-    return content | {
-        "weights": dict(network.state_dict()),
-        "probe": network(model.normalize(reference_image(model.size))),
-    }, figures
+    figures = Figures(
+        frames=len(images),
+        frames_per_second_before=speed_before,
+        frames_per_second=speed_after,
+        arithmetic=model.precision,
+        joined=joined,
+        passed_on=model.escalated / model.frames if model.small else None,
+        changed=int(is_changed.sum()),
+        changed_to_label=int(mended.sum()),
+    )
+    if model.calibration:
+        lost = was_flagged & ~flags(model, after)
+        figures.flagged = int(was_flagged.sum())
+        figures.lost = int(lost.sum())
+        figures.lost_lesions = int((lost & lesions).sum())
+        figures.threshold = model.calibration.threshold
+    figures.warnings = [str(notice) for notice in original.notices + figures.notices()]
+    model.compression.figures = asdict(figures)
+    finish_fold(model, examples)
+    return model, figures

@@ -1,4 +1,4 @@
-"""Cheaper arithmetic for a compressed model, where the processor has instructions for it."""
+"""Lower precision for a compressed model, where the processor has instructions for it."""
 
 import copy
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 
 class Int8Linear(nn.Module):
-    """A linear layer in 8-bit integers. Each token has its own scale, so no frame's score depends on its batch."""
+    """A linear layer quantised to int8. Each token has its own scale, so no frame's score depends on its batch."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
@@ -31,15 +31,15 @@ def fastest(device: torch.device) -> str:
     return "int8" if torch.cpu._is_vnni_supported() else "fp32"
 
 
-def converted(network: nn.Module, name: str, arithmetic: str) -> nn.Module:
-    """A copy of a DINOv2 for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
+def converted(network: nn.Module, name: str, precision: str) -> nn.Module:
+    """A copy for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
     network = copy.deepcopy(network).requires_grad_(False)
-    if arithmetic == "bf16":
+    if precision == "bf16":
         head = copy.deepcopy(network.get_submodule(name))
         network.bfloat16().set_submodule(name, head)
         network.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
         head.register_forward_pre_hook(lambda _, given: given[0].float())
-    elif arithmetic == "int8":
+    elif precision == "int8":
         for place, layer in list(network.named_modules()):
             if isinstance(layer, nn.Linear) and place != name:
                 network.set_submodule(place, Int8Linear(layer))
