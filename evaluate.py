@@ -23,7 +23,8 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),
     "study": ("study.study", "screen many examinations, and count the lesions hit over all of them"),
     "embed": ("model.embed", "the features that a model's head reads"),
-    "export": ("model.export", "a .pt2 or ONNX model that runs without this project"),
+    "describe": ("model.describe", "a model's card: its input, classes, threshold, scores and warnings"),
+    "export": ("model.export", "a copy to give away: .pt, or .pt2 or ONNX, which run without this project"),
 }
 
 

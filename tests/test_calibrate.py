@@ -59,7 +59,7 @@ def test_a_calibrated_model_flags_the_wanted_share_of_its_validation_lesions(tmp
     (run / "val_predictions.csv").unlink()  # as in a run of the first release
     after = json.loads(cli(capsys, "calibrate", run, "--out", tmp_path / "m.pt", "--sensitivity", 0.75, "--json"))
     assert after["threshold"] == pytest.approx(before["threshold"], rel=1e-3)
-    with pytest.raises(UserError, match="only a calibrated model"):
+    with pytest.raises(UserError, match="only a model that calibrate wrote"):
         cli(capsys, "calibrate", run, "--out", run / "model.pt")
 
 

@@ -246,8 +246,8 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
     torch.save(moved, tmp_path / "moved.pt")
     for message, words in {
         "compressed already": ["compress", made / "fast.pt", "--out", tmp_path / "a.pt"],
-        "only a compressed model": ["compress", made / "run", "--out", made / "m.pt"],
-        "only a calibrated model": ["calibrate", made / "run", "--out", made / "fast.pt"],
+        "only a model that compress wrote": ["compress", made / "run", "--out", made / "m.pt"],
+        "only a model that calibrate wrote": ["calibrate", made / "run", "--out", made / "fast.pt"],
         "were not found.*--frames": ["compress", tmp_path / "moved.pt", "--out", tmp_path / "a.pt"],
         "does not exist": ["compress", made / "m.pt", "--out", tmp_path / "a.pt", "--frames", tmp_path / "none"],
     }.items():

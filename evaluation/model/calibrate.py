@@ -118,13 +118,11 @@ def calibrate(
 ) -> tuple[Calibration, int]:
     """Write the calibrated model. Returns its calibration, and how many folds it has."""
     from .classifier import Classifier
-    from .files import load_file
     from .history import read_history
-    from .saved import write_model
+    from .saved import refuse_replacing, write_model
     from .training_images import add_summaries
 
-    if out.exists() and ("calibration" not in (old := load_file(out)) or "compression" in old):
-        raise UserError(f"--out {out} can replace only a calibrated model that calibrate wrote.")
+    refuse_replacing(out, "calibrate")
     model = Classifier(path, script)
     saved = model.saved
     goal = Goal(model.classes, normal_classes(model.classes, normal), sensitivity)
@@ -139,7 +137,7 @@ def calibrate(
     saved.calibration = fit_calibration(tests, validations, goal)
     saved.history = read_history(saved)
     add_summaries(saved, script)
-    write_model(out, saved)
+    write_model(out, saved, "calibrate")
     return saved.calibration, len(tests)
 
 

@@ -1,4 +1,4 @@
-"""`export`: a model that runs without this project, as .pt2 or ONNX."""
+"""`export`: a model to give away. A .pt file is a MODEL, and .pt2 and ONNX run without this project."""
 
 from __future__ import annotations
 
@@ -6,12 +6,13 @@ import argparse
 import io
 import json
 import warnings
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import UserError, datasets
 from ..console import import_extra, owning
+from .card import card_text, make_card
 from .flags import add_model, add_script
 
 if TYPE_CHECKING:
@@ -24,7 +25,8 @@ if TYPE_CHECKING:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
-    add("--out", type=Path, required=True, help="the .pt2 or .onnx file to write")
+    add("--out", type=Path, required=True, help="the .pt, .pt2 or .onnx file to write")
+    add("--note", metavar="TEXT", help="your own words, for the model's card")
     add_script(add)
 
 
@@ -69,25 +71,46 @@ def as_onnx(program: ExportedProgram, about: str) -> bytes:
     return converted.model_proto.SerializeToString()
 
 
+def sidecar(model: Classifier) -> str:
+    """cleanendo.json."""
+    card = make_card(model.saved)
+    about = {
+        "classes": model.classes,
+        "image_size": model.size,
+        "resize": model.folds[0].preprocessing.resize,
+        "crop": model.framing.crop,
+        "input": "uint8 RGB [N, 3, image_size, image_size], cropped, then resized; all else is inside",
+        "output": f"probabilities [N, classes]; any temperature is inside. {card.how_to_apply}",
+        "calibration": asdict(model.calibration) if model.calibration else None,
+        "card": asdict(card),
+    }
+    return json.dumps(about)
+
+
+def export(path: Path, out: Path, own_note: str | None, script: Path | None) -> None:
+    from .history import read_history
+    from .loading import load_model
+    from .saved import refuse_replacing, write_model
+    from .sharing import shareable
+
+    if out.suffix == ".pt":
+        refuse_replacing(out, "export")
+    model = load_model(path, script)
+    history = read_history(model.saved)
+    model.saved.history = history if own_note is None else replace(history, note=own_note)
+    if out.suffix == ".pt":
+        write_model(out, shareable(model, script), "export")
+    else:
+        content = (as_pt2 if out.suffix == ".pt2" else as_onnx)(trace(model), sidecar(model))
+        with datasets.replacing(out) as file:
+            file.write(content)
+    print(f"Wrote {out}, which carries this card:\n{card_text(make_card(model.saved))}")
+
+
 def run(args: argparse.Namespace) -> None:
-    if args.out.suffix not in (".pt2", ".onnx"):
-        raise UserError(f"--out {args.out} must end in .pt2 or .onnx.")
+    if args.out.suffix not in (".pt", ".pt2", ".onnx"):
+        raise UserError(f"--out {args.out} must end in .pt, .pt2 or .onnx.")
     if args.out.suffix == ".onnx":
         import_extra("onnxscript", "onnx", "Export to .onnx")
     with owning(args.out):
-        from .loading import load_model
-
-        model = load_model(args.model, args.script)
-        about = {
-            "classes": model.classes,
-            "image_size": model.size,
-            "resize": model.folds[0].preprocessing.resize,
-            "crop": model.framing.crop,
-            "input": "uint8 RGB [N, 3, image_size, image_size], cropped, then resized; all else is inside",
-            "output": "probabilities [N, classes]; any temperature is inside",
-            "calibration": asdict(model.calibration) if model.calibration else None,
-        }
-        content = (as_pt2 if args.out.suffix == ".pt2" else as_onnx)(trace(model), json.dumps(about))
-        with datasets.replacing(args.out) as file:
-            file.write(content)
-    print(f"Wrote {args.out}, which carries this as cleanendo.json:\n{json.dumps(about, indent=2)}")
+        export(args.model, args.out, args.note, args.script)

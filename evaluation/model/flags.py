@@ -5,6 +5,8 @@ from pathlib import Path
 from .. import datasets
 from ..results.flags import Add
 
+BATCH_SIZE = 32
+
 
 def add_model(add: Add) -> None:
     add("model", type=Path, metavar="MODEL", help="a .pt model, a run folder or a folder of folds")
@@ -18,4 +20,4 @@ def add_running_flags(add: Add, batches: bool = True) -> None:
     add_script(add)
     add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="for the model")
     if batches:
-        add("--batch-size", type=datasets.number(int, 1), default=32, help="default: %(default)s")
+        add("--batch-size", type=datasets.number(int, 1), default=BATCH_SIZE, help="default: %(default)s")

@@ -25,7 +25,7 @@ class History:
     version: str  # of the CleanEndo that trained it
     images: int  # that it has learned from
     groups: int | None
-    test_images: int = 0
+    scored_on: str | None = None  # which images, in words
     scores: dict[str, float | list[float] | None] = field(default_factory=dict)  # each of SCORES, and its interval
     warnings: list[str] = field(default_factory=list)
     note: str | None = None  # its maker's own words
@@ -51,7 +51,9 @@ def read_history(saved: SavedModel) -> History:
         test = TestSet(rows)
         metrics = test.metrics()
         draws = draw_scores(test, test.units, ranking=False)
-        history.test_images = len(rows)
+        history.scored_on = f"{len(rows):,} held-out images from the source that it trained on"
+        if len(results) > 1:
+            history.scored_on += ", each by the fold that had not seen it"
         for key in SCORES:
             history.scores[key] = metrics[key]
             history.scores[f"{key}_interval"] = interval(draws.overall.get(key), metrics[key])

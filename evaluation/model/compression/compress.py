@@ -60,13 +60,11 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
 
 def compress(path: Path, out: Path, frames: list[Path], script: Path | None, device: str) -> tuple[Figures, str]:
     """Write the model. Returns its figures, and the same in words."""
-    from ..files import load_file
     from ..loading import load_model
-    from ..saved import union, write_model
+    from ..saved import refuse_replacing, union, write_model
     from .fitting import fit_compressed
 
-    if out.exists() and "compression" not in load_file(out):
-        raise UserError(f"--out {out} can replace only a compressed model.")
+    refuse_replacing(out, "compress")
     original = load_model(path, script, device)
     if original.saved.compression:
         raise UserError(f"{path} is compressed already. Give the model that it was made from.")
@@ -76,7 +74,7 @@ def compress(path: Path, out: Path, frames: list[Path], script: Path | None, dev
     saved.seen = union([saved.seen, [example.digest for example in examples if example.digest]])
     videos = datasets.group_digests(path.stem for path in frames if path.is_file())  # their frames have no digests
     saved.seen_groups = union([saved.seen_groups, videos])
-    write_model(out, saved)
+    write_model(out, saved, "compress")
     return figures, figures.describe(original.calibration.threshold if original.calibration else None)
 
 
