@@ -11,7 +11,12 @@ python evaluate.py screen fast.pt examination.mp4 --out review/
 import argparse
 import importlib
 import sys
+from os import PathLike
 from types import ModuleType
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from evaluation.model.api import Model
 
 COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and `run`, and what it does
     "audit": ("audit.audit", "what is wrong with a dataset or a split, before training"),
@@ -31,6 +36,11 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
 def evaluation(module: str) -> ModuleType:
     """A module of evaluation/, in a clone and once installed alike."""
     return importlib.import_module(f"{__package__}.evaluation.{module}" if __package__ else f"evaluation.{module}")
+
+
+def load(path: str | PathLike[str], device: str = "auto", script: str | PathLike[str] | None = None) -> "Model":
+    """Any MODEL, with `predict`, `embed`, `classes`, `threshold` and `card`. See docs/reference/python.md."""
+    return evaluation("model.api").Model(path, device, script)
 
 
 def parse_args(argv: list[str] | None = None) -> argparse.Namespace:

@@ -1,0 +1,98 @@
+"""What `evaluate.load` returns. Its public names are listed in docs/reference/python.md, and stay for ever."""
+
+import itertools
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from .. import UserError, datasets
+from .card import make_card
+from .flags import BATCH_SIZE
+from .loading import choose_device, open_model
+
+PathLike = str | os.PathLike[str]
+OneImage = PathLike | Image.Image | np.ndarray
+
+
+@dataclass(frozen=True)
+class Predictions:
+    probabilities: np.ndarray  # [N, classes]
+    score: np.ndarray | None  # [N]: the probability of any finding. None for a model with no threshold
+    flagged: np.ndarray | None  # [N]: whether the score reaches the threshold
+
+
+def as_image(given: object) -> Image.Image:
+    if isinstance(given, Image.Image):
+        return datasets.as_rgb(given)
+    if isinstance(given, str | os.PathLike):
+        try:
+            return datasets.open_image(Path(given))
+        except UserError as error:
+            raise UserError(f"{given} cannot be read: {error}.") from None
+    if not isinstance(given, np.ndarray):
+        raise UserError(f"An image must be a path, a Pillow image or a NumPy array, not a {type(given).__name__}.")
+    if given.dtype != np.uint8 or given.shape[2:] != (3,) or not given.size:
+        raise UserError(f"An array must be uint8 RGB [height, width, 3], not {given.dtype} {list(given.shape)}.")
+    return Image.fromarray(given)
+
+
+@contextmanager
+def full_precision(device: torch.device) -> Iterator[None]:
+    """Whatever the calling program has set, which it gets back."""
+    allows_tf32 = torch.backends.cudnn.allow_tf32
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        with torch.autocast(device.type, enabled=False):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = allows_tf32
+
+
+class Model:
+    def __init__(self, path: PathLike, device: str | torch.device, script: PathLike | None) -> None:
+        chosen = choose_device(str(device), warnings.warn)
+        with torch.random.fork_rng(devices=[]), full_precision(torch.device("cpu")):  # building a network draws weights
+            self._model = open_model(Path(path), Path(script) if script else None, chosen)
+        calibration = self._model.calibration
+        self.classes: list[str] = list(self._model.classes)
+        self.threshold: float | None = calibration.threshold if calibration else None
+
+    @property
+    def card(self) -> dict[str, Any]:
+        """What `evaluate.py describe --json` prints."""
+        return asdict(make_card(self._model.saved))
+
+    def predict(self, images: OneImage | Iterable[OneImage]) -> Predictions:
+        """For one image or several: paths, Pillow images or uint8 RGB arrays [height, width, 3]."""
+        probabilities = self._map(self._model.probabilities, images)
+        if not (calibration := self._model.calibration):
+            return Predictions(probabilities, None, None)
+        score = calibration.scores(probabilities, self._model.classes)
+        return Predictions(probabilities, score, score >= calibration.threshold)
+
+    def embed(self, images: OneImage | Iterable[OneImage]) -> np.ndarray:
+        """[N, D]: the features that the model's head reads."""
+        return self._map(self._model.embeddings, images)
+
+    def _map(self, work: Callable[[np.ndarray], np.ndarray], images: Any) -> np.ndarray:
+        """In the command's own batches, as a frame's last digits can depend on its batch."""
+        is_stack = isinstance(images, np.ndarray) and images.ndim == 4
+        if (isinstance(images, str | np.ndarray) and not is_stack) or not isinstance(images, Iterable):
+            images = [images]
+        model = self._model
+        framed = (model.framing.apply(as_image(image)) for image in images)
+        parts = []
+        with full_precision(model.device):
+            while batch := list(itertools.islice(framed, BATCH_SIZE)):
+                parts.append(work(np.stack(batch)))
+            if not parts:
+                return work(np.zeros((1, 3, model.size, model.size), np.uint8))[:0]
+        return np.concatenate(parts)
