@@ -71,3 +71,20 @@ def test_real_runs_of_all_three_scripts_compare(runs, capsys):
     assert int(rows[0]["parameters"]) == 11_176_512 + 513 * 3  # ResNet-18 and its head
     evaluate.main(["compare", *map(str, runs.values())])
     assert [line.count("|") for line in capsys.readouterr().out.splitlines()[:5]] == [10] * 5
+
+
+def test_a_changed_copys_run_is_no_second_seed_of_the_stock_method(make_run, capsys):
+    stock = [make_run("a", seed, 0, [], script="stock") for seed in (0, 1)]
+    rows, remarks = compare(capsys, *stock, make_run("a", 2, 0, range(50), script="mine"), make_run("b", 0, 0, []))
+    assert [(row["name"], row["seeds"], row["accuracy"]) for row in rows] == [
+        ("a (stock)", "2", "1.0"),
+        ("a (mine)", "1", "0.5"),
+        ("b", "1", "1.0"),
+    ]
+    assert "differ in" not in remarks
+
+
+def test_tables_of_one_name_are_told_apart_by_their_folders(make_run, capsys):
+    folders = [make_run("a", 0, 0, []), make_run("a", 0, 0, [])]
+    rows, _ = compare(capsys, *(folder / "predictions.csv" for folder in folders))
+    assert [row["name"] for row in rows] == [f"predictions ({folder})" for folder in folders]

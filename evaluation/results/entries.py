@@ -1,6 +1,6 @@
 """What a comparison ranks: runs and tables sorted by name and seed, and checked for being comparable."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,12 +23,22 @@ class Seed:
 Entries = dict[str, dict[int, Seed]]  # by name, and then by the seed's number
 
 
+def row_names(results: Sequence[Result]) -> list[str]:
+    """A run's name, or a table's. Runs of one name by different scripts, and tables in different folders, say which."""
+    names = [result.path.stem if result.is_table else result.config["name"] for result in results]
+    origins = [str(result.path.parent) if result.is_table else result.config.get("script") for result in results]
+    origins_of = Counter(name for name, _ in set(zip(names, origins, strict=True)))
+    return [
+        name if origins_of[name] == 1 else f"{name} ({origin})" for name, origin in zip(names, origins, strict=True)
+    ]
+
+
 def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
     by_seed: dict[tuple[str, int], dict[int, Result]] = defaultdict(dict)
-    for result in (result for result in results if result.rows):
+    scored = [result for result in results if result.rows]
+    for result, name in zip(scored, row_names(scored), strict=True):
         if not result.rows[0].filename:
             raise UserError(f"{result.path} has no file names to pair its rows by. See --filename-column.")
-        name = result.path.stem if result.is_table else result.config["name"]
         seed = 0 if result.is_table else result.config["seed"]
         fold = 0 if result.is_table else result.config["fold"]
         if (other := by_seed[name, seed].setdefault(fold, result)) is not result:
