@@ -150,3 +150,11 @@ def test_probabilities_under_other_headers_are_read_or_said_to_be_missing(tmp_pa
     scores = json.loads(capsys.readouterr().out)
     assert scores["calibration_error"] == (pytest.approx(0.2) if read else None)
     assert any("no columns p_<class>" in text for text in scores["warnings"]) != read
+
+
+@pytest.mark.parametrize("command", ["report", "compare"])
+@pytest.mark.parametrize("name", ["model.pt", "model.pt2", "MODEL.ONNX"])
+def test_a_model_in_place_of_a_table_points_to_describe(tmp_path, command, name):
+    (tmp_path / name).write_bytes(b"PK\x03\x04\xff\xfe")
+    with pytest.raises(UserError, match="is a model.*evaluate.py describe"):
+        evaluate.main([command, str(tmp_path / name)])

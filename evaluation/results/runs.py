@@ -9,6 +9,7 @@ from .stored import config_notices
 from .tables import SEEN_BY_FOLDS, SEEN_IMAGE, Columns, LabelMap, Prediction, Result, read_predictions
 
 FORMAT_VERSION = 1
+MODEL_SUFFIXES = (".pt", ".pt2", ".onnx")
 
 
 def fold_folders(path: Path) -> list[Path]:
@@ -52,12 +53,23 @@ def leave_out_seen(result: Result) -> None:
         result.notices = [Notice("unscored", text, count=left_out), *others]
 
 
+def read_result(path: Path, rename: LabelMap, columns: Columns, table: str) -> Result:
+    if not path.is_file():
+        return read_run(path, rename, table)
+    if path.suffix.lower() in MODEL_SUFFIXES:
+        raise UserError(
+            f"{path} is a model, and holds no predictions. For its card, run evaluate.py describe on it. "
+            "To score it, give the table that evaluate.py predict --labeled writes, or the folder of its run."
+        )
+    return read_predictions(path, rename, columns)
+
+
 def read_results(
     paths: Iterable[Path], rename: LabelMap, columns: Columns, table: str = "predictions.csv"
 ) -> list[Result]:
     """With the rows that can be scored."""
     every = dict.fromkeys(run for path in paths for run in fold_folders(path) or [path])
-    results = [read_predictions(p, rename, columns) if p.is_file() else read_run(p, rename, table) for p in every]
+    results = [read_result(path, rename, columns, table) for path in every]
     rename.refuse_unused()
     for result in results:
         leave_out_seen(result)
