@@ -47,17 +47,35 @@ def test_the_docs_example_is_jeffreys_interval_over_patients(tmp_path, capsys, f
     assert low == pytest.approx(pytest.importorskip("scipy.stats").beta.ppf(0.025, patients, 0.5), abs=0.01)
 
 
-@pytest.mark.parametrize("design", intervals.DESIGNS)
-def test_every_interval_holds_its_score_and_has_a_width(design):
-    rng = np.random.default_rng(0)
-    for _ in range(10):
-        scores = scores_with_intervals(Joined(intervals.simulate(design, 6, rng)[0]))
-        given = {key: bounds for key, bounds in scores.intervals.items() if bounds}
-        assert given and all(low <= getattr(scores, key) <= high and low < high for key, (low, high) in given.items())
+def test_with_many_groups_each_interval_is_that_of_resampling_them():
+    """There the pseudo-count matters little, so a plain bootstrap of scikit-learn's scores must nearly agree."""
+    metrics, rng = pytest.importorskip("sklearn.metrics"), np.random.default_rng(0)
+    groups = np.arange(300).repeat(4)
+    labels = groups % 2
+    p = 1 / (1 + np.exp(1 - 2 * labels + rng.normal(0, 1.3, 300)[groups] + rng.normal(0, 0.4, 1200)))
+    rows = [
+        intervals.Prediction("", str(label), str(group), str(int(own > 0.5)), {"0": 1 - own, "1": own}, None)
+        for label, group, own in zip(labels, groups, p, strict=True)
+    ]
+    scorers = {
+        "balanced_accuracy": lambda i: metrics.balanced_accuracy_score(labels[i], p[i] > 0.5),
+        "macro_f1": lambda i: metrics.f1_score(labels[i], p[i] > 0.5, average="macro"),
+        "mcc": lambda i: metrics.matthews_corrcoef(labels[i], p[i] > 0.5),
+        "auroc": lambda i: metrics.roc_auc_score(labels[i], p[i]),
+    }
+    samples = np.arange(1200).reshape(300, 4)[rng.integers(300, size=(400, 300))].reshape(400, -1)
+    ours = scores_with_intervals(Joined(rows)).intervals
+    for key, scorer in scorers.items():
+        low, high = np.percentile(list(map(scorer, samples)), [2.5, 97.5])
+        assert ours[key] == pytest.approx([low, high], abs=0.12 * (high - low)), key
 
 
-def test_intervals_over_six_groups_cover():
-    assert min(held for _, held, _ in intervals.coverage("balanced", 6, 60).values()) >= 0.88
+def test_intervals_over_six_groups_cover_and_are_no_wider_than_those_of_six_coin_flips():
+    """Clopper and Pearson's interval of five in six is 0.64 wide, and that of two in three 0.90."""
+    found = intervals.coverage("balanced", 6, 60)
+    assert min(held for _, held, _ in found.values()) >= 0.88
+    assert all(found[key][2] < 0.64 for key in ("accuracy", "balanced_accuracy", "macro_f1", "auroc"))
+    assert all(found[key][2] < 0.9 for key in ("recall", "sensitivity", "specificity"))
 
 
 def test_a_class_in_one_group_leaves_the_means_over_classes_without_an_interval(tmp_path, capsys):
