@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image
+from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image, write_csv
 from torch.export.passes import move_to_device_pass
 
 import baselines
@@ -180,3 +180,17 @@ def test_a_gpu_without_kernels_gives_way_to_the_cpu_and_the_device_is_named(tmp_
         assert loading.command_device.__wrapped__("auto").type == "cpu"
     said = capsys.readouterr().err
     assert "so the CPU is used" in said and "Device: cpu" in said
+
+
+def test_a_label_tables_other_columns_are_kept(tmp_path, runs, capsys):
+    rows = read_csv(make_table(tmp_path, 12))[::-1]
+    header = ["Image", "Class", "patient", "Site", "frame", "score", "p_value"]
+    rows = [[*row.values(), f"=site {n % 2}", n % 3, 77, 0.05] for n, row in enumerate(rows)]
+    table = write_csv(tmp_path / "more.csv", [header, *rows])
+    for _ in range(2):
+        predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
+    written = read_csv(tmp_path / "out.csv")
+    assert list(written[0])[-4:] == ["warning", "patient", "Site", "frame"]
+    assert {row["filename"]: row["Site"] for row in written} == {row[0]: f"'{row[3]}" for row in rows}
+    evaluate.main(["screen", str(tmp_path / "out.csv"), "--normal", "a", "--out", str(tmp_path / "screen")])
+    assert len(read_csv(tmp_path / "screen/frames.csv")) == 12

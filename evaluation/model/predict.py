@@ -30,10 +30,13 @@ from .ood import ood_notices
 if TYPE_CHECKING:
     from .classifier import Classifier
 
+PROBABILITIES = r'predicted(,p_[^,]*|,"p_([^"]|"")*")+'
 OWN_HEADER = (
-    r'filename,(label,group,)?predicted(,p_[^,]*|,"p_([^"]|"")*")+'
-    r"(,score,flagged(,threshold,normal_classes)?)?((,notices)?,warning)?"
+    rf"filename,label,group,{PROBABILITIES}.*"
+    rf"|filename,{PROBABILITIES}(,score,flagged(,threshold,normal_classes)?)?((,notices)?,warning)?"
 )
+OWN_KEYS = {"filename", "label", "group", "predicted", "score", "flagged", "threshold", "normalclasses"}
+OWN_KEYS |= {"notices", "warning"}
 Columns = dict[str, Sequence[object]]
 
 
@@ -132,16 +135,30 @@ def warning_columns(scored: Scored, for_all: list[Notice]) -> Columns:
     }
 
 
+def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[datasets.Record]) -> Columns:
+    """Those of a label table, for `report --by`. One with a name that predict writes itself is left out."""
+    names = {datasets.column_key(name): name for name in data.unused_columns}
+    names = {key: name for key, name in names.items() if key not in OWN_KEYS and not key.startswith("p_")}
+    if not names:
+        return {}
+    lines = datasets.read_table(args.images, "filename", filename=args.filename_column)[1]
+    rows = {datasets.clean_filename(row["filename"]): row for _, row in lines}
+    return {name: [rows[record.filename][key] for record in records] for key, name in names.items()}
+
+
 def write_predictions(
-    out: Path, model: Classifier, scored: Scored, rename: LabelMap, labeled: bool, for_all: list[Notice]
+    args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, rename: LabelMap
 ) -> None:
     columns: Columns = {"filename": [record.filename for record in scored.records]}
-    if labeled:
+    for_all = scored.ood
+    if args.labeled:
         columns["label"] = [record.label for record in scored.records]
         columns["group"] = [record.group for record in scored.records]
+        for_all = model.notices + data.notices + scored.ood
     columns |= prediction_columns(model, scored, rename)
     columns |= warning_columns(scored, for_all)
-    datasets.write_table(out, list(columns), zip(*columns.values(), strict=True))
+    columns |= other_columns(args, data, scored.records)
+    datasets.write_table(args.out, list(columns), zip(*columns.values(), strict=True))
 
 
 def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -> None:
@@ -190,8 +207,7 @@ def run(args: argparse.Namespace) -> None:
         notices = model.notices + data.notices
         remarks: list[Notice] = []
         scored = score(model, data, args.batch_size, remarks)
-        for_all = (notices if args.labeled else []) + scored.ood
-        write_predictions(args.out, model, scored, rename, args.labeled, for_all)
+        write_predictions(args, model, data, scored, rename)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:
             say_scores(args.out, model.calibration, rename)

@@ -148,6 +148,8 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
     keys = set(map(datasets.column_key, header))
     earlier = datasets.read_json(path.with_name("metrics.json")) if "frame" in keys else {}
     table = read_score_table(path, lines, None if "whole" in earlier else COLUMNS)
+    if header[:4] == ["filename", "label", "group", "predicted"]:  # predict has only kept these from a label table
+        table.cells = {key: cells for key, cells in table.cells.items() if key not in ("frame", "seconds")}
     if not ("whole" in earlier and set(earlier["normal"]) < set(table.classes)):
         earlier = {}
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
