@@ -346,7 +346,7 @@ def _join_reviews(data: Data, groups: list[str], other_ids: Iterable[list[str]])
         for name, group in sorted(set(zip(ids, groups, strict=True))):
             if name and group not in reviews and id_key(name) not in ambiguous:
                 owners[id_key(name)] = group
-    joined = {}
+    joined: dict[str, str] = {}
     for alike in _spellings(reviews, lambda group: id_key(reviews[group])):
         name = reviews[alike[0]]
         if id_key(name) in owners or len(alike) > 1:
