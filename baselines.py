@@ -57,17 +57,25 @@ SGD = {"optimizer": "sgd", "lr": 0.001}
 ADAM = {"optimizer": "adam", "lr": 0.001, "warmup": 0.1}
 ADAMW = {"optimizer": "adamw", "lr": 1e-4, "head_lr": 1e-3, "layer_decay": 0.8, "weight_decay": 0.05, "warmup": 0.15}
 QUICK_MOCO = {"pretrain_epochs": 8, "pretrain_lr": 0.1, "moco_momentum": 0.99}
-PRESETS: dict[str, dict[str, Any]] = {  # with no image size, it is the ViT paper's; with no epochs, strong_epochs'
+PRESETS: dict[str, dict[str, Any]] = {  # by default, the ViT paper's image size and `strong_epochs`
     "paper-cmixup": {"arch": "resnet50", "weights": "imagenet", "image_size": 512, **PAPERS, **SGD},
     "paper-vit": {"arch": "resnet32", "weights": "none", "batch_size": 128, "augment": "capsule", **PAPERS, **ADAM},
     "quick": {"arch": "resnet18", "weights": "none", "image_size": 48, "epochs": 16, **QUICK_MOCO, **ADAM},
     "probe": {**DINOV2, "method": "linear"},
     "strong": {**DINOV2, "batch_size": 32, "clip_grad": 1.0, "augment": "varied", "keep": "last", **ADAMW},
 }
-# Each method with the settings that it fixes, and the flags that it has no use for. Only MoCo pretrains.
-METHODS: Any = {"supervised": {}, "linear": {"epochs": 1}, "balanced-mixup": {"balance": "none"}, "moco": {}}
-UNUSED_FLAGS = dict.fromkeys(METHODS, "pretrain|moco|mixup") | {"balanced-mixup": "pretrain|moco", "moco": "mixup"}
-UNUSED_FLAGS["linear"] += "|optimizer|lr|head_lr|layer_decay|weight_decay|warmup|clip_grad|augment|keep"
+METHODS: dict[str, dict[str, Any]] = {  # and the settings that each fixes
+    "supervised": {"pretrain_epochs": 0},
+    "linear": {"epochs": 1, "pretrain_epochs": 0},
+    "balanced-mixup": {"balance": "none", "pretrain_epochs": 0},
+    "moco": {},
+}
+UNUSED_FLAGS = {  # how the names start of the flags that a method has no use for
+    "supervised": "pretrain|moco|mixup",
+    "linear": "pretrain|moco|mixup|optimizer|lr|head_lr|layer_decay|weight_decay|warmup|clip_grad|augment|keep",
+    "balanced-mixup": "pretrain|moco",
+    "moco": "mixup",
+}
 
 
 def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argparse.Namespace:
@@ -92,10 +100,11 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         parser.error(f"--preset {args.preset} has no pretraining: add --pretrain-epochs and --pretrain-lr")
     if args.preset == "probe" and args.method != "linear":
         parser.error("--preset probe is --method linear. To fine-tune, use --preset strong")
-    fixed = METHODS[args.method] | ({} if args.method == "moco" else {"pretrain_epochs": 0})
+    fixed = METHODS[args.method]
     for key, value in fixed.items():
-        flag = f"--{key.replace('_', '-')}"  # the releases let it pass, and their runs resume by the same command
-        if key in typed and getattr(args, key) != value and flag not in (stored or {}).get("command", ""):
+        flag = f"--{key.replace('_', '-')}"
+        began_with_it = flag in (stored or {}).get("command", "")  # early releases let it pass, and their runs resume
+        if key in typed and getattr(args, key) != value and not began_with_it:
             parser.error(f"--method {args.method} always has {flag} {value}: leave out {flag}")
         setattr(args, key, value)
     unused = sorted(key for key in typed - fixed.keys() if re.match(UNUSED_FLAGS[args.method], key))
@@ -115,12 +124,12 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
 
 
 def strong_epochs(images: int) -> int:
-    """Three epochs, or as many more as show the network 4,500 images, up to 20."""
+    """Small datasets get more epochs, to show the network about 4,500 images: 300 get 15. It stays from 3 to 20."""
     return min(20, max(3, round(4500 / images)))
 
 
 def parameter_groups(model: nn.Module, args: argparse.Namespace) -> list[dict[str, Any]]:
-    """From the top down, each block learns more slowly. AdamW leaves biases, norms and tokens undecayed."""
+    """Layer-wise learning-rate decay, from the head down. AdamW leaves biases, norms and tokens undecayed."""
     if args.layer_decay == 1 and args.head_lr is None and args.optimizer != "adamw":
         return [{"params": model.parameters()}]
     groups: dict[tuple[float, float], list[nn.Parameter]] = {}
@@ -143,17 +152,21 @@ def fit_logistic(x: Tensor, y: Tensor, weights: Tensor, classes: int, inverse_pe
     of its own. For each C in turn, it returns [D + 1, M, classes].
     """
     squares = x.square().mean(0)[:, None, None]
-    solution, results = x.new_zeros(x.shape[1], weights.shape[1], classes), []
+    solution = x.new_zeros(x.shape[1], weights.shape[1], classes)
+    results = []
     for inverse_penalty in inverse_penalties:
-        # Of two classes scikit-learn fits one vector, where softmax fits two halves of it.
+        # For two classes scikit-learn fits one vector w. Softmax fits w / 2 and -w / 2, so it needs twice the penalty.
         penalty = torch.full_like(squares, (2 if classes == 2 else 1) / inverse_penalty / len(x))
         penalty[-1] = 0
         scale = (0.05 * squares + penalty).rsqrt()  # on uncorrelated features, this evens out the curvature
         free = (solution / scale).requires_grad_()
-        optimizer = torch.optim.LBFGS([free], 1, 500, None, 1e-6, 1e-9, 10, "strong_wolfe")
+        optimizer = torch.optim.LBFGS(
+            [free], max_iter=500, tolerance_grad=1e-6, history_size=10, line_search_fn="strong_wolfe"
+        )
 
         def objective(free: Tensor = free, scale: Tensor = scale, penalty: Tensor = penalty) -> Tensor:
-            free.grad, w = None, free * scale
+            free.grad = None
+            w = free * scale
             losses = -torch.tensordot(x, w, 1).log_softmax(2)[torch.arange(len(x)), :, y]
             total = (weights * losses).sum() / len(x) + (penalty * w.square()).sum() / 2
             total.backward()
@@ -167,11 +180,13 @@ def fit_logistic(x: Tensor, y: Tensor, weights: Tensor, classes: int, inverse_pe
 
 def fit_linear_head(features: Tensor, y: Tensor, weights: Tensor, parts: Tensor) -> tuple[Tensor, Tensor, float]:
     """The weight, bias and C of a regression on standardised features. C has the least loss on the held-out `parts`."""
-    mean, deviation = features.double().mean(0), features.double().std(0, correction=0)
-    deviation[deviation < 1e-6] = 1
+    mean = features.double().mean(0)
+    deviation = features.double().std(0, correction=0)
+    deviation[deviation < 1e-6] = 1  # a constant feature
     x = (features - mean) / deviation
-    rotation = torch.linalg.eigh(x.T @ x).eigenvectors  # the penalty is the same in any, and this one is faster
-    x, classes = F.pad(x @ rotation, (0, 1), value=1), int(y.max()) + 1
+    rotation = torch.linalg.eigh(x.T @ x).eigenvectors  # PCA leaves the penalty as it is, and speeds up L-BFGS
+    x = F.pad(x @ rotation, (0, 1), value=1)
+    classes = int(y.max()) + 1
     held_out = parts[:, None] == torch.arange(datasets.FOLDS)
     choices = [1e-4, 1e-3, 1e-2, 1e-1, 1.0]
     chosen = 1e-2  # if every class is in one group, nothing can be held out
@@ -220,8 +235,9 @@ def info_nce(queries: Tensor, keys: Tensor, queue: Tensor, temperature: float) -
 def quicken_batchnorm(model: nn.Module, steps: int) -> None:
     """MobileNetV3's, MNASNet's and MaxViT's running statistics would still lag at the end of a short run."""
     for layer in model.modules():
+        # Their initial values keep a weight of exp(-momentum * steps), which at 20 is too small to matter.
         if isinstance(layer, nn.modules.batchnorm._BatchNorm) and layer.momentum and layer.momentum * steps < 20:
-            layer.momentum = max(layer.momentum, 0.1)
+            layer.momentum = max(layer.momentum, 0.1)  # torch's default
 
 
 # ---- The loops
@@ -229,9 +245,12 @@ def quicken_batchnorm(model: nn.Module, steps: int) -> None:
 
 def train_supervised(run: Run, model: nn.Module) -> None:
     """Cross-entropy, from scratch or from --weights; also Balanced-MixUp, and MoCo's fine-tuning."""
-    args, net = run.args, distribute(run, sync_batchnorm(run, model))  # train through `net`, score and save `model`
+    args = run.args
+    net = distribute(run, sync_batchnorm(run, model))  # train through `net`, score and save `model`
     mixes = args.method == "balanced-mixup"  # its two batches come as one: first by instance, then by class
-    orders = ["shuffled", "balanced"] if mixes else ["balanced" if args.balance == "sampler" else "shuffled"]
+    orders = ["balanced" if args.balance == "sampler" else "shuffled"]
+    if mixes:
+        orders = ["shuffled", "balanced"]
     log_shares = np.log(np.bincount(run.splits["train"].labels) / len(run.splits["train"])).astype(np.float32)
     prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer(parameter_groups(model, args), args.optimizer, args.lr, args.weight_decay)
@@ -245,7 +264,8 @@ def train_supervised(run: Run, model: nn.Module) -> None:
             x = augment(images, args.augment, rng, run.normalize)
             if mixes:  # by one lambda ~ Beta(alpha, 1), alike on all ranks
                 lam = float(np.random.default_rng([args.seed, run.step]).beta(args.mixup_alpha, 1))
-                (x_instance, x_class), (y_instance, y_class) = x.chunk(2), labels.chunk(2)
+                x_instance, x_class = x.chunk(2)
+                y_instance, y_class = labels.chunk(2)
                 x = torch.lerp(x_instance, x_class, lam)
             with autocast(run):
                 logits = net(x).float()
@@ -267,7 +287,8 @@ def train_supervised(run: Run, model: nn.Module) -> None:
 
 
 def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
-    args, length = run.args, run.args.moco_queue
+    args = run.args
+    length = args.moco_queue
     if length >= len(run.splits["pretrain"]):
         length = len(run.splits["pretrain"]) // 2
         run.say(f"The queue is shortened to {length:,} keys, half the images, so that it holds few of a query's own.")
@@ -305,25 +326,30 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
 
 
 def frozen_features(run: Run, encoder: nn.Module, known: dict[int, Tensor]) -> dict[str, Tensor]:
-    """Each side's features. `known` holds them by the file's digest, so that no image is encoded twice."""
-    sides = {name: run.splits[name] for name in datasets.SPLITS}
-    rows = {d: row for side in sides.values() for d, row in zip(side.digests().tolist(), side.rows, strict=True)}
-    new, began = [digest for digest in rows if digest not in known], time.monotonic()
+    """Each split's features. `known` holds them by the file's digest, so that no image is encoded twice."""
+    splits = {name: run.splits[name] for name in datasets.SPLITS}
+    rows = {d: row for split in splits.values() for d, row in zip(split.digests().tolist(), split.rows, strict=True)}
+    new = [digest for digest in rows if digest not in known]
+    began = time.monotonic()
     for start in range(0, len(new), 512):
         part = new[start : start + 512]
-        side = datasets.Split(sides["train"].images, np.array([rows[d] for d in part]), np.zeros(len(part), np.int64))
-        known.update(zip(part, infer(run, encoder, side), strict=True))
+        chunk = datasets.Split(splits["train"].images, np.array([rows[d] for d in part]), np.zeros(len(part), np.int64))
+        known.update(zip(part, infer(run, encoder, chunk), strict=True))
         done = start + len(part)
         left = timedelta(seconds=round((time.monotonic() - began) / done * (len(new) - done)))
         run.say(f"Features of {done:,}/{len(new):,} images  {left} left")
-    table, place = torch.stack([known[digest] for digest in rows]), {digest: i for i, digest in enumerate(rows)}
-    return {name: table[[place[digest] for digest in side.digests().tolist()]] for name, side in sides.items()}
+    table = torch.stack([known[digest] for digest in rows])
+    place = {digest: i for i, digest in enumerate(rows)}
+    return {name: table[[place[digest] for digest in split.digests().tolist()]] for name, split in splits.items()}
 
 
 def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     """A linear probe: the encoder stays in evaluation mode, and only the head is fitted."""
-    args, records, y = run.args, run.data.subset("train"), torch.from_numpy(run.splits["train"].labels)
-    began, (name, head) = time.monotonic(), remove_head(model, args.image_size)
+    args = run.args
+    began = time.monotonic()
+    records = run.data.subset("train")
+    y = torch.from_numpy(run.splits["train"].labels)
+    name, head = remove_head(model, args.image_size)
     features = frozen_features(run, model.to(run.device), known)
     balancing = len(y) / len(run.data.classes) / y.bincount().double()[y]
     weights = torch.ones_like(balancing) if args.balance == "none" else balancing
@@ -333,10 +359,10 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     head.load_state_dict({"weight": weight.reshape(head.weight.shape), "bias": bias})
     model.set_submodule(name, head)
 
-    logits = {side: F.linear(x, weight.float(), bias.float()) for side, x in features.items()}
+    logits = {split: F.linear(x, weight.float(), bias.float()) for split, x in features.items()}
     line = {"stage": "train", "epoch": 0, "loss": F.cross_entropy(logits["train"], y).item(), "lr": None}
     line |= {"images_per_second": len(y) / (time.monotonic() - began), "inverse_penalty": inverse_penalty}
-    run.say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training side")
+    run.say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training split")
     if run.rank == 0:  # an empty checkpoint, so that a run killed while it writes its results can start anew
         save_file(run.folder / "checkpoint.pt", {"format_version": FORMAT_VERSION})
     scores = score(run, "val", logits["val"])
@@ -364,10 +390,10 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
 
 
 def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) -> dict[str, Tensor]:
-    """Of the kept epoch's features of training images, so that evaluate.py can tell frames that are unlike them."""
+    """A PCA of up to 256 training images' features, with which evaluate.py notices out-of-distribution frames."""
     every = slice(None, None, math.ceil(len(run.splits["train"]) / 256))
     if run.best:
-        set_weights(model, run.best["weights"])
+        set_weights(model, run.best.weights)
     name, head = remove_head(model, run.args.image_size)
     sample = infer(run, model, run.splits["train"][every]) if features is None else features[every]
     model.set_submodule(name, head)
@@ -377,7 +403,8 @@ def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) 
 
 def starting_model(run: Run) -> nn.Module:
     """The network of --arch, with the encoder of --weights."""
-    args, is_timms = run.args, run.args.arch.startswith("timm:")
+    args = run.args
+    is_timms = args.arch.startswith("timm:")
     torch.manual_seed(args.seed)
     model: Any = build_classifier(vars(args), max(1, len(run.data.classes)))
     if run.device.type == "mps" and args.arch.startswith(("alexnet", "vgg")):  # MPS's pooling needs sizes that divide
@@ -445,7 +472,8 @@ class CifarBlock(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
         super().__init__()
-        self.stride, self.padding = stride, outputs - inputs
+        self.stride = stride
+        self.padding = outputs - inputs
         self.branch = nn.Sequential(conv_norm(inputs, outputs, 3, stride), nn.ReLU(), conv_norm(outputs, outputs, 3))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -482,7 +510,8 @@ class ShuffleUnit(nn.Module):
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.widens, middle = outputs > inputs, outputs // 4
+        self.widens = outputs > inputs
+        middle = outputs // 4
         first_groups = 1 if inputs == 24 else 3  # the stem's few channels are not grouped
         self.squeeze = nn.Sequential(conv_norm(inputs, middle, 1, groups=first_groups), nn.ReLU())
         self.depthwise = conv_norm(middle, middle, 3, 2 if self.widens else 1, groups=middle)
@@ -502,12 +531,13 @@ def shufflenet_v1(classes: int) -> nn.Module:
 class CaitBlock(nn.Module):
     """Touvron et al., 2021, with LayerScale: self-attention with talking heads, or class attention.
 
-    In class attention only the first token asks, and only it is returned.
+    In class attention only the first token is a query, and only it is returned.
     """
 
     def __init__(self, width: int, heads: int, class_attention: bool) -> None:
         super().__init__()
-        self.heads, self.asking = heads, slice(1 if class_attention else None)
+        self.heads = heads
+        self.querying = slice(1 if class_attention else None)
         self.scale1, self.scale2 = (nn.Parameter(torch.full((width,), 1e-5)) for _ in range(2))
         self.norm1, self.norm2 = (nn.LayerNorm(width, eps=1e-6) for _ in range(2))
         self.query, self.key, self.value, self.project = (nn.Linear(width, width) for _ in range(4))
@@ -517,12 +547,12 @@ class CaitBlock(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         x = self.norm1(tokens)
-        projected = self.query(x[:, self.asking]), self.key(x), self.value(x)
+        projected = self.query(x[:, self.querying]), self.key(x), self.value(x)
         query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in projected)
         scores = (query * query.shape[-1] ** -0.5) @ key.mT  # [N, heads, T, T]; talking heads mix dimension 1
         attention = self.talk_before(scores.movedim(1, -1)).movedim(-1, 1).softmax(-1)
         attention = self.talk_after(attention.movedim(1, -1)).movedim(-1, 1)
-        tokens = tokens[:, self.asking] + self.scale1 * self.project((attention @ value).transpose(1, 2).flatten(2))
+        tokens = tokens[:, self.querying] + self.scale1 * self.project((attention @ value).transpose(1, 2).flatten(2))
         return tokens + self.scale2 * self.mlp(self.norm2(tokens))
 
 
@@ -562,7 +592,8 @@ class DinoBlock(nn.Module):
         self.heads = heads
         self.norm1, self.norm2 = (nn.LayerNorm(width, eps=1e-6) for _ in range(2))
         self.scale1, self.scale2 = (nn.Parameter(torch.ones(width)) for _ in range(2))
-        self.qkv, self.project = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.project = nn.Linear(width, width)
         self.mlp = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -614,7 +645,8 @@ class DinoV2(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def forward(self, images: Tensor) -> Tensor:
-        count, patches = images.shape[0], self.embed(images).flatten(2).transpose(1, 2) + self.position[:, 1:]
+        count = images.shape[0]
+        patches = self.embed(images).flatten(2).transpose(1, 2) + self.position[:, 1:]
         leading = self.class_token + self.position[:, :1]
         if self.registers is not None:  # they get no position
             leading = torch.cat([leading, self.registers], dim=1)
@@ -678,8 +710,9 @@ WRITTEN_OUT: dict[str, Callable[[int, int], nn.Module]] = {
 
 
 def timm_encoder(arch: str, size: int, pretrained: bool = False) -> Any:
-    """One of timm's classifiers up to its last layer. What stands in that place differs among them, so we add ours."""
-    timm, name = import_extra("timm", "timm", f"--arch {arch}"), arch.removeprefix("timm:")
+    """One of timm's classifiers without its head. Their heads differ in form, so `build_classifier` adds ours."""
+    timm = import_extra("timm", "timm", f"--arch {arch}")
+    name = arch.removeprefix("timm:")
     options = {"img_size": size} if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) else {}
     return timm.create_model(name, pretrained, num_classes=0, **options)
 
@@ -725,11 +758,18 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
     return model.train()
 
 
-# ---- From here on, each function has the same text in every training script, so a few branches serve the others.
+# ---- The functions from here on have the same text in all training scripts. This one may not use every branch.
 # ---- The state of a run, and its images: augmentation and loading
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
 GREY = (0.2989, 0.587, 0.114)
+
+
+@dataclass
+class BestEpoch:
+    macro_f1: float  # on the validation split
+    epoch: int
+    weights: dict[str, Tensor]
 
 
 @dataclass
@@ -740,7 +780,7 @@ class Run:
     device: torch.device
     rank: int = 0
     world: int = 1  # the number of processes
-    slow_group: Any = None  # the same processes, for waits of any length
+    slow_group: Any = None  # a second process group, whose timeout allows waits of days
     folder: Path = Path()
     data: datasets.Data = field(default_factory=datasets.Data)
     folds_to_come: int = 0
@@ -748,26 +788,28 @@ class Run:
     script_has_changed: bool = False  # since this run, or an earlier fold, began
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
-    splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
+    splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test and pretrain
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
     own_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
     agreed_signal: int = 0  # the same, once all processes know of it
-    # The loop under way. Randomness and learning rates are functions of its step, so no state holds them.
+    # The loop under way. Random draws and learning rates follow from `step`, so they need not be saved.
     stage: str = ""
     step: int = 0
     epochs: int = 0
     steps_per_epoch: int = 0
     batch_size: int = 0
-    rank_weight: float = 1.0  # on a loss that is a mean over images; 1 unless a batch divides unevenly among ranks
+    rank_weight: float = 1.0  # scales this rank's mean loss; 1 unless a batch divides unevenly among the ranks
     pending: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
     sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
     seconds: float = 0.0  # that the epoch's steps have taken
     log: list[dict[str, Any]] = field(default_factory=list)
-    best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch
-    training: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
-    last_time: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
+    best: BestEpoch | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # what a checkpoint saves: `model`, `optimizer`, `scaler`
+    read_at: float = 0.0  # when the pending values were last read, by time.monotonic()
+    saved_at: float = 0.0
+    shown_at: float = 0.0
 
     @property
     def epoch(self) -> int:
@@ -803,7 +845,9 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
 
 def inverse_affine(draws: dict[str, np.ndarray]) -> np.ndarray:
     """[N, 2, 3]: from an output pixel's (x, y, 1) to its source's (x, y), on a scale of -1 to 1. Flips come last."""
-    angle, scale, shift = np.radians(draws["degrees"]), draws.get("scale", 1), 2 * draws.get("shift", 0)
+    angle = np.radians(draws["degrees"])
+    scale = draws.get("scale", 1)
+    shift = 2 * draws.get("shift", 0)
     cos, sin = np.cos(angle) / scale, np.sin(angle) / scale
     x, y = 1 - 2 * draws["flip_x"], 1 - 2 * draws["flip_y"]
     return np.array([[cos * x, sin * y, -cos * shift], [-sin * x, cos * y, sin * shift]]).transpose(2, 0, 1)
@@ -833,7 +877,8 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: 
     """uint8 [N, 3, S, S] to float32 on the same device: what was drawn, if anything, then (x - mean) / deviation."""
     arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
     arrays |= {name: draws[name] for name in ("jitter", "radius", "blur", "noise") if name in draws}
-    arrays |= {"theta": inverse_affine(draws)} if draws else {}
+    if draws:
+        arrays["theta"] = inverse_affine(draws)
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
     result = torch.empty(images.shape, device=images.device)
     # On a CPU, work through chunks that stay in the cache from one operation to the next.
@@ -872,13 +917,19 @@ def epoch_order(labels: np.ndarray, kind: str, rng: np.random.Generator) -> np.n
 
 
 def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
-    """The rest of the epoch: this rank's images (uint8 [N, 3, S, S], N of each kind of order), labels and draws."""
-    side, seed, done = run.splits[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
-    order_rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
-    orders = [epoch_order(side.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
+    """The epoch's remaining steps: this rank's uint8 images [N, 3, S, S], their labels, and the step's generator.
+
+    With several `kinds` of order, a step gets a batch of each, one after the other.
+    """
+    split = run.splits[run.stage]
+    seed = [run.args.seed, int(run.stage == "train")]
+    order_rng = np.random.default_rng([*seed, 0, run.epoch])
+    used = run.steps_per_epoch * run.batch_size
+    done = run.step % run.steps_per_epoch
+    orders = [epoch_order(split.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
     mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
-    run.last_time["read"] = time.monotonic()
-    for images, labels in prefetch(run, (side[positions] for positions in mine)):
+    run.read_at = time.monotonic()
+    for images, labels in prefetch(run, (split[positions] for positions in mine)):
         step_rng = np.random.default_rng([*seed, 1, run.step, run.rank])
         torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
         yield images, labels, step_rng
@@ -886,7 +937,8 @@ def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.G
 
 def prefetch(run: Run, parts: Iterable[datasets.Split]) -> Iterator[list[Tensor]]:
     """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
-    cuda, workers = run.device.type == "cuda", run.args.workers
+    cuda = run.device.type == "cuda"
+    workers = run.args.workers
 
     def read(part: datasets.Split) -> list[Tensor]:
         with torch.cuda.device(run.device) if cuda else nullcontext():
@@ -927,7 +979,9 @@ def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: s
     rising = round(warmup * steps)
     if step < rising:
         return peak * (step + 1) / rising
-    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+    if schedule == "constant":
+        return peak
+    return peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
 def set_learning_rates(run: Run, optimizer: torch.optim.Optimizer, warmup: float, schedule: str) -> None:
@@ -939,9 +993,11 @@ def set_learning_rates(run: Run, optimizer: torch.optim.Optimizer, warmup: float
 
 def precision(run: Run) -> str:
     """What --amp comes to: bf16, fp16 or off."""
-    has_bf16 = run.device.type == "cuda" and torch.cuda.get_device_capability(run.device)[0] >= 8
-    automatic = "bf16" if has_bf16 else "fp16" if run.device.type in ("cuda", "mps") else "off"
-    return automatic if run.args.amp == "auto" else run.args.amp
+    if run.args.amp != "auto":
+        return run.args.amp
+    if run.device.type == "cuda" and torch.cuda.get_device_capability(run.device)[0] >= 8:  # Ampere brought bf16
+        return "bf16"
+    return "fp16" if run.device.type in ("cuda", "mps") else "off"
 
 
 def autocast(run: Run) -> AbstractContextManager:
@@ -976,8 +1032,9 @@ def sync_batchnorm(run: Run, model: nn.Module) -> nn.Module:
 def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
     """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
     mps = torch.backends.mps.is_available() and local_world == 1
-    kind = wanted if wanted != "auto" else "cuda" if gpus else "mps" if mps else "cpu"
-    if (kind == "cuda" and not gpus) or (kind == "mps" and not mps):
+    present = [kind for kind, is_present in (("cuda", gpus), ("mps", mps), ("cpu", True)) if is_present]
+    kind = present[0] if wanted == "auto" else wanted
+    if kind not in present:
         raise datasets.UserError(f"--device {kind} is not available here. Use --device auto.")
     if kind == "cuda":
         return torch.device("cuda", local_rank % gpus), "nccl" if local_world <= gpus else "gloo"
@@ -986,9 +1043,11 @@ def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> 
 
 def join_processes(args: argparse.Namespace) -> Run:
     """Meet the other ranks before anything slow or fallible, so that each notices at once when another ends."""
-    rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
-    local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts cards with too old a driver
+    rank = int(os.getenv("RANK", "0"))
+    world = int(os.getenv("WORLD_SIZE", "1"))
+    local_rank = int(os.getenv("LOCAL_RANK", "0"))
+    local_world = int(os.getenv("LOCAL_WORLD_SIZE", "1"))
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # the count includes cards with old drivers
     device, backend = choose_device(args.device, gpus, local_rank, local_world)
     if device.type == "cuda":
         is_required = args.device == "cuda" or world > 1  # one rank on the CPU would not meet the others over NCCL
@@ -1015,8 +1074,10 @@ def join_processes(args: argparse.Namespace) -> Run:
 
 def gather(run: Run, value: Any) -> list[Any]:
     """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
+    if run.world == 1:
+        return [value]
     boxes = [[value] for _ in range(run.world)]
-    for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
+    for rank in range(run.world):  # all_gather would pad every value to the largest
         dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
     return [box[0] for box in boxes]
 
@@ -1027,8 +1088,12 @@ def gather(run: Run, value: Any) -> list[Any]:
 def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
     """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
     counts = confusion.astype(float)
-    right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
-    tested, variances = actual > 0, (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+    right = counts.diagonal()
+    actual = counts.sum(1)
+    predicted = counts.sum(0)
+    total = counts.sum()
+    tested = actual > 0
+    variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)  # under the MCC's square root
     with np.errstate(invalid="ignore"):
         per_class = {
             "precision": right / predicted.clip(1),
@@ -1053,22 +1118,25 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
     return numbers | about | {"confusion": confusion.tolist()}
 
 
-def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
-    count, labels, predicted = len(run.data.classes), run.splits[side].labels, logits.argmax(1).numpy()
+def score(run: Run, split: str, logits: Tensor) -> dict[str, Any]:
+    count = len(run.data.classes)
+    labels = run.splits[split].labels
+    predicted = logits.argmax(1).numpy()
     confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count)  # [true, predicted]
     return classification_metrics(confusion, run.data.classes)
 
 
 @torch.no_grad()
-def infer(run: Run, model: nn.Module, side: datasets.Split) -> Tensor:
-    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
-    if not len(side):
+def infer(run: Run, model: nn.Module, split: datasets.Split) -> Tensor:
+    """The model's outputs for a split, on the CPU. The ranks take turns at the batches, so each image counts once."""
+    if not len(split):
         return torch.zeros(0, len(run.data.classes))
     model.eval()
-    for buffer in model.buffers() if run.world > 1 else []:  # all use rank 0's, which are the ones that are saved
-        dist.broadcast(buffer, 0)
+    if run.world > 1:
+        for buffer in model.buffers():  # all use rank 0's, which are the ones that are saved
+            dist.broadcast(buffer, 0)
     size = max(1, run.args.batch_size // run.world)
-    parts = [side[start : start + size] for start in range(0, len(side), size)]
+    parts = [split[start : start + size] for start in range(0, len(split), size)]
     mine = prefetch(run, parts[run.rank :: run.world])
     on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
     ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
@@ -1089,17 +1157,17 @@ def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None
     with autocast(run):  # for speed; the final predictions are in fp32
         scores = score(run, "val", infer(run, model, run.splits["val"]))
     is_choosing = run.args.keep == "best" and validation_can_choose(run)
-    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best["macro_f1"]):
-        run.best = {"macro_f1": scores["macro_f1"], "epoch": run.epoch - 1, "weights": plain_weights(model)}
+    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best.macro_f1):
+        run.best = BestEpoch(scores["macro_f1"], run.epoch - 1, plain_weights(model))
     return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
 def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
     """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
     if run.best:
-        set_weights(model, run.best["weights"])
-    logits = [infer(run, model, run.splits[side]) for side in ("val", "test")]
-    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits, **more)
+        set_weights(model, run.best.weights)
+    logits = [infer(run, model, run.splits[split]) for split in ("val", "test")]
+    save_results(run, model, run.best.epoch if run.best else run.args.epochs - 1, *logits, **more)
 
 
 def embedding_spread(z: Tensor) -> Tensor:
@@ -1108,14 +1176,15 @@ def embedding_spread(z: Tensor) -> Tensor:
 
 
 def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
-    """How well the validation images' nearest training images vote for their class (Wu et al., 2018)."""
+    """Validation accuracy of a weighted k-NN on the backbone's features, at k = 20 and tau = 0.07 (Wu et al., 2018)."""
     train, val = run.splits["train"], run.splits["val"]
     if not len(val):
         return None
     bank = train[:: math.ceil(len(train) / max(256, len(run.splits["pretrain"]) // 10))]  # cheap beside an epoch
     with autocast(run):
-        known, asked = infer(run, backbone, bank), infer(run, backbone, val)
-    similarity, nearest = (F.normalize(asked) @ F.normalize(known).T).topk(min(20, len(bank)))
+        bank_features = infer(run, backbone, bank)
+        val_features = infer(run, backbone, val)
+    similarity, nearest = (F.normalize(val_features) @ F.normalize(bank_features).T).topk(min(20, len(bank)))
     votes = F.one_hot(torch.from_numpy(bank.labels))[nearest] * (similarity / 0.07).exp()[..., None]
     return float((votes.sum(1).argmax(1).numpy() == val.labels).mean())
 
@@ -1125,11 +1194,12 @@ def knn_accuracy(run: Run, backbone: nn.Module) -> float | None:
 FORMAT_VERSION = 1
 PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
 SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the file may be edited while it runs
-LAUNCHER = os.getppid()
-CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
-# Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
+LAUNCHER = os.getppid()  # torchrun's process, if it started this one
+GPU_READ_EVERY = 20  # steps between reads of the loss, as each makes a GPU wait
+CHECKPOINTED = ("stage", "step", "sums", "seconds", "log")  # the fields of a Run that checkpoint.pt holds as they are
+# A resumed run takes its stored settings, except these, which belong to the machine and come from the new command.
 MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
-# Settings that may change on --resume. The images, not the flags that find them, must stay the same.
+# Settings that may change on --resume. The flags that find the images may change, as long as the images do not.
 FREE_SETTINGS = MACHINE_SETTINGS | datasets.FINDING_FLAGS | {"preset", "save_every", "amp", "tensorboard"}
 
 
@@ -1137,7 +1207,8 @@ def common_flags() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=datasets.HelpFormatter, add_help=False)
     parser.usage = "%(prog)s [flags]"
     datasets.add_data_flags(parser, all_folds=True)
-    add, number = parser.add_argument_group("training").add_argument, datasets.number
+    number = datasets.number
+    add = parser.add_argument_group("training").add_argument
     add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
     add("--epochs", type=number(int, 0), help="epochs with labels")
     add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
@@ -1177,7 +1248,8 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
 
 def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
-    batch_size, needed = min(batch_size, len(run.splits[stage])), run.world * least
+    batch_size = min(batch_size, len(run.splits[stage]))
+    needed = run.world * least
     if batch_size < needed:
         cause = f"The {stage} stage's batches have {batch_size} images, but {run.world} processes need {needed}"
         raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
@@ -1185,7 +1257,7 @@ def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int
 
 
 def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
-    """Start a loop, or take up its checkpoint. Only these three are saved: a loss's parameters belong in the model."""
+    """Start or resume a loop. Only model, optimizer and scaler are saved, so a loss's parameters go in the model."""
     if run.stage == stage:
         set_weights(model, run.checkpoint["model"])
         scaler.load_state_dict(run.checkpoint["scaler"] or scaler.state_dict())
@@ -1193,12 +1265,16 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
         for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
-        run.stage, run.step = stage, 0
-    run.epochs, run.batch_size = epochs, min(batch_size, len(run.splits[stage]))
+        run.stage = stage
+        run.step = 0
+    run.epochs = epochs
+    run.batch_size = min(batch_size, len(run.splits[stage]))
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
     run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
-    run.training, run.checkpoint = {"model": model, "optimizer": optimizer, "scaler": scaler}, {}
-    run.last_time = {"saved": time.monotonic(), "shown": -math.inf}
+    run.training = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    run.checkpoint = {}
+    run.saved_at = time.monotonic()
+    run.shown_at = -math.inf
     with suppress(ValueError):  # from here on a signal saves before it stops; only the main thread can take one
         for number in (signal.SIGINT, signal.SIGTERM):
             before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
@@ -1210,16 +1286,17 @@ def end_step(run: Run, **values: Tensor | float) -> None:
     run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
     run.step += 1
     done = run.step % run.steps_per_epoch
-    if run.device.type == "cpu" or done % 20 == 0:  # reading makes a GPU wait; a clock would differ among the ranks
+    if run.device.type == "cpu" or done % GPU_READ_EVERY == 0:  # by steps, as the ranks' clocks differ
         read_values(run)
     if done and not run.pending:
         save_or_stop(run)
-        if done >= 5 and time.monotonic() - run.last_time["shown"] > (0.5 if sys.stdout.isatty() else 30):
+        interval = 0.5 if sys.stdout.isatty() else 30  # seconds: a log file keeps every line
+        if done >= 5 and time.monotonic() - run.shown_at > interval:  # the first steps say little of the speed
             show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
 
 def end_epoch(run: Run, **values: Tensor | float | None) -> None:
-    """Log and print the means of the steps' values, and these."""
+    """Log and print the epoch: the means of what `end_step` was given, and `values`."""
     append_log(run, log_line(run) | {key: None if value is None else float(value) for key, value in values.items()})
     run.sums, run.seconds = {}, 0.0
     save_or_stop(run)
@@ -1227,8 +1304,9 @@ def end_epoch(run: Run, **values: Tensor | float | None) -> None:
 
 
 def read_values(run: Run) -> None:
-    """Add up the pending values over all ranks. The signals ride along, so that all ranks stop at one step."""
-    names, share = list(run.pending[0]), run.rank_weight / run.world
+    """Add up the pending values over all ranks. Signals are summed too, so that all ranks stop at one step."""
+    names = list(run.pending[0])
+    share = run.rank_weight / run.world
     sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
     sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
     if run.world > 1:
@@ -1236,8 +1314,9 @@ def read_values(run: Run) -> None:
     *totals, interrupted, terminated = sums.tolist()
     run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
     run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
-    run.seconds += time.monotonic() - run.last_time["read"]
-    run.pending, run.last_time["read"] = [], time.monotonic()
+    run.seconds += time.monotonic() - run.read_at
+    run.read_at = time.monotonic()
+    run.pending = []
     if not math.isfinite(run.sums.get("loss", 0)):
         cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
         raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
@@ -1256,32 +1335,36 @@ def append_log(run: Run, line: dict[str, Any]) -> None:
     if run.rank == 0:
         with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
-    for key, value in line.items() if run.tensorboard else []:
-        if key not in ("stage", "epoch") and value is not None:
-            run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
+    if run.tensorboard:
+        for key, value in line.items():
+            if key not in ("stage", "epoch") and value is not None:
+                run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
 
 
 def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
-    speed, steps = line["images_per_second"], run.epochs * run.steps_per_epoch
+    speed = line["images_per_second"]
+    steps = run.epochs * run.steps_per_epoch
     left, whole = (timedelta(seconds=round(count * run.batch_size / speed)) for count in (steps - run.step, steps))
     folds = f", {left + run.folds_to_come * whole} with the folds to come" if run.folds_to_come else ""
     values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
     place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
     run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
-    run.last_time["shown"] = time.monotonic()
+    run.shown_at = time.monotonic()
 
 
 def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
-    is_due = time.monotonic() - run.last_time["saved"] >= run.args.save_every or run.epoch == run.epochs
+    is_due = time.monotonic() - run.saved_at >= run.args.save_every or run.epoch == run.epochs
     if run.rank == 0 and (is_due or run.agreed_signal):
         saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
         saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
-        save_file(run.folder / "checkpoint.pt", saved | {"images": torch.tensor([*run.data.fingerprints.values()])})
-        run.last_time["saved"] = time.monotonic()
+        saved["best"] = vars(run.best) if run.best else None
+        saved["images"] = torch.tensor([*run.data.fingerprints.values()])
+        save_file(run.folder / "checkpoint.pt", saved)
+        run.saved_at = time.monotonic()
     if run.agreed_signal:
         stop(run)
 
@@ -1335,7 +1418,7 @@ def reference_image(size: int) -> Tensor:
 def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
     if run.rank > 0:
         return
-    framing, mean, deviation = run.splits["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
+    framing = run.splits["train"].images.framing
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
     resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
     model.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)  # type: ignore[call-overload]
@@ -1343,15 +1426,16 @@ def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, tes
         "weights": plain_weights(model),
         "settings": run.config,
         "classes": run.data.classes,
-        "preprocessing": resizing | {"mean": mean, "std": deviation},
-        "probe": model(apply_augmentation(reference_image(framing.size), {}, run.normalize)),
+        "preprocessing": resizing | {"mean": tuple(run.normalize[:3]), "std": tuple(run.normalize[3:])},
+        "probe": model(apply_augmentation(reference_image(framing.size), {}, run.normalize)),  # reference logits
         **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
         "format_version": FORMAT_VERSION,
     }
     save_file(run.folder / "model.pt", saved | more)
-    for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
-        datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # the last
+    for split, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
+        datasets.write_predictions(run.folder / name, run.data, split, logits.double().softmax(1).numpy())
+    # This comes last, as it marks the run as finished.
+    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -1399,19 +1483,22 @@ def choose_folder(args: argparse.Namespace) -> Path:
 
 def folder_status(folder: Path, args: argparse.Namespace) -> str:
     """New, stopped or finished. A folder that these flags may not use is refused."""
-    config, has_folds = datasets.read_json(folder / "config.json"), any(folder.glob("fold*/config.json"))
+    config = datasets.read_json(folder / "config.json")
+    has_folds = any(folder.glob("fold*/config.json"))
     has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
     if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
     if (config and args.fold == "all") or (has_folds and not config and args.fold != "all"):
         held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
-    has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
-    return "finished" if has_ended else "stopped" if has_weights else "new"
+    last_file = "encoder.pt" if config.get("epochs") == 0 else "metrics.json"
+    if config and (folder / last_file).exists():
+        return "finished"
+    return "stopped" if has_weights else "new"
 
 
 def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
-    """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
+    """The flags of the run to resume. If it has saved nothing yet, a command that gives --data starts anew."""
     first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
     config = datasets.read_json(first / "config.json") if args.resume else {}
     if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
@@ -1425,17 +1512,21 @@ def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
 
 def read_folder(run: Run) -> None:
     """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
-    folder, stored = run.folder, None
+    folder = run.folder
+    stored = None
     if run.rank == 0 and (status := folder_status(folder, run.args)) != "new":
         checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
         stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
     if stored := gather(run, stored)[0]:
         run.status, run.checkpoint, settings, own_data = stored
-        before, now = vars(parse_args([], settings)), vars(run.args)
+        before = vars(parse_args([], settings))
+        now = vars(run.args)
         changed = [key for key in sorted(now.keys() - FREE_SETTINGS) if before[key] != now[key]]
         if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
             raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
         vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
+        if best := run.checkpoint.get("best"):
+            run.best = BestEpoch(**best)
         run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
 
 
@@ -1504,7 +1595,8 @@ def take_folder(run: Run) -> None:
 @contextmanager
 def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
-    args, run.config = run.args, run.config or make_config(run, model)
+    args = run.args
+    run.config = run.config or make_config(run, model)
     millions = run.config["parameters"] / 1e6
     processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
     run.say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
@@ -1517,7 +1609,8 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     with run.cleanup:
         if run.rank == 0:
             take_folder(run)
-        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.splits.values()))))) > 1:
+        images_digest = datasets.digest(b"".join(split.digests().tobytes() for split in run.splits.values()))
+        if len(set(gather(run, images_digest))) > 1:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
@@ -1533,11 +1626,13 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
     has_begun = gather(first, first.rank == 0 and folder_status(first.folder, args) != "new")[0]
-    folds, runs = datasets.load_folds(args, has_begun), []
+    folds = datasets.load_folds(args, has_begun)
+    runs = []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
-        own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
-        runs.append(Run(own_args, first.device, *processes, first.slow_group, folder, data, len(folds) - place))
+        own_args = argparse.Namespace(**vars(args) | {"fold": fold})
+        to_come = len(folds) - place
+        runs.append(Run(own_args, first.device, first.rank, first.world, first.slow_group, folder, data, to_come))
         read_folder(runs[-1])
     digests = {run.config["versions"].get("script", SCRIPT_DIGEST) for run in runs if run.config}  # none before 0.4
     for run in runs:
@@ -1564,11 +1659,13 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
 @contextmanager
 def start_runs(argv: list[str]) -> Iterator[list[Run]]:
     """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
-    first = join_processes(typed := common_flags().parse_known_args(argv)[0])
+    typed = common_flags().parse_known_args(argv)[0]
+    first = join_processes(typed)
     if first.rank == 0:
         first.folder = Path(typed.run_dir).expanduser() if typed.run_dir else choose_folder(parse_args(argv, {}))
     try:
-        args = parse_args(argv, gather(first, stored_settings(first.folder, typed) if first.rank == 0 else {})[0])
+        stored = stored_settings(first.folder, typed) if first.rank == 0 else {}
+        args = parse_args(argv, gather(first, stored)[0])
         runs = plan_runs(first, args)
         yield [run for run in runs if run.status != "finished"]
     finally:
@@ -1595,12 +1692,14 @@ def run_as_command(main: Callable[[], None]) -> None:
     except (datasets.UserError, OSError, dist.DistError) as error:
         message, status = f"error: {error}", 1
     except (RuntimeError, MemoryError) as error:
-        message, status = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs.", 1
+        status = 1
         if re.search("(?i)connection (closed|reset)|broken pipe", str(error)):
             message = "error: Another process has ended, so this one does too. See its output."
-        elif not re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+        elif re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+            message = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs."
+        else:
             raise
-    if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
+    if status == 1:  # ranks mostly fail alike, so the later ones wait: the first prints, and torchrun ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()
     print(message, file=sys.stderr, flush=True)
@@ -1610,8 +1709,9 @@ def run_as_command(main: Callable[[], None]) -> None:
 # ---- Starting weights and pretraining
 
 FREE_SETTINGS |= {"weights"}  # as they may move; settle_pretraining refuses others
-# Of two encoders in one file, authors evaluate the one that is trained by gradients or, in DINO, the teacher.
+# Names of the encoder not to take, where a file has two. We take the one trained by gradients or, in DINO, the teacher.
 SECOND_ENCODER = re.compile(r"(?<![a-z])(encoder_k|key|momentum|student|target|ema|best|optimizer)(?![a-z])")
+COLLAPSED_SPREAD = 0.1  # a sound run's `embedding_spread` is near 1
 
 
 def normalization(text: str) -> list[float]:
@@ -1625,7 +1725,7 @@ def add_pretraining_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("starting weights and pretraining").add_argument
     add("--weights", help="the start: imagenet, none, a checkpoint, a run folder, or hf:OWNER/NAME")
     add("--normalize", type=normalization, help="imagenet, or 3 means and 3 deviations; by default the weights'")
-    add("--unlabeled", help="a folder of images; by default the dataset's unlabelled ones, else the training side")
+    add("--unlabeled", help="a folder of images; by default the dataset's unlabelled ones, else the training split")
     add("--pretrain-epochs", type=datasets.number(int, 0), help="epochs without labels")
     add("--pretrain-lr", type=datasets.number(float, 0), help="SGD's peak rate, with cosine decay")
     add("--pretrain-weight-decay", type=datasets.number(float, 0), default=1e-4, help="L2 penalty on all weights")
@@ -1722,12 +1822,14 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
             return reader.load_file(path), IMAGENET
         except Exception as error:  # its own type, from Rust
             raise datasets.UserError(f"{path} cannot be read ({error}).") from None
-    content, folder = load_file(path), path.resolve().parent
+    content = load_file(path)
+    folder = path.resolve().parent
     if isinstance(content.get("folds"), list):
         raise datasets.UserError(f"{path} is an average of folds. Give --weights their folder: each takes its own.")
-    made = content["settings"] if "preprocessing" in content else {}
+    made = content["settings"] if "preprocessing" in content else {}  # the config of the run that made the file
     if "seen_groups" not in content and (folder / "seen.npy").exists():
-        run.data.seen, made = datasets.read_seen(folder), made or datasets.read_json(folder / "config.json")
+        run.data.seen = datasets.read_seen(folder)
+        made = made or datasets.read_json(folder / "config.json")
     run.data.seen |= {key: content[key].numpy() for key in run.data.seen if key in content}
     if made and not made["classes"] and run.data.subset("test"):
         text = "--weights were pretrained without --data, so maybe on test patients' frames"
@@ -1743,22 +1845,24 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
 
 def read_weights(run: Run, read_imagenet: Callable[[Run], tuple[Any, Any]]) -> dict[str, Tensor] | None:
     """The tensors of --weights, unless a checkpoint has replaced them. The run takes over their normalisation."""
-    args, content, own = run.args, None, run.normalize
+    args = run.args
+    content = None
+    normalize = run.normalize
     source = "none" if run.checkpoint.get("model") else args.weights
     if source == "imagenet":
         try:
-            content, own = read_imagenet(run)
+            content, normalize = read_imagenet(run)
         except Exception as error:  # the HTTP clients raise many types
             cause = f"ImageNet weights for {args.arch} could not be downloaded ({' '.join(str(error).split())[:300]})"
             raise datasets.UserError(f"{cause}. Give --weights PATH, or start anew with --weights none.") from None
     elif source != "none":
-        content, own = read_weights_file(run)
-    run.normalize = args.normalize = args.normalize or list(own)
+        content, normalize = read_weights_file(run)
+    run.normalize = args.normalize = args.normalize or list(normalize)
     return None if content is None else flatten(content)
 
 
 def find_encoder(model: nn.Module, keys: Iterable[str], wanted: set[str]) -> tuple[str, dict[str, str]]:
-    """The prefix under which a file has most of the `wanted` names, and there each name's key in the file."""
+    """Where a file holds the encoder: the prefix of its keys, and a map from the model's names to those keys."""
     # A network's children keep their names, or get numbers where they were wrapped in a Sequential.
     children = {str(place): name for place, (name, _) in enumerate(model.named_children())}
     children |= {name: name for name in {*children.values(), *(name.partition(".")[0] for name in wanted)}}
@@ -1791,18 +1895,22 @@ def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor], heads: 
     prefix, keys = find_encoder(model, tensors, set(wanted))
     found = {name: tensors[key] for name, key in keys.items() if not ignored.match(name)}
     if cause := misfits(wanted, found):
-        if 10 * len(found.keys() & wanted.keys()) < len(wanted):
+        if 10 * len(found.keys() & wanted.keys()) < len(wanted):  # under a tenth match, so it is another network
             cause = f"Its own names are like {datasets.some(tensors, 2)}, and not like {datasets.some(wanted, 2)}"
         raise datasets.UserError(f"--weights {run.args.weights} does not fit --arch {run.args.arch}. {cause}.")
     set_weights(model, model.state_dict() | found)
     left = [key for key in tensors.keys() - map(keys.get, found) if not key.endswith("num_batches_tracked")]
     parts_left = {".".join(key.split(".")[: len(prefix.split(".")) + key.startswith(f"{prefix}.")]) for key in left}
-    taken = f"Weights: took {len(found)} tensors from {weights_source(run.args)}" + f", under {prefix}" * bool(prefix)
-    run.say(taken + f"; left {datasets.some(parts_left, 5)}" * bool(left))
+    taken = f"Weights: took {len(found)} tensors from {weights_source(run.args)}"
+    if prefix:
+        taken += f", under {prefix}"
+    if left:
+        taken += f"; left {datasets.some(parts_left, 5)}"
+    run.say(taken)
 
 
 def save_encoder(run: Run, backbone: nn.Module) -> None:
-    if run.log[-1].get("spread", 1) < 0.1:
+    if run.log[-1].get("spread", 1) < COLLAPSED_SPREAD:
         run.say("Warning: the embeddings have collapsed (spread near 0). Try another --pretrain-lr.")
     if run.rank == 0:
         save_file(run.folder / "encoder.pt", plain_weights(backbone))

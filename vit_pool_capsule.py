@@ -66,7 +66,8 @@ SHAPES: dict[str, dict[str, Any]] = {
 
 
 def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argparse.Namespace:
-    parser, positive = common_flags(), datasets.number(int, 1)
+    parser = common_flags()
+    positive = datasets.number(int, 1)
     add = parser.add_argument_group("the network").add_argument
     add("--arch", choices=SHAPES, help="a shape, which the flags below override")
     add("--depths", type=datasets.counts, nargs="+", help="blocks in each stage, as 2,6,4; one makes a plain ViT")
@@ -178,7 +179,8 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
 
 def train(run: Run, model: nn.Module) -> None:
     """From scratch, with cross-entropy. `run` (see Run, below) holds the flags, the images and the step."""
-    args, net = run.args, distribute(run, model)  # one set of weights: train through `net`, score and save `model`
+    args = run.args
+    net = distribute(run, model)  # one set of weights: train through `net`, score and save `model`
     log_shares = np.log(np.bincount(run.splits["train"].labels) / len(run.splits["train"])).astype(np.float32)
     prior = to_device(log_shares, run.device) if args.balance == "loss" else 0  # logit adjustment (Menon et al., 2021)
     optimizer = make_optimizer([{"params": model.parameters()}], args.optimizer, args.lr, args.weight_decay)
@@ -216,11 +218,18 @@ def main(argv: list[str] | None = None) -> None:
                 test_and_save(run, model)
 
 
-# ---- From here on, each function has the same text in every training script, so a few branches serve the others.
+# ---- The functions from here on have the same text in all training scripts. This one may not use every branch.
 # ---- The state of a run, and its images: augmentation and loading
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
 GREY = (0.2989, 0.587, 0.114)
+
+
+@dataclass
+class BestEpoch:
+    macro_f1: float  # on the validation split
+    epoch: int
+    weights: dict[str, Tensor]
 
 
 @dataclass
@@ -231,7 +240,7 @@ class Run:
     device: torch.device
     rank: int = 0
     world: int = 1  # the number of processes
-    slow_group: Any = None  # the same processes, for waits of any length
+    slow_group: Any = None  # a second process group, whose timeout allows waits of days
     folder: Path = Path()
     data: datasets.Data = field(default_factory=datasets.Data)
     folds_to_come: int = 0
@@ -239,26 +248,28 @@ class Run:
     script_has_changed: bool = False  # since this run, or an earlier fold, began
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
-    splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test: images, sliced as lists are
+    splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test and pretrain
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
     own_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
     agreed_signal: int = 0  # the same, once all processes know of it
-    # The loop under way. Randomness and learning rates are functions of its step, so no state holds them.
+    # The loop under way. Random draws and learning rates follow from `step`, so they need not be saved.
     stage: str = ""
     step: int = 0
     epochs: int = 0
     steps_per_epoch: int = 0
     batch_size: int = 0
-    rank_weight: float = 1.0  # on a loss that is a mean over images; 1 unless a batch divides unevenly among ranks
+    rank_weight: float = 1.0  # scales this rank's mean loss; 1 unless a batch divides unevenly among the ranks
     pending: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
     sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
     seconds: float = 0.0  # that the epoch's steps have taken
     log: list[dict[str, Any]] = field(default_factory=list)
-    best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch
-    training: dict[str, Any] = field(default_factory=dict)  # its `model`, `optimizer` and `scaler`
-    last_time: dict[str, float] = field(default_factory=dict)  # when its values were `read`, `saved` and `shown`
+    best: BestEpoch | None = None
+    training: dict[str, Any] = field(default_factory=dict)  # what a checkpoint saves: `model`, `optimizer`, `scaler`
+    read_at: float = 0.0  # when the pending values were last read, by time.monotonic()
+    saved_at: float = 0.0
+    shown_at: float = 0.0
 
     @property
     def epoch(self) -> int:
@@ -294,7 +305,9 @@ def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict
 
 def inverse_affine(draws: dict[str, np.ndarray]) -> np.ndarray:
     """[N, 2, 3]: from an output pixel's (x, y, 1) to its source's (x, y), on a scale of -1 to 1. Flips come last."""
-    angle, scale, shift = np.radians(draws["degrees"]), draws.get("scale", 1), 2 * draws.get("shift", 0)
+    angle = np.radians(draws["degrees"])
+    scale = draws.get("scale", 1)
+    shift = 2 * draws.get("shift", 0)
     cos, sin = np.cos(angle) / scale, np.sin(angle) / scale
     x, y = 1 - 2 * draws["flip_x"], 1 - 2 * draws["flip_y"]
     return np.array([[cos * x, sin * y, -cos * shift], [-sin * x, cos * y, sin * shift]]).transpose(2, 0, 1)
@@ -324,7 +337,8 @@ def apply_augmentation(images: Tensor, draws: dict[str, np.ndarray], normalize: 
     """uint8 [N, 3, S, S] to float32 on the same device: what was drawn, if anything, then (x - mean) / deviation."""
     arrays = {"mean": 255 * np.array(normalize[:3]), "gain": 1 / (255 * np.array(normalize[3:]))}
     arrays |= {name: draws[name] for name in ("jitter", "radius", "blur", "noise") if name in draws}
-    arrays |= {"theta": inverse_affine(draws)} if draws else {}
+    if draws:
+        arrays["theta"] = inverse_affine(draws)
     given = {name: to_device(array.astype(np.float32, order="C"), images.device) for name, array in arrays.items()}
     result = torch.empty(images.shape, device=images.device)
     # On a CPU, work through chunks that stay in the cache from one operation to the next.
@@ -363,13 +377,19 @@ def epoch_order(labels: np.ndarray, kind: str, rng: np.random.Generator) -> np.n
 
 
 def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.Generator]]:
-    """The rest of the epoch: this rank's images (uint8 [N, 3, S, S], N of each kind of order), labels and draws."""
-    side, seed, done = run.splits[run.stage], [run.args.seed, int(run.stage == "train")], run.step % run.steps_per_epoch
-    order_rng, used = np.random.default_rng([*seed, 0, run.epoch]), run.steps_per_epoch * run.batch_size
-    orders = [epoch_order(side.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
+    """The epoch's remaining steps: this rank's uint8 images [N, 3, S, S], their labels, and the step's generator.
+
+    With several `kinds` of order, a step gets a batch of each, one after the other.
+    """
+    split = run.splits[run.stage]
+    seed = [run.args.seed, int(run.stage == "train")]
+    order_rng = np.random.default_rng([*seed, 0, run.epoch])
+    used = run.steps_per_epoch * run.batch_size
+    done = run.step % run.steps_per_epoch
+    orders = [epoch_order(split.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
     mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
-    run.last_time["read"] = time.monotonic()
-    for images, labels in prefetch(run, (side[positions] for positions in mine)):
+    run.read_at = time.monotonic()
+    for images, labels in prefetch(run, (split[positions] for positions in mine)):
         step_rng = np.random.default_rng([*seed, 1, run.step, run.rank])
         torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
         yield images, labels, step_rng
@@ -377,7 +397,8 @@ def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.G
 
 def prefetch(run: Run, parts: Iterable[datasets.Split]) -> Iterator[list[Tensor]]:
     """Each part's images and labels on the device. Threads read and pin ahead: Pillow and NumPy release the GIL."""
-    cuda, workers = run.device.type == "cuda", run.args.workers
+    cuda = run.device.type == "cuda"
+    workers = run.args.workers
 
     def read(part: datasets.Split) -> list[Tensor]:
         with torch.cuda.device(run.device) if cuda else nullcontext():
@@ -418,7 +439,9 @@ def learning_rate(step: int, steps: int, peak: float, warmup: float, schedule: s
     rising = round(warmup * steps)
     if step < rising:
         return peak * (step + 1) / rising
-    return peak if schedule == "constant" else peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
+    if schedule == "constant":
+        return peak
+    return peak * (1 + math.cos(math.pi * (step - rising) / (steps - rising))) / 2
 
 
 def set_learning_rates(run: Run, optimizer: torch.optim.Optimizer, warmup: float, schedule: str) -> None:
@@ -430,9 +453,11 @@ def set_learning_rates(run: Run, optimizer: torch.optim.Optimizer, warmup: float
 
 def precision(run: Run) -> str:
     """What --amp comes to: bf16, fp16 or off."""
-    has_bf16 = run.device.type == "cuda" and torch.cuda.get_device_capability(run.device)[0] >= 8
-    automatic = "bf16" if has_bf16 else "fp16" if run.device.type in ("cuda", "mps") else "off"
-    return automatic if run.args.amp == "auto" else run.args.amp
+    if run.args.amp != "auto":
+        return run.args.amp
+    if run.device.type == "cuda" and torch.cuda.get_device_capability(run.device)[0] >= 8:  # Ampere brought bf16
+        return "bf16"
+    return "fp16" if run.device.type in ("cuda", "mps") else "off"
 
 
 def autocast(run: Run) -> AbstractContextManager:
@@ -459,8 +484,9 @@ def distribute(run: Run, model: nn.Module) -> nn.Module:
 def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
     """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
     mps = torch.backends.mps.is_available() and local_world == 1
-    kind = wanted if wanted != "auto" else "cuda" if gpus else "mps" if mps else "cpu"
-    if (kind == "cuda" and not gpus) or (kind == "mps" and not mps):
+    present = [kind for kind, is_present in (("cuda", gpus), ("mps", mps), ("cpu", True)) if is_present]
+    kind = present[0] if wanted == "auto" else wanted
+    if kind not in present:
         raise datasets.UserError(f"--device {kind} is not available here. Use --device auto.")
     if kind == "cuda":
         return torch.device("cuda", local_rank % gpus), "nccl" if local_world <= gpus else "gloo"
@@ -469,9 +495,11 @@ def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> 
 
 def join_processes(args: argparse.Namespace) -> Run:
     """Meet the other ranks before anything slow or fallible, so that each notices at once when another ends."""
-    rank, world = int(os.getenv("RANK", "0")), int(os.getenv("WORLD_SIZE", "1"))
-    local_rank, local_world = int(os.getenv("LOCAL_RANK", "0")), int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # it also counts cards with too old a driver
+    rank = int(os.getenv("RANK", "0"))
+    world = int(os.getenv("WORLD_SIZE", "1"))
+    local_rank = int(os.getenv("LOCAL_RANK", "0"))
+    local_world = int(os.getenv("LOCAL_WORLD_SIZE", "1"))
+    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # the count includes cards with old drivers
     device, backend = choose_device(args.device, gpus, local_rank, local_world)
     if device.type == "cuda":
         is_required = args.device == "cuda" or world > 1  # one rank on the CPU would not meet the others over NCCL
@@ -498,8 +526,10 @@ def join_processes(args: argparse.Namespace) -> Run:
 
 def gather(run: Run, value: Any) -> list[Any]:
     """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
+    if run.world == 1:
+        return [value]
     boxes = [[value] for _ in range(run.world)]
-    for rank in range(run.world) if run.world > 1 else []:  # all_gather would pad every value to the largest
+    for rank in range(run.world):  # all_gather would pad every value to the largest
         dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
     return [box[0] for box in boxes]
 
@@ -510,8 +540,12 @@ def gather(run: Run, value: Any) -> list[Any]:
 def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
     """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
     counts = confusion.astype(float)
-    right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
-    tested, variances = actual > 0, (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+    right = counts.diagonal()
+    actual = counts.sum(1)
+    predicted = counts.sum(0)
+    total = counts.sum()
+    tested = actual > 0
+    variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)  # under the MCC's square root
     with np.errstate(invalid="ignore"):
         per_class = {
             "precision": right / predicted.clip(1),
@@ -536,22 +570,25 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
     return numbers | about | {"confusion": confusion.tolist()}
 
 
-def score(run: Run, side: str, logits: Tensor) -> dict[str, Any]:
-    count, labels, predicted = len(run.data.classes), run.splits[side].labels, logits.argmax(1).numpy()
+def score(run: Run, split: str, logits: Tensor) -> dict[str, Any]:
+    count = len(run.data.classes)
+    labels = run.splits[split].labels
+    predicted = logits.argmax(1).numpy()
     confusion = np.bincount(labels * count + predicted, minlength=count**2).reshape(count, count)  # [true, predicted]
     return classification_metrics(confusion, run.data.classes)
 
 
 @torch.no_grad()
-def infer(run: Run, model: nn.Module, side: datasets.Split) -> Tensor:
-    """The model's outputs for a side, on the CPU. The ranks take turns at the batches, so each image counts once."""
-    if not len(side):
+def infer(run: Run, model: nn.Module, split: datasets.Split) -> Tensor:
+    """The model's outputs for a split, on the CPU. The ranks take turns at the batches, so each image counts once."""
+    if not len(split):
         return torch.zeros(0, len(run.data.classes))
     model.eval()
-    for buffer in model.buffers() if run.world > 1 else []:  # all use rank 0's, which are the ones that are saved
-        dist.broadcast(buffer, 0)
+    if run.world > 1:
+        for buffer in model.buffers():  # all use rank 0's, which are the ones that are saved
+            dist.broadcast(buffer, 0)
     size = max(1, run.args.batch_size // run.world)
-    parts = [side[start : start + size] for start in range(0, len(side), size)]
+    parts = [split[start : start + size] for start in range(0, len(split), size)]
     mine = prefetch(run, parts[run.rank :: run.world])
     on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
     ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
@@ -572,17 +609,17 @@ def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None
     with autocast(run):  # for speed; the final predictions are in fp32
         scores = score(run, "val", infer(run, model, run.splits["val"]))
     is_choosing = run.args.keep == "best" and validation_can_choose(run)
-    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best["macro_f1"]):
-        run.best = {"macro_f1": scores["macro_f1"], "epoch": run.epoch - 1, "weights": plain_weights(model)}
+    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best.macro_f1):
+        run.best = BestEpoch(scores["macro_f1"], run.epoch - 1, plain_weights(model))
     return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
 def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
     """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
     if run.best:
-        set_weights(model, run.best["weights"])
-    logits = [infer(run, model, run.splits[side]) for side in ("val", "test")]
-    save_results(run, model, run.best["epoch"] if run.best else run.args.epochs - 1, *logits, **more)
+        set_weights(model, run.best.weights)
+    logits = [infer(run, model, run.splits[split]) for split in ("val", "test")]
+    save_results(run, model, run.best.epoch if run.best else run.args.epochs - 1, *logits, **more)
 
 
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
@@ -590,11 +627,12 @@ def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
 FORMAT_VERSION = 1
 PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
 SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the file may be edited while it runs
-LAUNCHER = os.getppid()
-CHECKPOINTED = ("stage", "step", "sums", "seconds", "log", "best")  # the fields of a Run that checkpoint.pt holds
-# Settings of the machine. A resumed run takes them from its command; all others that are not typed, from its folder.
+LAUNCHER = os.getppid()  # torchrun's process, if it started this one
+GPU_READ_EVERY = 20  # steps between reads of the loss, as each makes a GPU wait
+CHECKPOINTED = ("stage", "step", "sums", "seconds", "log")  # the fields of a Run that checkpoint.pt holds as they are
+# A resumed run takes its stored settings, except these, which belong to the machine and come from the new command.
 MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
-# Settings that may change on --resume. The images, not the flags that find them, must stay the same.
+# Settings that may change on --resume. The flags that find the images may change, as long as the images do not.
 FREE_SETTINGS = MACHINE_SETTINGS | datasets.FINDING_FLAGS | {"preset", "save_every", "amp", "tensorboard"}
 
 
@@ -602,7 +640,8 @@ def common_flags() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=datasets.HelpFormatter, add_help=False)
     parser.usage = "%(prog)s [flags]"
     datasets.add_data_flags(parser, all_folds=True)
-    add, number = parser.add_argument_group("training").add_argument, datasets.number
+    number = datasets.number
+    add = parser.add_argument_group("training").add_argument
     add("--preset", choices=PRESETS, help="defaults that any flag overrides; quick if there is no data")
     add("--epochs", type=number(int, 0), help="epochs with labels")
     add("--batch-size", type=number(int, 2), default=64, help="the total over all processes")
@@ -642,7 +681,8 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
 
 def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
-    batch_size, needed = min(batch_size, len(run.splits[stage])), run.world * least
+    batch_size = min(batch_size, len(run.splits[stage]))
+    needed = run.world * least
     if batch_size < needed:
         cause = f"The {stage} stage's batches have {batch_size} images, but {run.world} processes need {needed}"
         raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
@@ -650,7 +690,7 @@ def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int
 
 
 def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
-    """Start a loop, or take up its checkpoint. Only these three are saved: a loss's parameters belong in the model."""
+    """Start or resume a loop. Only model, optimizer and scaler are saved, so a loss's parameters go in the model."""
     if run.stage == stage:
         set_weights(model, run.checkpoint["model"])
         scaler.load_state_dict(run.checkpoint["scaler"] or scaler.state_dict())
@@ -658,12 +698,16 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
         for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
-        run.stage, run.step = stage, 0
-    run.epochs, run.batch_size = epochs, min(batch_size, len(run.splits[stage]))
+        run.stage = stage
+        run.step = 0
+    run.epochs = epochs
+    run.batch_size = min(batch_size, len(run.splits[stage]))
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
     run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
-    run.training, run.checkpoint = {"model": model, "optimizer": optimizer, "scaler": scaler}, {}
-    run.last_time = {"saved": time.monotonic(), "shown": -math.inf}
+    run.training = {"model": model, "optimizer": optimizer, "scaler": scaler}
+    run.checkpoint = {}
+    run.saved_at = time.monotonic()
+    run.shown_at = -math.inf
     with suppress(ValueError):  # from here on a signal saves before it stops; only the main thread can take one
         for number in (signal.SIGINT, signal.SIGTERM):
             before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
@@ -675,16 +719,17 @@ def end_step(run: Run, **values: Tensor | float) -> None:
     run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
     run.step += 1
     done = run.step % run.steps_per_epoch
-    if run.device.type == "cpu" or done % 20 == 0:  # reading makes a GPU wait; a clock would differ among the ranks
+    if run.device.type == "cpu" or done % GPU_READ_EVERY == 0:  # by steps, as the ranks' clocks differ
         read_values(run)
     if done and not run.pending:
         save_or_stop(run)
-        if done >= 5 and time.monotonic() - run.last_time["shown"] > (0.5 if sys.stdout.isatty() else 30):
+        interval = 0.5 if sys.stdout.isatty() else 30  # seconds: a log file keeps every line
+        if done >= 5 and time.monotonic() - run.shown_at > interval:  # the first steps say little of the speed
             show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
 
 def end_epoch(run: Run, **values: Tensor | float | None) -> None:
-    """Log and print the means of the steps' values, and these."""
+    """Log and print the epoch: the means of what `end_step` was given, and `values`."""
     append_log(run, log_line(run) | {key: None if value is None else float(value) for key, value in values.items()})
     run.sums, run.seconds = {}, 0.0
     save_or_stop(run)
@@ -692,8 +737,9 @@ def end_epoch(run: Run, **values: Tensor | float | None) -> None:
 
 
 def read_values(run: Run) -> None:
-    """Add up the pending values over all ranks. The signals ride along, so that all ranks stop at one step."""
-    names, share = list(run.pending[0]), run.rank_weight / run.world
+    """Add up the pending values over all ranks. Signals are summed too, so that all ranks stop at one step."""
+    names = list(run.pending[0])
+    share = run.rank_weight / run.world
     sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
     sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
     if run.world > 1:
@@ -701,8 +747,9 @@ def read_values(run: Run) -> None:
     *totals, interrupted, terminated = sums.tolist()
     run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
     run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
-    run.seconds += time.monotonic() - run.last_time["read"]
-    run.pending, run.last_time["read"] = [], time.monotonic()
+    run.seconds += time.monotonic() - run.read_at
+    run.read_at = time.monotonic()
+    run.pending = []
     if not math.isfinite(run.sums.get("loss", 0)):
         cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
         raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
@@ -721,32 +768,36 @@ def append_log(run: Run, line: dict[str, Any]) -> None:
     if run.rank == 0:
         with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
-    for key, value in line.items() if run.tensorboard else []:
-        if key not in ("stage", "epoch") and value is not None:
-            run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
+    if run.tensorboard:
+        for key, value in line.items():
+            if key not in ("stage", "epoch") and value is not None:
+                run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
 
 
 def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
-    speed, steps = line["images_per_second"], run.epochs * run.steps_per_epoch
+    speed = line["images_per_second"]
+    steps = run.epochs * run.steps_per_epoch
     left, whole = (timedelta(seconds=round(count * run.batch_size / speed)) for count in (steps - run.step, steps))
     folds = f", {left + run.folds_to_come * whole} with the folds to come" if run.folds_to_come else ""
     values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
     place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
     run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
-    run.last_time["shown"] = time.monotonic()
+    run.shown_at = time.monotonic()
 
 
 def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
-    is_due = time.monotonic() - run.last_time["saved"] >= run.args.save_every or run.epoch == run.epochs
+    is_due = time.monotonic() - run.saved_at >= run.args.save_every or run.epoch == run.epochs
     if run.rank == 0 and (is_due or run.agreed_signal):
         saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
         saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
-        save_file(run.folder / "checkpoint.pt", saved | {"images": torch.tensor([*run.data.fingerprints.values()])})
-        run.last_time["saved"] = time.monotonic()
+        saved["best"] = vars(run.best) if run.best else None
+        saved["images"] = torch.tensor([*run.data.fingerprints.values()])
+        save_file(run.folder / "checkpoint.pt", saved)
+        run.saved_at = time.monotonic()
     if run.agreed_signal:
         stop(run)
 
@@ -800,7 +851,7 @@ def reference_image(size: int) -> Tensor:
 def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
     if run.rank > 0:
         return
-    framing, mean, deviation = run.splits["train"].images.framing, tuple(run.normalize[:3]), tuple(run.normalize[3:])
+    framing = run.splits["train"].images.framing
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
     resizing = {"image_size": framing.size, "resize": "pillow-bilinear", "crop": framing.crop, "mask": mask}
     model.to("cpu", memory_format=torch.contiguous_format).eval().requires_grad_(False)  # type: ignore[call-overload]
@@ -808,15 +859,16 @@ def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, tes
         "weights": plain_weights(model),
         "settings": run.config,
         "classes": run.data.classes,
-        "preprocessing": resizing | {"mean": mean, "std": deviation},
-        "probe": model(apply_augmentation(reference_image(framing.size), {}, run.normalize)),
+        "preprocessing": resizing | {"mean": tuple(run.normalize[:3]), "std": tuple(run.normalize[3:])},
+        "probe": model(apply_augmentation(reference_image(framing.size), {}, run.normalize)),  # reference logits
         **{name: torch.from_numpy(digests) for name, digests in run.data.seen.items()},
         "format_version": FORMAT_VERSION,
     }
     save_file(run.folder / "model.pt", saved | more)
-    for side, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
-        datasets.write_predictions(run.folder / name, run.data, side, logits.double().softmax(1).numpy())
-    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})  # the last
+    for split, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
+        datasets.write_predictions(run.folder / name, run.data, split, logits.double().softmax(1).numpy())
+    # This comes last, as it marks the run as finished.
+    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -864,19 +916,22 @@ def choose_folder(args: argparse.Namespace) -> Path:
 
 def folder_status(folder: Path, args: argparse.Namespace) -> str:
     """New, stopped or finished. A folder that these flags may not use is refused."""
-    config, has_folds = datasets.read_json(folder / "config.json"), any(folder.glob("fold*/config.json"))
+    config = datasets.read_json(folder / "config.json")
+    has_folds = any(folder.glob("fold*/config.json"))
     has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
     if (config or has_weights or has_folds) and not args.resume:
         raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
     if (config and args.fold == "all") or (has_folds and not config and args.fold != "all"):
         held = "a single run" if config else "the folds of --fold all"
         raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
-    has_ended = config and (folder / ("encoder.pt" if config.get("epochs") == 0 else "metrics.json")).exists()
-    return "finished" if has_ended else "stopped" if has_weights else "new"
+    last_file = "encoder.pt" if config.get("epochs") == 0 else "metrics.json"
+    if config and (folder / last_file).exists():
+        return "finished"
+    return "stopped" if has_weights else "new"
 
 
 def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
-    """The flags of the run that --resume goes on with. A command with --data replaces a start that saved nothing."""
+    """The flags of the run to resume. If it has saved nothing yet, a command that gives --data starts anew."""
     first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
     config = datasets.read_json(first / "config.json") if args.resume else {}
     if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
@@ -890,17 +945,21 @@ def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
 
 def read_folder(run: Run) -> None:
     """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
-    folder, stored = run.folder, None
+    folder = run.folder
+    stored = None
     if run.rank == 0 and (status := folder_status(folder, run.args)) != "new":
         checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
         stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
     if stored := gather(run, stored)[0]:
         run.status, run.checkpoint, settings, own_data = stored
-        before, now = vars(parse_args([], settings)), vars(run.args)
+        before = vars(parse_args([], settings))
+        now = vars(run.args)
         changed = [key for key in sorted(now.keys() - FREE_SETTINGS) if before[key] != now[key]]
         if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
             raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
         vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
+        if best := run.checkpoint.get("best"):
+            run.best = BestEpoch(**best)
         run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
 
 
@@ -969,7 +1028,8 @@ def take_folder(run: Run) -> None:
 @contextmanager
 def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
-    args, run.config = run.args, run.config or make_config(run, model)
+    args = run.args
+    run.config = run.config or make_config(run, model)
     millions = run.config["parameters"] / 1e6
     processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
     run.say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
@@ -982,7 +1042,8 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     with run.cleanup:
         if run.rank == 0:
             take_folder(run)
-        if len(set(gather(run, datasets.digest(b"".join(s.digests().tobytes() for s in run.splits.values()))))) > 1:
+        images_digest = datasets.digest(b"".join(split.digests().tobytes() for split in run.splits.values()))
+        if len(set(gather(run, images_digest))) > 1:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
@@ -998,11 +1059,13 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
     has_begun = gather(first, first.rank == 0 and folder_status(first.folder, args) != "new")[0]
-    folds, runs = datasets.load_folds(args, has_begun), []
+    folds = datasets.load_folds(args, has_begun)
+    runs = []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
-        own_args, processes = argparse.Namespace(**vars(args) | {"fold": fold}), (first.rank, first.world)
-        runs.append(Run(own_args, first.device, *processes, first.slow_group, folder, data, len(folds) - place))
+        own_args = argparse.Namespace(**vars(args) | {"fold": fold})
+        to_come = len(folds) - place
+        runs.append(Run(own_args, first.device, first.rank, first.world, first.slow_group, folder, data, to_come))
         read_folder(runs[-1])
     digests = {run.config["versions"].get("script", SCRIPT_DIGEST) for run in runs if run.config}  # none before 0.4
     for run in runs:
@@ -1029,11 +1092,13 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
 @contextmanager
 def start_runs(argv: list[str]) -> Iterator[list[Run]]:
     """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
-    first = join_processes(typed := common_flags().parse_known_args(argv)[0])
+    typed = common_flags().parse_known_args(argv)[0]
+    first = join_processes(typed)
     if first.rank == 0:
         first.folder = Path(typed.run_dir).expanduser() if typed.run_dir else choose_folder(parse_args(argv, {}))
     try:
-        args = parse_args(argv, gather(first, stored_settings(first.folder, typed) if first.rank == 0 else {})[0])
+        stored = stored_settings(first.folder, typed) if first.rank == 0 else {}
+        args = parse_args(argv, gather(first, stored)[0])
         runs = plan_runs(first, args)
         yield [run for run in runs if run.status != "finished"]
     finally:
@@ -1060,12 +1125,14 @@ def run_as_command(main: Callable[[], None]) -> None:
     except (datasets.UserError, OSError, dist.DistError) as error:
         message, status = f"error: {error}", 1
     except (RuntimeError, MemoryError) as error:
-        message, status = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs.", 1
+        status = 1
         if re.search("(?i)connection (closed|reset)|broken pipe", str(error)):
             message = "error: Another process has ended, so this one does too. See its output."
-        elif not re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+        elif re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
+            message = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs."
+        else:
             raise
-    if status == 1:  # ranks mostly fail alike: the first gets time to speak, and torchrun then ends the others
+    if status == 1:  # ranks mostly fail alike, so the later ones wait: the first prints, and torchrun ends the others
         time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()
     print(message, file=sys.stderr, flush=True)

@@ -15,8 +15,12 @@ def confusion_matrix(labels: np.ndarray, predicted: np.ndarray, classes: int) ->
 def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[str, Any]:
     """The scores of metrics.json. Macro averages run over the classes that have test images. 0 / 0 is None."""
     counts = confusion.astype(float)
-    right, actual, predicted, total = counts.diagonal(), counts.sum(1), counts.sum(0), counts.sum()
-    tested, variances = actual > 0, (total**2 - predicted @ predicted) * (total**2 - actual @ actual)
+    right = counts.diagonal()
+    actual = counts.sum(1)
+    predicted = counts.sum(0)
+    total = counts.sum()
+    tested = actual > 0
+    variances = (total**2 - predicted @ predicted) * (total**2 - actual @ actual)  # under the MCC's square root
     with np.errstate(invalid="ignore"):
         per_class = {
             "precision": right / predicted.clip(1),
