@@ -39,7 +39,7 @@ T = TypeVar("T")
 VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
 STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
-READING_RULES = 2  # raise it when the same files are listed or grouped otherwise, so that stopped runs still resume
+READING_RULES = 2  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "mask", "skip_bad"}  # a resume may change these
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
@@ -52,8 +52,8 @@ MAX_TABLE_BYTES = 2**30
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
 OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
-SIDE_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
-SIDE_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
+SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
+SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
 CAPSULE_FRAME = re.compile(r"([0-9a-f]{16})_\d+\.\w+")
 CAPSULE_LANDMARKS = {"Ampulla of Vater", "Ileocecal valve", "Pylorus"}
 CAPSULE_CLASSES = {*CAPSULE_LANDMARKS, "Normal clean mucosa", "Reduced Mucosal View", "Foreign Body", "Polyp", "Ulcer"}
@@ -180,7 +180,7 @@ def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> 
     add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
     add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
     add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
-    add("--val-fraction", type=number(float, 0, 0.9), default=0.1, help="share of the training side for validation")
+    add("--val-fraction", type=number(float, 0, 0.9), default=0.1, help="share of the training split for validation")
     add("--label-fraction", type=number(float, 1e-6, 1), default=1.0, help="share of the labels kept, per class")
     add("--crop", type=crop_box, metavar="L,T,R,B", help="the part of each image to keep, as fractions")
     add("--mask", metavar="circle|FILE", help="black out all but a centred circle, or where the file is black")
@@ -268,7 +268,8 @@ IDENTITY_WORDS = (  # from the widest kind to the narrowest: a patient has cases
     ("case", "examination", "exam", "study", "procedure", "session", "visit", "accession", "c"),
     ("video", "clip", "recording", "sequence", "lesion", "vid", "seq", "v"),
 )
-NEED_ID = {"study", "procedure", "session", "visit", "sequence", "seq", "lesion", "sub", "p", "c", "v"}  # or they count
+# These name an id only with "id" after them. Alone, a column such as `visit` or `lesion` holds a count or a kind.
+NEED_ID = {"study", "procedure", "session", "visit", "sequence", "seq", "lesion", "sub", "p", "c", "v"}
 AFFIXES = "u*id|instance|identifier|no|nr|num|number|code|name|key|index|idx|file|path|hash|source|study|deid"
 AFFIXES += "|anon(ymous|ymi[sz]ed)?|pseudo(nym)?|s"
 IDS_IN_PATHS = [  # for each kind
@@ -363,13 +364,14 @@ def set_groups(data: Data, source: str, ids: list[str]) -> None:
     spellings = _spellings(ids, id_key)
     merged = [" = ".join(names) for names in spellings if len(names) > 1]
     data.warn("merged_ids", "Ids that differ only in how they are written count as one", merged, 3)
-    data.grouped_by, standard = source, {name: names[0] for names in spellings for name in names}
+    data.grouped_by = source
+    standard = {name: names[0] for names in spellings for name in names}
     for record, name in zip(data.records, ids, strict=True):
         record.group = standard[name]
 
 
 def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
-    """The ids that stand beside more than one group."""
+    """The ids that occur in more than one group."""
     pairs = {(id_key(name), id_key(group)): name for name, group in sorted(set(zip(ids, groups, strict=True))) if name}
     counts = Counter(key for key, _ in pairs)
     return set({key: name for (key, _), name in pairs.items() if counts[key] > 1}.values())
@@ -392,7 +394,7 @@ def id_columns(path: Path, header: list[str], chosen: str | None) -> dict[str, s
 
 
 def _group_column(ids: dict[str, list[str]], kinds: dict[str, int], chosen: str | None) -> str:
-    """The chosen one or `group`. Else `patient_id` or `video_id`, unless a wider kind of id joins its groups."""
+    """--group-column, or `group`. Else `patient_id` or `video_id`, unless a wider kind of id spans its groups."""
     by_key = {column_key(name): name for name in ids}
     if chosen or any(ids.get(by_key.get("group", ""), ())):  # the split.csv of data without groups has it blank
         return by_key[column_key(chosen or "group")]
@@ -405,7 +407,7 @@ def _group_column(ids: dict[str, list[str]], kinds: dict[str, int], chosen: str 
 
 
 def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None) -> None:
-    """One of a table's columns of ids gives its records their groups. The split is checked against the others."""
+    """Take the records' groups from one column of ids. The other columns are kept, to check the split for leaks."""
     written = set[str]().union(*columns.values())
     missing = set(filter(NO_ID.fullmatch, written))
     ids = {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
@@ -428,20 +430,21 @@ def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: lis
     set_groups(data, column, groups)
 
 
-def ids_on(data: Data, *sides: str) -> dict[str, set[str]]:
-    """The ids on these sides, for the groups and for every other column or path part that names someone."""
-    records = [record for record in data.records if record.split in sides]
+def ids_in(data: Data, *splits: str) -> dict[str, set[str]]:
+    """The ids in these splits, for the groups and for every other column or path part that names someone."""
+    records = [record for record in data.records if record.split in splits]
     others = {name: {ids.get(r.filename, "") for r in records} - {""} for name, ids in data.identities.items()}
     return {data.grouped_by: {plain_group(r.filename, r.group) for r in records} - {""}} | others
 
 
 def note_shared_ids(data: Data) -> None:
-    for side, words, learning in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
-        learned = {name: set(map(id_key, ids)) for name, ids in ids_on(data, *learning).items()}
-        for name, ids in ids_on(data, side).items():
+    for split, words, learning in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
+        learned = {name: set(map(id_key, ids)) for name, ids in ids_in(data, *learning).items()}
+        for name, ids in ids_in(data, split).items():
             what = "groups" if name == data.grouped_by else f"ids in {name}"
             shared = [spellings[0] for spellings in _spellings(ids, id_key) if id_key(spellings[0]) in learned[name]]
-            data.warn(f"shared_with_{side}", f"{{count}} {what} are on both the training and the {words} side", shared)
+            text = f"{{count}} {what} are in both the training and the {words} split"
+            data.warn(f"shared_with_{split}", text, shared)
 
 
 def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
@@ -460,7 +463,7 @@ def held_out_filter(data: Data) -> Callable[[str], bool]:
     only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
     """
     leading: set[tuple[str | int, ...]] = set()
-    for column, ids in ids_on(data, "val", "test").items():
+    for column, ids in ids_in(data, "val", "test").items():
         kind = identity_kind(column)
         for name in ids:
             key = tuple(part for part in id_key(re.split(r"[/\\](?=.*\.)", name)[-1]) if part not in ("id", "no"))
@@ -473,7 +476,8 @@ def held_out_filter(data: Data) -> Callable[[str], bool]:
     def names_one(path: str) -> bool:
         parts = posixpath.splitext(path)[0].split("/")
         for place, part in enumerate(parts, 1):
-            words, numbers_a_frame = _path_words(part), place == len(parts) and part.isdecimal()
+            words = _path_words(part)
+            numbers_a_frame = place == len(parts) and part.isdecimal()
             for start in range(len(words)):
                 runs = itertools.accumulate(piece for word in words[start:] for piece in word)
                 if not (anywhere if start or numbers_a_frame else leading).isdisjoint(runs):
@@ -518,7 +522,8 @@ def read_table(
     except UnicodeDecodeError:
         raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")  # a StringIO would take four bytes a character
-    needed, widest = {*required, *(role for role, name in chosen.items() if name)}, [""]
+    needed = {*required, *(role for role, name in chosen.items() if name)}
+    widest = [""]
     for start, line in enumerate(itertools.islice(text, 100), 1):
         for separator in ",;\t|":
             header = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
@@ -529,11 +534,10 @@ def read_table(
                 return header, _table_rows(path, text, separator, header, keys, start)
             widest = max(widest, header, key=lambda cells: sum(map(bool, cells)))
     names = " and ".join(chosen.get(role) or role for role in sorted(needed))
-    flags = " and ".join(f"--{role}-column" for role in chosen)
-    raise UserError(
-        f"{path} needs a header row with the columns {names}, but seems to have {', '.join(widest)[:200]!r}."
-        + f" Name other columns with {flags}." * bool(chosen)
-    )
+    message = f"{path} needs a header row with the columns {names}, but seems to have {', '.join(widest)[:200]!r}."
+    if flags := " and ".join(f"--{role}-column" for role in chosen):
+        message += f" Name other columns with {flags}."
+    raise UserError(message)
 
 
 def column_key(name: str) -> str:
@@ -544,7 +548,8 @@ def column_key(name: str) -> str:
 def _table_rows(
     path: Path, text: Iterable[str], separator: str, header: list[str], keys: list[str], start: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
-    reader, titles = csv.reader(text, delimiter=separator, skipinitialspace=True), list(map(loose, header))
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    titles = list(map(loose, header))
     try:
         for row in reader:
             cells = [*map(str.strip, row), *[""] * (len(keys) - len(row))]
@@ -599,10 +604,10 @@ def read_own_split(path: Path) -> list[Record]:
     return [Record(row["filename"], row["label"], row["group"], row["split"]) for _, row in rows]
 
 
-def write_predictions(path: Path, data: Data, side: str, probabilities: np.ndarray) -> None:
+def write_predictions(path: Path, data: Data, split: str, probabilities: np.ndarray) -> None:
     rows = (
         [record.filename, record.label, record.group, data.classes[p.argmax()], *p.tolist()]
-        for record, p in zip(data.subset(side), probabilities, strict=True)
+        for record, p in zip(data.subset(split), probabilities, strict=True)
     )
     write_table(path, ["filename", "label", "group", "predicted", *(f"p_{name}" for name in data.classes)], rows)
 
@@ -621,20 +626,22 @@ def config_beside(table: Path) -> dict[str, Any]:
 
 
 @functools.cache
-def side_named(name: str) -> str:
-    """The side that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
+def split_named(name: str) -> str:
+    """The split that a name such as `valid`, `test_set` or `train_and_validation_sets` gives, or nothing."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    sides = {SIDE_NAMES.get(re.sub(r"(?<=train)val$|(data)?sets?$", "", word)) for word in words} - {None}
+    splits = {SPLIT_NAMES.get(re.sub(r"(?<=train)val$|(data)?sets?$", "", word)) for word in words} - {None}
     if not {"not", "non"}.isdisjoint(words):
         return ""
-    return "train" if sides == {"train", "val"} else str(*sides) if len(sides) == 1 else ""
+    if splits == {"train", "val"}:
+        return "train"
+    return str(*splits) if len(splits) == 1 else ""
 
 
 MARK = re.compile(r"(?i)[01]([.,]0+)?(e\+0+)?|true|false")  # a cell of a 0/1 column, as tools write it
 
 
 def _advise_on_labels(path: Path, filename_column: str | None) -> None:
-    """Refuse a table that has no label column with what it seems to be instead, if that shows."""
+    """For a table with no label column: if it is of a known kind, raise an error that says how to read it."""
     try:
         header, rows = read_table(path, "filename", filename=filename_column)
         first = [row for _, row in itertools.islice(rows, 1000)]
@@ -645,12 +652,14 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
         raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
     marked = [title for title in header if all(MARK.fullmatch(row.get(column_key(title), "")) for row in first)]
     if len(marked) > 1:
-        flags = f"--label-columns '{','.join(marked)}'" + f" --layout '{_layout_for_groups(name)}'" * ("/" in name)
+        flags = f"--label-columns '{','.join(marked)}'"
+        if "/" in name:
+            flags += f" --layout '{_layout_for_groups(name)}'"
         raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
 
 
 def _keep_the_rarest(data: Data) -> None:
-    """A row's label is still the names of its columns that hold a 1, a line each."""
+    """Give each row the rarest of its classes. On entry, a label lists the row's columns that hold a 1, one a line."""
     counts = Counter(record.label for record in data.records)
     totals = Counter(name for record in data.records for name in record.label.splitlines())
     normal = next((name for name in totals if loose(name) == "normal"), "normal")
@@ -685,20 +694,23 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
     root = Path(flags.image_root or config_beside(path).get("data_root", path.parent))
     data = Data(root.expanduser().absolute(), "label table")
     ids: dict[str, list[str]] = {name: [] for name in columns.values()}
-    lines, split = list[int](), ""
+    lines: list[int] = []
+    split_column = ""
     for line, row in rows:
         if not lines:
             headers = filter(re.compile("split|set|partition|phase|usage|traintest").search, row)
-            split = "split" if "split" in row else next((key for key in headers if row[key].lower() in SIDE_NAMES), "")
+            candidates = (key for key in headers if row[key].lower() in SPLIT_NAMES)
+            split_column = "split" if "split" in row else next(candidates, "")
         label = row["label"] if has_label else marked(tuple(map(row.__getitem__, marks)))
         if label is None:
             raise UserError(f"{path}, line {line}: each of --label-columns must hold 0 or 1.")
         if not row["filename"] or (has_label and NO_VALUE.fullmatch(label)):
             cause = f"the filename or the label is blank, or marked as missing ({label!r})"
             raise UserError(f"{path}, line {line}: {cause}. Fill it in or remove the row.")
-        if not (side := side_named(row[split]) if split else "") and split:
-            raise UserError(f"{path}, line {line}: the split is {row[split]!r}. It must be train, val or test.")
-        data.records.append(Record(clean_filename(row["filename"]), sys.intern(label), split=side))
+        split = split_named(row[split_column]) if split_column else ""
+        if split_column and not split:
+            raise UserError(f"{path}, line {line}: the split is {row[split_column]!r}. It must be train, val or test.")
+        data.records.append(Record(clean_filename(row["filename"]), sys.intern(label), split=split))
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
@@ -708,13 +720,13 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         _keep_the_rarest(data)
     if layout and data.records:
         _read_layout(data, layout)
-    used = ("", "filename", "label", "group", split, *marks)
+    used = ("", "filename", "label", "group", split_column, *marks)
     data.unused_columns = [name for name, key in zip(header, keys, strict=True) if key not in used]
     return data
 
 
 def _drop_repeated_rows(path: Path, data: Data, classes: str | None) -> None:
-    """A file's rows must agree, but for those of a class that --classes leaves out."""
+    """Keep one row for each file. Its rows must agree, except those of a class that --classes leaves out."""
     labels = {record.label for record in data.records}
     wanted = {name for name in labels if loose(name) in map(loose, (classes or "").split(","))} or labels
     unique: dict[object, Record] = {}
@@ -726,7 +738,7 @@ def _drop_repeated_rows(path: Path, data: Data, classes: str | None) -> None:
             conflicts |= {f"{record.filename} ({a} and {b})".replace("\n", "+") for a, b in pairs if a != b}
     if conflicts:
         way_out = "Keep one row for each, or leave a class out with --classes"
-        raise UserError(f"{path} gives a file two labels, groups or sides: {some(conflicts)}. {way_out}.")
+        raise UserError(f"{path} gives a file two labels, groups or splits: {some(conflicts)}. {way_out}.")
     data.records = list(unique.values())
 
 
@@ -780,7 +792,7 @@ MASK_WORDS = r"masks?|annotations?|ann|gt|ground[ _-]?truths?|seg|segmentations?
 
 
 def without_masks(images: list[str], notices: list[Notice]) -> list[str]:
-    """Leave out folders that are named as masks are, and such files where they lie among other images."""
+    """Leave out segmentation masks: folders with names like `masks`, and files like `a_mask.png` among other images."""
     folders = {posixpath.dirname(name) for name in images}
     if any(re.search(r"(?i)\b(non?|without)[ _-]?mask", folder) for folder in folders):
         return images  # here masks are what is classified
@@ -793,7 +805,8 @@ def without_masks(images: list[str], notices: list[Notice]) -> list[str]:
     mixed = {posixpath.dirname(name) for name in images if name not in named}
 
     def is_mask(name: str) -> bool:
-        (plain, found), folder = word.subn("", posixpath.splitext(name)[0]), posixpath.dirname(name)
+        plain, found = word.subn("", posixpath.splitext(name)[0])
+        folder = posixpath.dirname(name)
         return folder in masks or (name in named and folder in mixed) or bool(found and plain in stems)
 
     if dropped := set(filter(is_mask, images)):
@@ -814,7 +827,8 @@ def _read_layout(data: Data, layout: str) -> None:
         match = pattern.fullmatch(posixpath.splitext(record.filename)[0] if layout.endswith("}") else record.filename)
         parts = match.groupdict() if match else {}
         record.label = sys.intern(parts.get("label", record.label).strip())
-        record.split, groups[record.filename] = side_named(parts.get("split", record.split)), parts.get("group", "")
+        record.split = split_named(parts.get("split", record.split))
+        groups[record.filename] = parts.get("group", "")
         if not match or ("split" in fields and not record.split):
             strays.add(record.filename)
     data.records = [record for record in data.records if record.filename not in strays]
@@ -825,30 +839,32 @@ def _read_layout(data: Data, layout: str) -> None:
         set_groups(data, "the paths", [groups[record.filename] for record in data.records])
 
 
-def _folder_sides(folders: set[str]) -> dict[str, str]:
-    """The side of each folder that is within one: by its outermost plain name, else by its innermost longer one.
+def _folder_splits(folders: set[str]) -> dict[str, str]:
+    """Each folder's split, from its path: the outermost name like `test`, else the innermost like `test_set`.
 
-    Names like `test_set` count only beside another side's: alone, they may be any project's folder.
+    The latter counts only if another split is named too: alone, it may be any project's folder.
     """
-    plain = {f: SIDE_NAMES[part] for f in folders for part in reversed(f.lower().split("/")) if part in SIDE_NAMES}
-    longer = {f: side_named(part) for f in folders for part in f.split("/")[:-1] if side_named(part)}
+    plain = {f: SPLIT_NAMES[part] for f in folders for part in reversed(f.lower().split("/")) if part in SPLIT_NAMES}
+    longer = {f: split_named(part) for f in folders for part in f.split("/")[:-1] if split_named(part)}
     return longer | plain if len(set((longer | plain).values())) > 1 else plain
 
 
-def _note_other_layouts(data: Data, sides: dict[str, str]) -> None:
+def _note_other_layouts(data: Data, splits: dict[str, str]) -> None:
     """Where folders above the last one vary, they may be the classes, or the patients."""
     paths = {folder: folder.split("/") for folder in {posixpath.dirname(r.filename) for r in data.records}}
     deepest = max(sorted(paths), key=lambda folder: len(paths[folder]))
     levels = [set(names) - {None} for names in itertools.zip_longest(*paths.values())]
-    as_sides = [SIDE_NAMES.get(part.lower()) or side_named(part) for part in paths[deepest]]
-    last, side = len(levels) - 1, as_sides.index(sides[deepest]) if deepest in sides else -1
-    varying = [place for place in range(last) if len(levels[place]) > 1 and place != side]
+    as_splits = [SPLIT_NAMES.get(part.lower()) or split_named(part) for part in paths[deepest]]
+    last = len(levels) - 1
+    split_level = as_splits.index(splits[deepest]) if deepest in splits else -1
+    varying = [place for place in range(last) if len(levels[place]) > 1 and place != split_level]
     if not varying or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
         return
 
     def reading(label: int, other: int) -> str:
         group = "{group}" if all(re.search(r"\d", name) for name in levels[other]) else "*"
-        parts = [{side: "{split}", label: "{label}", other: group}.get(place, "*") for place in range(len(levels))]
+        fields = {split_level: "{split}", label: "{label}", other: group}
+        parts = [fields.get(place, "*") for place in range(len(levels))]
         if len({len(path) for path in paths.values()}) > 1:
             parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
         return f"--layout '{'/'.join(parts)}/*' for the classes {some(levels[label], 4)}"
@@ -862,7 +878,8 @@ def _note_other_layouts(data: Data, sides: dict[str, str]) -> None:
 
 def read_folder(root: Path, layout: str | None = None) -> Data:
     files, folders = walk(root, lambda name: _is_unlabeled(name) or loose(name) == "segmentedimages")
-    images, unlabeled = only_images(root, files), next((root / name for name in folders if _is_unlabeled(name)), None)
+    images = only_images(root, files)
+    unlabeled = next((root / name for name in folders if _is_unlabeled(name)), None)
     data = Data(root, "class folders", notices=format_notices(files), unlabeled=unlabeled)
     if layout:
         data.records = [Record(name, "") for name in without_masks(images, data.notices)]
@@ -870,16 +887,18 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
         return data if data.grouped_by else _recognise_capsule(data, files)
     if tract := [name for name in images if re.search(r"(^|/)(lower|upper)-gi-tract/[^/]+/[^/]+/[^/]+$", name)]:
         beside = root.resolve().parent / "unlabeled-images"
-        data.kind, data.unlabeled, images = "HyperKvasir", unlabeled or (beside if beside.is_dir() else None), tract
+        data.kind = "HyperKvasir"
+        data.unlabeled = unlabeled or (beside if beside.is_dir() else None)
+        images = tract
     elif frames := [name for name in images if re.search(r"/set_?1/a/[^/]+$", f"/{root.name}/{name}".lower())]:
         return _read_rle(root, frames, images)
 
     parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
     holders = {name: posixpath.dirname(name) for name in without_masks(images, data.notices)}
-    sides = _folder_sides(set(holders.values()))
+    splits = _folder_splits(set(holders.values()))
     for name, folder in holders.items():
-        if folder and (label := posixpath.basename(folder).strip()).lower() not in SIDE_NAMES:
-            data.records.append(Record(name, sys.intern(label), split=sides.get(folder, "")))
+        if folder and (label := posixpath.basename(folder).strip()).lower() not in SPLIT_NAMES:
+            data.records.append(Record(name, sys.intern(label), split=splits.get(folder, "")))
     if not data.records:
         return Data(root, "unlabelled images", unlabeled=root)
     strays = holders.keys() - {record.filename for record in data.records}
@@ -888,7 +907,7 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
     empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
     data.warn("empty_folders", "Folders with no images of their own are not classes", empty)
     if _recognise_capsule(data, files).kind == "class folders":
-        _note_other_layouts(data, sides)
+        _note_other_layouts(data, splits)
     return data
 
 
@@ -900,10 +919,12 @@ def _recognise_capsule(data: Data, files: list[str]) -> Data:
     if strays:
         cause = f"Most files are named as Kvasir-Capsule's frames, but these name no video: {some(strays)}"
         raise UserError(f"{cause}. Remove them, or give a label table with a group column.")
-    official, found = {loose(name): name for name in CAPSULE_CLASSES}, {loose(r.label) for r in data.records}
+    official = {loose(name): name for name in CAPSULE_CLASSES}
+    found = {loose(r.label) for r in data.records}
     data.grouped_by = "the videos in the file names"
     if found <= official.keys():
-        data.kind, archives = "Kvasir-Capsule", [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]
+        data.kind = "Kvasir-Capsule"
+        archives = [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]
         if packed := [a for a in archives if loose(posixpath.basename(a).split(".")[0]) in official.keys() - found]:
             raise UserError(f"Some classes in {data.root} are still packed: {some(packed)}. Unpack them first.")
     for record in data.records:
@@ -914,7 +935,9 @@ def _recognise_capsule(data: Data, files: list[str]) -> Data:
 
 def _read_rle(root: Path, frames: list[str], images: list[str]) -> Data:
     """Set_1/A holds the frames and Set_1/B their masks; a mask that is not empty means bleeding."""
-    by_stem, data, faults = {posixpath.splitext(name)[0].lower(): name for name in images}, Data(root, "RLE"), []
+    by_stem = {posixpath.splitext(name)[0].lower(): name for name in images}
+    data = Data(root, "RLE")
+    faults = []
     for name in frames:
         try:
             mask = open_image(root / by_stem.get(re.sub(r"a(/[^/]+)\.\w+$", r"b\1", name.lower()), ""))
@@ -950,7 +973,8 @@ def _thin(data: Data, most: int) -> None:
     """Keep so many images of each class from each group, evenly spaced in the order of their names' numbers."""
     if not data.grouped_by:
         raise UserError("--per-group needs groups: name a table's with --group-column, or the paths' with --layout.")
-    in_order, kept = sorted(data.records, key=lambda record: len(record.filename)), []  # 9 comes before 10
+    in_order = sorted(data.records, key=lambda record: len(record.filename))  # 9 comes before 10
+    kept = []
     for own in grouped(in_order, lambda record: (record.group, record.label)):
         kept += own if len(own) <= most else [own[(2 * place + 1) * len(own) // (2 * most)] for place in range(most)]
     if len(kept) < len(data.records):
@@ -964,16 +988,19 @@ def _layout_for_groups(name: str, has_label: bool = False) -> str:
     *folders, stem = name.split("/")
     parts = ["{label}" if has_label and place == len(folders) else "*" for place in range(1, len(folders) + 1)]
     for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
-        start, end = "*" * bool(match.start()) + stem[match.start() : match.start("number")], stem[match.end() :][:1]
-        return "/".join([*parts, f"{start}{{group}}{end}*"])
+        wildcard = "*" if match.start() else ""
+        word = stem[match.start() : match.start("number")]
+        separator = stem[match.end() :][:1]
+        return "/".join([*parts, f"{wildcard}{word}{{group}}{separator}*"])
     return "/".join([*parts[1:], "{group}", "*"]) if folders and not has_label else ""
 
 
 def check_root(root: Path, names: Sequence[str]) -> None:
     if names and not any(os.path.isfile(root / name) for name in names):
         cause = f"None of the {len(names):,} files is there: the first would be {root / names[0]}"
-        bare = " If they lie in a folder for each class, give the folder of those instead." * ("/" not in names[0])
-        raise UserError(f"{cause}.{bare} --image-root gives the folder that a table's file names start from.")
+        if "/" not in names[0]:
+            cause += ". If they lie in a folder for each class, give the folder of those instead"
+        raise UserError(f"{cause}. --image-root gives the folder that a table's file names start from.")
 
 
 def _class_key(name: str) -> str:
@@ -992,8 +1019,10 @@ def check_classes(names: set[str], combinations: bool = False) -> None:
         raise UserError(f"{cause}. If these are no classes, say where they are with --label-column or --layout.")
     if alike := [" / ".join(written) for written in _spellings(names, _class_key) if len(written) > 1]:
         raise UserError(f"Classes differ only in how they are written: {some(alike)}. Spell each one way.")
+    if combinations:
+        return
     known = {loose(name) for name in names}
-    for name in [] if combinations else sorted(names):
+    for name in sorted(names):
         parts = {loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name)} - {""}
         if len(parts) > 1 and (re.search("[;|]", name) or parts <= known):
             way_out = "Choose one, or list the classes to keep with --classes, with or without this one"
@@ -1038,10 +1067,10 @@ def _draw(seed: int, purpose: str, name: str) -> float:
 
 
 def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[float], seed: int) -> list[int]:
-    """Deal whole groups (or single images) into held-out parts that get these shares of every class.
+    """Stratified group k-fold: assign whole groups (or single images) to parts that hold these shares of each class.
 
     Returns each record's part; `len(shares)` means the rest, which always trains. No held-out part gets all of a
-    class. Groups go, weightiest first, to the part where they add least to the squared error of the class shares.
+    class. It is greedy: large groups go first, each to the part where it adds least to the class shares' squared error.
     """
     totals = Counter(record.label for record in records)
     units: dict[str, dict[str, int]] = defaultdict(dict)
@@ -1079,7 +1108,7 @@ def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     for record, part in zip(data.records, parts, strict=True):
         record.split = "test" if part == fold < FOLDS else "train"
     sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
-    if data.split == "group" and max(sizes) > 2 / FOLDS:
+    if data.split == "group" and max(sizes) > 2 / FOLDS:  # twice a fold's fair share
         shares = ", ".join(f"{size:.0%}" for size in sizes)
         text = f"The folds are far from equal, as a group is very large: they test {shares} of the images"
         data.warn("unequal_folds", text)
@@ -1112,11 +1141,12 @@ def _read_split(path: Path, fold: int, flags: argparse.Namespace) -> Data:
     return Data(path, "label table", records, folds=len({index for _, index in folds}))
 
 
-def _gives(pairs: list[tuple[str, str]]) -> bool:
-    """Whether each first name gives the second, four times in five, as where classes were renamed or joined."""
+def _predicts(pairs: list[tuple[str, str]]) -> bool:
+    """Whether the first of each pair predicts the second, as it does where classes were renamed or merged."""
+    least_agreement = 0.8  # a few labels may have been corrected since
     usual = [(Counter(own).most_common(1)[0], len(own)) for own in grouped(pairs, lambda pair: pair[0])]
     tells_apart = len({pair[1] for (pair, _), _ in usual}) > 1 or len({second for _, second in pairs}) == 1
-    return tells_apart and sum(count / total for (_, count), total in usual) >= 0.8 * len(usual)
+    return tells_apart and sum(count / total for (_, count), total in usual) >= least_agreement * len(usual)
 
 
 def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) -> bool:
@@ -1127,7 +1157,7 @@ def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) 
         return 2 * np.isin(sample, np.load(table.with_name("seen.npy"))).sum() < len(sample)
     paths = [sorted([f"/{ours.filename}", f"/{row.filename}"], key=len) for ours, row in pairs]
     columns = [(a.label, b.label) for a, b in pairs], [(a.group, b.group) for a, b in pairs]
-    agree = all(_gives(cells) or _gives([(b, a) for a, b in cells]) for cells in columns)
+    agree = all(_predicts(cells) or _predicts([(b, a) for a, b in cells]) for cells in columns)
     return not (agree and all(longer.endswith(shorter) for shorter, longer in paths))
 
 
@@ -1137,7 +1167,8 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
     # Official tables, and runs that were given the data from another folder, agree on the last part of a name only.
     whole = bool({row.filename for row in table.records} & {record.filename for record in data.records})
     key: Callable[[str], str] = str if whole else posixpath.basename
-    rows, data.folds = {key(row.filename): row for row in table.records}, table.folds
+    rows = {key(row.filename): row for row in table.records}
+    data.folds = table.folds
     pairs = [(record, rows[key(record.filename)]) for record in data.records if key(record.filename) in rows]
     copies = Counter(key(record.filename) for record, _ in pairs)
     if not pairs or len(rows) < len(table.records) or (len(copies) < len(pairs) and data.kind != "Kvasir-Capsule"):
@@ -1158,7 +1189,8 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
     unlisted = [record.filename for record in data.records if key(record.filename) not in rows]
     data.warn("unlisted", "Left out {count} images that the split table does not list", unlisted, 3)
     for record, row in pairs:
-        record.split, record.group = row.split, record.group or row.group
+        record.split = row.split
+        record.group = record.group or row.group
     own = {record.label for record, _ in pairs if copies[key(record.filename)] == 1}
     data.records = [record for record, _ in pairs if record.label in own]
     select_classes(data, args.classes or "all")
@@ -1166,7 +1198,8 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
 
 def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
     select_classes(data, args.classes)
-    has_groups, given = any(record.group for record in data.records), {record.split for record in data.records} - {""}
+    has_groups = any(record.group for record in data.records)
+    given = {record.split for record in data.records} - {""}
     if args.split is None and given - {"train"}:
         if outside := [record.filename for record in data.records if not record.split]:
             raise UserError(f"These are outside train, val and test: {some(outside, 3)}. Move them, or give --split.")
@@ -1189,7 +1222,8 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
         )
         if layout := _layout_for_groups(next(iter(names)), data.kind != "label table"):
             way_out += f". If the paths name patients or videos, give --layout '{layout}'"
-        data.warn("no_groups", f"No groups are known: one patient may be on both sides, which flatters scores{way_out}")
+        text = "No groups are known: one patient may be in both the training and the test split, which flatters scores"
+        data.warn("no_groups", text + way_out)
     for record in data.records:
         record.split = "train"
     if data.split != "none":
@@ -1198,15 +1232,14 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
 
 def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
     if data.folds is None and not data.subset("test") and data.subset("val"):
-        data.warn("val_is_test", "The given split has no test side, so its val side is the test set")
+        data.warn("val_is_test", "The data comes with no test split, so its val split is the test set")
         for record in data.subset("val"):
             record.split = "test"
     train = data.subset("train")
     if args.val_fraction and not data.subset("val"):
         by_group = data.split != "random" and all(record.group for record in train)
-        for record, part in zip(
-            train, stratified_group_kfold(train, by_group, [args.val_fraction], args.split_seed), strict=True
-        ):
+        parts = stratified_group_kfold(train, by_group, [args.val_fraction], args.split_seed)
+        for record, part in zip(train, parts, strict=True):
             record.split = "train" if part else "val"
 
 
@@ -1281,7 +1314,8 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
         except UserError as error:
             if not (has_begun and args.data):
                 raise
-            source, unlabeled = Path(args.data).expanduser().absolute(), getattr(args, "unlabeled", None)
+            source = Path(args.data).expanduser().absolute()
+            unlabeled = getattr(args, "unlabeled", None)
             root = Path(args.image_root or (source if source.is_dir() else source.parent)).expanduser()
             data = Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
             data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
@@ -1295,7 +1329,7 @@ def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, D
 
 
 def describe(data: Data, fold: int) -> str:
-    """What was recognised, the split, the images and groups per class and side, and the notes."""
+    """What was recognised, how it is split, the images and groups of each class in each split, and the warnings."""
     source = f"{data.kind} in {data.root}"
     notes = [f"Warning: {note}" for note in data.notes]
     if not data.records:
@@ -1304,20 +1338,22 @@ def describe(data: Data, fold: int) -> str:
         source = "GENERATED demo images, not real endoscopy (give --data for your own)"
     rules = {"group": "by group", "random": "at random", "given": "as given", "none": "no test set"}
     rule = rules.get(data.split, f"from {data.split}")
-    sides = ", ".join(f"{len(data.subset(side)):,} {side}" for side in SPLITS)
+    if data.folds:
+        rule += f", fold {fold} of {data.folds}"
+    sizes = ", ".join(f"{len(data.subset(split)):,} {split}" for split in SPLITS)
     width = max(map(len, [*data.classes, "images (groups)"]))
     lines = [
         f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
-        f"Split: {rule}" + (f", fold {fold} of {data.folds}" if data.folds else "") + f"; {sides}",
+        f"Split: {rule}; {sizes}",
         f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
-        f"  {'images (groups)':{width}}" + "".join(f"{side:>14}" for side in SPLITS),
+        f"  {'images (groups)':{width}}" + "".join(f"{split:>14}" for split in SPLITS),
     ]
     cells = {}
     for own in grouped((record for record in data.records if record.labeled), lambda r: (r.label, r.split)):
         groups = len({record.group for record in own} - {""})
         cells[own[0].label, own[0].split] = f"{len(own):,} ({groups:,})" if groups else f"{len(own):,}"
     for label in data.classes:
-        lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, side), 0):>14}" for side in SPLITS))
+        lines.append(f"  {label:{width}}" + "".join(f"{cells.get((label, split), 0):>14}" for split in SPLITS))
     return "\n".join(lines + notes)
 
 
@@ -1366,23 +1402,24 @@ def read_own_data(folder: Path) -> Data:
 
 
 def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dict[str, Any]:
-    """Give `data` the split of a run that has begun, and return its config. What the user has changed is refused.
+    """Give `data` the split of a run that has begun, and return its config.
 
-    That is an image's label, its group, a side that is given, or its row. Else the run's own split stands.
+    It refuses if one of the run's images is gone, or has another label, group or given split. New images are left out.
     """
-    config, now = own.begun, {record.filename: record for record in data.records}
+    config = own.begun
+    now = {record.filename: record for record in data.records}
     same_rules = config.get("reading_rules", 2 if "grouped_by" in config else 1) == READING_RULES
-    sides_given = data.split not in ("group", "random") or data.split != config["split"]
+    splits_given = data.split not in ("group", "random") or data.split != config["split"]
 
     def stated(record: Record) -> object:
         group = "" if REVIEWED_FRAME.search(record.filename) else record.group  # release 0.3 joined no reviews
-        return (record.label, group, sides_given and record.split == "test") if same_rules else record.label
+        return (record.label, group, splits_given and record.split == "test") if same_rules else record.label
 
     gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
     changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
     rows = [{astuple(record) for record in records if record.labeled} for records in (data.records, own.records)]
     other = {row[0] for row in rows[0] ^ rows[1]} - {fault.partition(": ")[0] for fault in config["skipped"]}
-    if changed or (other and folds_to_come):  # later folds would be dealt from other rows
+    if changed or (other and folds_to_come):  # later folds would be drawn from other rows
         raise UserError(f"Cannot resume: the data or the split has changed, for {some(changed or other, 5)}. Undo it.")
     if other and now:
         text = "The run keeps its own split.csv, although {count} images are now new, or split or grouped otherwise"
@@ -1390,7 +1427,9 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     # split.csv leaves out the images whose labels were withheld, which pretraining uses.
     withheld = now.keys() - {record.filename for record in own.records} if config["label_fraction"] < 1 else ()
     records = own.records + [replace(now[name], labeled=False) for name in withheld]
-    data.records, data.seen, data.begun = sorted(records, key=lambda record: record.filename), own.seen, config
+    data.records = sorted(records, key=lambda record: record.filename)
+    data.seen = own.seen
+    data.begun = config
     data.kind, data.classes, data.split, data.folds = (config[k] for k in ("data_kind", "classes", "split", "folds"))
     data.grouped_by = config.get("grouped_by", "the run's split.csv")
     data.known = set() if fingerprints is None or folds_to_come else set(fingerprints.tolist())
@@ -1409,7 +1448,8 @@ DEMO_LESIONS = {  # the change of colour at a lesion's core and at its rim
 
 def demo_image(index: int, label: str | None = None) -> tuple[np.ndarray, str, tuple[float, float, float]]:
     """A generated frame [size, size, 3], its class, and the lesion's x, y and radius on a scale of -1 to 1."""
-    patient, rng = np.random.default_rng([0, index // DEMO_FRAMES]), np.random.default_rng([1, index])
+    patient = np.random.default_rng([0, index // DEMO_FRAMES])
+    rng = np.random.default_rng([1, index])
     drawn = str(rng.choice(["normal", "polyp", "bleeding", "ulcer"], p=[0.45, 0.25, 0.18, 0.12]))
     label = label or drawn
     y, x = np.mgrid[-1 : 1 : DEMO_SIZE * 1j, -1 : 1 : DEMO_SIZE * 1j]
@@ -1627,7 +1667,10 @@ class Images:
     ) -> None:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is stricter
         check_root(root, names)
-        self.root, self.names, self.framing, self.say = root, names, framing, say
+        self.root = root
+        self.names = names
+        self.framing = framing
+        self.say = say
         self.shape = (3, framing.size, framing.size)
         self.bad: dict[int, str] = {}
         self.facts = np.zeros(len(names), self.FACTS)
@@ -1679,7 +1722,8 @@ class Images:
 
     def _open_cache(self, cache_dir: Path, pool: ThreadPoolExecutor) -> None:
         """A shard holds its images' pixels, then their facts."""
-        every, image_bytes = range(len(self.names)), math.prod(self.shape)
+        every = range(len(self.names))
+        image_bytes = math.prod(self.shape)
         spans = [every[start : start + self.shard_length] for start in every[:: self.shard_length]]
         shards = {cache_dir / self._shard_name(span): span for span in spans}
 
@@ -1690,9 +1734,10 @@ class Images:
         if missing := [path for path in shards if not whole(path)]:
             with writing_cache(cache_dir, "Give another --cache-dir, or --no-cache."):
                 count = sum(len(shards[path]) for path in missing)
-                needed, free = count * image_bytes, shutil.disk_usage(cache_dir).free
+                needed = count * image_bytes
+                free = shutil.disk_usage(cache_dir).free
                 self.say(f"Cache: {count:,} images at {self.shape[1]} px take {needed / 1e9:.3g} GB in {cache_dir}")
-                if needed > 0.9 * free:
+                if needed > 0.9 * free:  # checkpoints need room too
                     self.say(f"Warning: that does not fit in the {free / 1e9:.3g} GB free, so the files are read.")
                     return
                 for path in random.SystemRandom().sample(missing, len(missing)):  # each process in its own order
@@ -1748,32 +1793,32 @@ class Split:
         return self.images.digests[self.rows]
 
 
-def _fingerprint(record: Record, side: str, content: int) -> int:
-    return digest(os.fsencode(f"{record.filename} ({side}) {record.label} {record.group} {content}"))
+def _fingerprint(record: Record, split: str, content: int) -> int:
+    return digest(os.fsencode(f"{record.filename} ({split}) {record.label} {record.group} {content}"))
 
 
-def summary(data: Data, sides: dict[str, Split]) -> dict[str, Any]:
+def summary(data: Data, splits: dict[str, Split]) -> dict[str, Any]:
     """What config.json says of the data."""
-    keep = sides["train"].images.framing.keep
+    keep = splits["train"].images.framing.keep
     return {key: getattr(data, key) for key in ("classes", "split", "folds", "grouped_by", "skipped")} | {
         "data_kind": data.kind,
         "data_root": str(data.root.resolve()),
         "data_digest": f"{digest(np.array(list(data.fingerprints.values())).tobytes()):016x}",
         "mask_digest": None if keep is None else digest(keep.tobytes()),
         "reading_rules": READING_RULES,
-        "sizes": {name: len(side) for name, side in sides.items()},
+        "sizes": {name: len(split) for name, split in splits.items()},
         "warnings": data.notes,
         "notices": [asdict(notice) for notice in data.notices],
     }
 
 
-def _take_fingerprints(data: Data, sides: dict[str, Split]) -> None:
-    """A hash for each image in use, over its name, label, group, side and bytes. A resumed run's must be its own."""
-    for name, side in sides.items():
-        records = data.subset(name) or [Record(side.images.names[row], "") for row in side.rows]
-        for record, content in zip(records, side.digests().tolist(), strict=True):
+def _take_fingerprints(data: Data, splits: dict[str, Split]) -> None:
+    """Hash each image's name, label, group, split and bytes. On --resume, they must be those of the run's start."""
+    for name, split in splits.items():
+        records = data.subset(name) or [Record(split.images.names[row], "") for row in split.rows]
+        for record, content in zip(records, split.digests().tolist(), strict=True):
             data.fingerprints[f"{record.filename} ({name})"] = _fingerprint(record, name, content)
-    before, now = data.begun, summary(data, sides)
+    before, now = data.begun, summary(data, splits)
     if before and before.get("mask_digest") != now["mask_digest"]:
         raise UserError("Cannot resume: --mask is another. Undo that, or use a new --run-dir.")
     if before and before["data_digest"] != now["data_digest"]:
@@ -1782,10 +1827,12 @@ def _take_fingerprints(data: Data, sides: dict[str, Split]) -> None:
         raise UserError(f"Cannot resume: the data has changed in content ({which}). Undo that, or use a new --run-dir.")
 
 
-def _add_to_seen(data: Data, sides: dict[str, Split]) -> None:
-    """Add what this run learns from to what its weights have seen, which must not be its test set."""
-    test, images, groups = sides["test"], data.seen["seen"], data.seen["seen_groups"]
-    # What the data itself has on both sides is no fault of the weights, and has a warning of its own.
+def _add_to_seen(data: Data, splits: dict[str, Split]) -> None:
+    """Check that --weights have not learned from the test set, then add this run's images and groups to `data.seen`."""
+    test = splits["test"]
+    images = data.seen["seen"]
+    groups = data.seen["seen_groups"]
+    # An image that the data itself has in two splits is no fault of the weights, and has a warning of its own.
     own = np.delete(test.images.digests, test.rows)
     if leaked := len(np.intersect1d(np.setdiff1d(images, own), test.digests())):
         raise UserError(
@@ -1796,18 +1843,18 @@ def _add_to_seen(data: Data, sides: dict[str, Split]) -> None:
     tested = sorted(group_names(data.subset("test")) - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
-    images = np.concatenate([images, *(sides[side].digests() for side in ("train", "val", "pretrain"))])
+    images = np.concatenate([images, *(splits[split].digests() for split in ("train", "val", "pretrain"))])
     data.seen = {"seen": np.unique(images), "seen_groups": np.union1d(groups, group_digests(learned))}
 
 
 def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[str], None]) -> list[int]:
-    """The rows of `pool` that hold nothing of the validation or the test side."""
+    """The rows of `pool` that hold nothing of the validation or the test split."""
     files = [(row, pool.names[row], content) for row, content in enumerate(pool.digests.tolist()) if content]
     if data.known:
         return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.known]
     if pool is labeled:
         rows = [row for row, _, _ in files if data.records[row].split == "train"]
-        say(f"Pretraining on the {len(rows):,} images of the training side")
+        say(f"Pretraining on the {len(rows):,} images of the training split")
         return rows
     held_out = {int(labeled.digests[row]) for row, record in enumerate(data.records) if record.split != "train"}
     names_held_out = held_out_filter(data)
@@ -1818,12 +1865,14 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
 
 
 def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Split]:
-    """Check and cache all images, and return the sides `train`, `val`, `test` and `pretrain`."""
+    """Check and cache all images, and return the splits `train`, `val`, `test` and `pretrain`."""
     say(describe(data, args.fold))
-    cache_dir, said = None if args.no_cache else Path(args.cache_dir).expanduser(), len(data.notices)
+    said = len(data.notices)
+    cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
     reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
-    data.skipped, pretraining = images.faults(), getattr(args, "pretrain_epochs", 0)
+    data.skipped = images.faults()
+    pretraining = getattr(args, "pretrain_epochs", 0)
     data.notices += images.notices()
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
@@ -1831,7 +1880,9 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
         data.skipped += pool.faults()
         data.notices += pool.notices()
     if count := len(data.skipped):
-        listing = "\n  ".join([f"{count:,} files cannot be read:", *data.skipped[:50], *["…"] * (count > 50)])
+        listing = "\n  ".join([f"{count:,} files cannot be read:", *data.skipped[:50]])
+        if count > 50:
+            listing += "\n  …"
         if not args.skip_bad:
             raise UserError(f"{listing}\nMend or remove them, or go on without them with --skip-bad.")
         say(f"Warning: skipped. {listing}")
@@ -1841,24 +1892,25 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
     data.records = [record for _, record in readable]
     if data.classes:
         check_split(data, args.fold)
-    sides, index = {}, {label: position for position, label in enumerate(data.classes)}
-    for side in SPLITS:
-        chosen = [(row, index[r.label]) for row, r in readable if r.split == side and r.labeled]
-        sides[side] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
-    sides["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
-    if copies := int(np.isin(sides["test"].digests(), sides["train"].digests()).sum()):
-        text = "{count} test images have an exact copy on the training side; see evaluate.py audit"
+    index = {label: position for position, label in enumerate(data.classes)}
+    splits = {}
+    for split in SPLITS:
+        chosen = [(row, index[r.label]) for row, r in readable if r.split == split and r.labeled]
+        splits[split] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
+    splits["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
+    if copies := int(np.isin(splits["test"].digests(), splits["train"].digests()).sum()):
+        text = "{count} test images have an exact copy in the training split; see evaluate.py audit"
         data.notices.append(Notice("copies", text, count=copies))
-    _take_fingerprints(data, sides)
-    _add_to_seen(data, sides)
+    _take_fingerprints(data, splits)
+    _add_to_seen(data, splits)
     for notice in data.notices[said:]:
         say(f"Warning: {notice}")
-    return sides
+    return splits
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=HelpFormatter)
-    show = parser.add_subparsers(required=True).add_parser("show", help="what is recognised, per class and side")
+    show = parser.add_subparsers(required=True).add_parser("show", help="what is recognised, per class and split")
     show.add_argument("path", nargs="?", help="the same as --data")
     show.add_argument("--out", type=Path, help="write the split as a split.csv")
     add_data_flags(show)

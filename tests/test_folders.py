@@ -144,7 +144,7 @@ def test_kvasir_capsule_drops_frames_under_two_classes(capsule):
 def test_kvasir_capsules_official_split_is_said_to_share_seven_videos(capsule):
     data = load(capsule, "--split", REAL_DATA / "kvasir-capsule")
     assert len(data.classes) == 11 and "Pylorus" in data.classes and "Polyp" not in data.classes
-    assert any(note.startswith("7 groups are on both") for note in data.notes)
+    assert any(note.startswith("7 groups are in both") for note in data.notes)
 
 
 def test_images_in_other_formats_are_counted(tmp_path):

@@ -71,7 +71,7 @@ def test_a_layout_gives_a_tables_labels_and_sides_and_its_patients_are_still_che
     table = write_csv(tmp_path / "t.csv", [["filename", "patient_id"], *([name, "p1"] for name in names)])
     data = load(table, "--layout", "{split}/{label}/{group}_*", "--val-fraction", 0)
     assert [(r.split, r.label, r.group) for r in data.records[:2]] == [("test", "a", "vtest0"), ("test", "a", "vtest0")]
-    assert data.notes == ["1 ids in patient_id are on both the training and the test side: p1."]
+    assert data.notes == ["1 ids in patient_id are in both the training and the test split: p1."]
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -66,14 +66,14 @@ def test_where_each_patient_has_one_video_the_split_is_still_by_video(tmp_path):
 
 def test_a_group_column_that_parts_patients_is_called_out(tmp_path):
     notes = load(table_with(tmp_path, group=lambda i: ["WLI", "NBI"][i // 2 % 2], patient_id=patient)).notes
-    assert any(note.startswith("10 ids in patient_id are on both the training and the test side") for note in notes)
+    assert any(note.startswith("10 ids in patient_id are in both the training and the test split") for note in notes)
 
 
 def test_a_given_split_is_checked_against_its_patients(tmp_path):
     table = table_with(tmp_path, patient=patient, split=lambda i: "train" if i < 78 else "val" if i < 102 else "test")
     assert load(table).notes == [
-        "1 groups are on both the training and the test side: p8.",
-        "1 groups are on both the training and the validation side: p6.",
+        "1 groups are in both the training and the test split: p8.",
+        "1 groups are in both the training and the validation split: p6.",
     ]
 
 
@@ -129,7 +129,7 @@ def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested,
 def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
     touch(tmp_path, [f"{label}/patient{p}_{i}.jpg" for label in "ab" for p in range(6) for i in range(10)])
     notes = " ".join(load(tmp_path).notes)
-    assert "ids in the file paths are on both" in notes
+    assert "ids in the file paths are in both" in notes
     data = load(tmp_path, "--layout", notes.split("'")[1])
     assert len({record.group for record in data.records}) == 6 and not data.notes
 
@@ -137,7 +137,7 @@ def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
 def test_patients_in_the_paths_or_in_a_split_table_are_checked_beside_a_video_column(tmp_path):
     rows = [[f"patient{i // 12}/{i}.png", "ab"[i % 2], video(i)] for i in range(120)]
     notes = load(write_csv(tmp_path / "t.csv", [["filename", "label", "video_id"], *rows])).notes
-    assert "ids in the file paths are on both" in notes[0]
+    assert "ids in the file paths are in both" in notes[0]
     split = table_with(tmp_path, patient=patient, split=lambda i: "test" if i % 12 < 4 else "train").rename(
         tmp_path / "s.csv"
     )

@@ -89,7 +89,7 @@ def test_no_images_leaves_out_images_file_names_and_group_ids(tmp_path, report):
         scores, page = report(folder, *flags)
         everything = (tmp_path / "page.html").read_text("utf-8") + json.dumps(scores)
         assert [word in everything for word in private] == [shown] * 4
-        assert "1 groups are on both the training and the test side" in page.text
+        assert "1 groups are in both the training and the test split" in page.text
 
 
 def test_a_model_that_only_answers_normal_is_called_no_better_than_that(tmp_path, report):
