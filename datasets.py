@@ -33,7 +33,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw
 
 T = TypeVar("T")
 VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
@@ -1507,7 +1507,6 @@ REMARKS = {
     SEVERAL_PAGES: ("pages", "{count} images have several pages, of which only the first is used"),
 }
 NEARLY_BLACK = 32  # of 255: data of 13 bits or fewer, stored as 16, stays below it
-ORIENTATION, BITS_PER_SAMPLE, PHOTOMETRIC, MAX_SAMPLE_VALUE = 274, 258, 262, 281  # EXIF and TIFF tags
 
 
 @contextmanager
@@ -1549,11 +1548,11 @@ def _eight_bits(image: Any, significant_bits: int) -> Image.Image:
     """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
     values = np.asarray(image)
     tags = getattr(image, "tag_v2", {})
-    depths = [significant_bits, np.max(tags.get(BITS_PER_SAMPLE, 16)).item()]
-    stated = [*(2**depth - 1 for depth in depths), *np.ravel(tags.get(MAX_SAMPLE_VALUE, []))]
+    depths = [significant_bits, np.max(tags.get(ExifTags.Base.BitsPerSample, 16)).item()]
+    stated = [*(2**depth - 1 for depth in depths), *np.ravel(tags.get(ExifTags.Base.MaxSampleValue, []))]
     top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
     grey = (values / (top / 255)).round().astype(np.uint8)
-    white_is_zero = tags.get(PHOTOMETRIC) == 0
+    white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
     return Image.fromarray(255 - grey if white_is_zero else grey)
 
 
@@ -1575,7 +1574,7 @@ def as_rgb(image: Image.Image) -> Image.Image:
             result = result.convert("RGBA").convert("RGB")
     turn = None
     with suppress(Exception):  # damaged EXIF leaves the pixels whole
-        turn = UPRIGHT.get(image.getexif().get(ORIENTATION, 1))
+        turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     if turn is not None:
         result = result.transpose(turn)
     if result is not image:
@@ -1843,7 +1842,7 @@ def _add_to_seen(data: Data, splits: dict[str, Split]) -> None:
     tested = sorted(group_names(data.subset("test")) - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
-    images = np.concatenate([images, *(splits[split].digests() for split in ("train", "val", "pretrain"))])
+    images = np.concatenate([images, *(splits[name].digests() for name in ("train", "val", "pretrain"))])
     data.seen = {"seen": np.unique(images), "seen_groups": np.union1d(groups, group_digests(learned))}
 
 
