@@ -17,7 +17,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 from evaluation.results.entries import Seed  # noqa: E402
 from evaluation.results.estimates import point_scores, scores_with_intervals  # noqa: E402
-from evaluation.results.operating import RATES, Rule  # noqa: E402
+from evaluation.results.operating import CLINICAL, Rule  # noqa: E402
 from evaluation.results.rows import mean_draws, seed_scores  # noqa: E402
 from evaluation.results.scores import TestSet  # noqa: E402
 from evaluation.results.statistics import PAIRED_SCALE, Interval, difference_draws, interval  # noqa: E402
@@ -26,6 +26,7 @@ from evaluation.results.tables import Prediction  # noqa: E402
 DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
 NOWHERE = Path()
 RULE = Rule(["0"], 0.3)  # class 0 is the normal one
+PREVALENCE = 0.02  # for assumed_ppv and assumed_npv
 KEYS = ["accuracy", "balanced_accuracy", "macro_f1", "mcc", "auroc", "average_precision"]
 
 
@@ -75,7 +76,9 @@ def true_scores(design: str, groups: int, rng: np.random.Generator) -> dict[str,
     scores, better_scores = map(point_scores, pair)
     point, better_point = map(RULE.point, pair)
     truth = {key: getattr(scores, key) for key in KEYS}
-    truth |= {rate: getattr(point, rate) for rate in RATES}
+    truth |= {rate: getattr(point, rate) for rate in CLINICAL}
+    assumed = RULE.point(pair[0], PREVALENCE)
+    truth |= {"assumed_ppv": assumed.ppv, "assumed_npv": assumed.npv}
     truth["recall"] = scores.per_class["1"].recall
     truth["difference"] = better_scores.balanced_accuracy - scores.balanced_accuracy
     truth["sensitivity_difference"] = better_point.sensitivity - truth["sensitivity"]
@@ -94,8 +97,11 @@ def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, fl
             found[key].append(scores.intervals[key])
         found["recall"].append(scores.per_class["1"].recall_interval)
         point = RULE.point(pair[0])
-        for rate in RATES:
+        for rate in CLINICAL:
             found[rate].append(getattr(point, f"{rate}_interval"))
+        assumed = RULE.point(pair[0], PREVALENCE)
+        found["assumed_ppv"].append(assumed.ppv_interval)
+        found["assumed_npv"].append(assumed.npv_interval)
         for key, bounds in paired_intervals(pair).items():
             found[key].append(bounds)
     result = {}

@@ -16,7 +16,7 @@ from PIL import Image
 
 from .. import UserError, datasets
 from ..console import note
-from ..results.cautions import Recall
+from ..results.answers import Answers, Recall
 from ..results.scores import TestSet
 from ..results.statistics import decimal
 from ..results.tables import Result
@@ -72,18 +72,28 @@ def taking_turns(indices: Sequence[int], kinds: np.ndarray) -> list[int]:
     return sorted(indices, key=turns.__getitem__)
 
 
+def answer_words(answers: Answers, index: int) -> list[str]:
+    if answers.flagged is not None:
+        score = "" if answers.scores is None else f" (score {decimal(answers.scores[index])})"
+        return [tag("b", "Flagged" if answers.flagged[index] else "Not flagged"), score]
+    row = answers.test.rows[index]
+    confidence = f" ({decimal(answers.confidence[index])})" if row.probabilities else ""
+    return ["Predicted: ", tag("b", row.predicted), confidence]
+
+
 class Gallery:
     """A test set's images. Each is known by its place in the test set, and is explained by its own fold's model."""
 
-    def __init__(self, test: TestSet, results: Sequence[Result], source: ImageSource) -> None:
-        self.test = test
+    def __init__(self, answers: Answers, results: Sequence[Result], source: ImageSource) -> None:
+        self.answers = answers
+        self.test = answers.test
         self.source = source
         self.results = {result.rows[0].source: result for result in results if result.rows}
         self.roots = {
             table: Path(source.root or result.config.get("data_root", table.parent))
             for table, result in self.results.items()
         }
-        self.is_there = np.array([os.path.isfile(self.roots[row.source] / row.filename) for row in test.rows])
+        self.is_there = np.array([os.path.isfile(self.roots[row.source] / row.filename) for row in self.test.rows])
         self.models: dict[Path, Classifier | None] = {}
         self.damaged: set[int] = set()
         self.no_heat = ""  # why a run's images have no heat map
@@ -108,7 +118,7 @@ class Gallery:
 
     def most_confident(self, chosen: np.ndarray) -> list[int]:
         """Those of the `chosen` images that are there, with the groups taking turns."""
-        order = np.argsort(-self.test.confidence, kind="stable")
+        order = np.argsort(-self.answers.confidence, kind="stable")
         return taking_turns(order[(chosen & self.is_there)[order]].tolist(), self.test.units)
 
     def choose(self, order: list[int], count: int) -> list[int]:
@@ -136,13 +146,13 @@ class Gallery:
         image = as_shown(whole, self.results[row.source].config.get("crop"))
         model = self.model(row.source)
         pictures = [picture(image, row.label)]
-        if model and row.predicted in model.classes:
+        explained = self.test.classes[self.answers.classes[index]]
+        if model and explained in model.classes:
             from ..model.heat import heat_map
 
-            heat = heat_map(model, model.framing.apply(whole), model.classes.index(row.predicted))
+            heat = heat_map(model, model.framing.apply(whole), model.classes.index(explained))
             pictures.append(picture(overlay(image, heat), "heat map"))
-        confidence = f" ({decimal(self.test.confidence[index])})" if row.probabilities else ""
-        answer = ["True: ", tag("b", row.label), tag("br"), "Predicted: ", tag("b", row.predicted), confidence]
+        answer = ["True: ", tag("b", row.label), tag("br"), *answer_words(self.answers, index)]
         origin = tag("small", row.filename, f", group {row.group}" if row.group else "")
         button = tag("button", *pictures, popovertarget=f"image{index}", title="Open or close the large view")
         figure = tag("figure", button, tag("figcaption", *answer, tag("br"), origin), popover="", id=f"image{index}")
@@ -165,7 +175,7 @@ class Gallery:
     def guide(self) -> str:
         text = "The most confident errors are shown, from as many groups as possible. Click one to see it large."
         if any(self.models.values()):
-            text += " The heat map is a hint at where the model looked for the predicted class. It can be wrong."
+            text += " The heat map is a hint at where the model looked for its answer. It can be wrong."
         return text
 
 
@@ -178,26 +188,38 @@ def taken_for(test: TestSet, wrong: np.ndarray) -> str:
     return f"Taken for {listed}" + (f" and other classes ({rest:,})." if rest else ".")
 
 
-def errors_section(test: TestSet, recalls: Sequence[Recall], gallery: Gallery | None) -> list[Html]:
-    failing = [recall for recall in recalls if recall.right < recall.images]
+def error_words(answers: Answers, recall: Recall, wrong: np.ndarray) -> tuple[str, str]:
+    """A class's heading, and what its errors are."""
+    count = f"True label {recall.label}: {wrong.sum():,} of {recall.images:,}"
+    if answers.flagged is None:
+        return f"{count} missed", taken_for(answers.test, wrong)
+    if answers.flagged[wrong].any():
+        return f"{count} flagged", "False positives."
+    return f"{count} not flagged", "False negatives."
+
+
+def errors_section(answers: Answers, gallery: Gallery | None) -> list[Html]:
+    test = answers.test
+    failing = [recall for recall in answers.recalls() if recall.right < recall.images]
     shown = failing[:MOST_CLASSES]
     parts = []
     has_images = False
     for recall in shown:
-        wrong = (test.labels == test.classes.index(recall.label)) & (test.predicted != test.labels)
+        wrong = (test.labels == test.classes.index(recall.label)) & ~answers.is_right
         figures = []
         if gallery:
             most = min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2)  # in pairs
             figures = gallery.figures(gallery.most_confident(wrong), most)
-        parts.append(tag("h3", f"True label {recall.label}: {wrong.sum():,} of {recall.images:,} missed"))
-        parts.append(tag("p", taken_for(test, wrong), f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
+        heading, kind = error_words(answers, recall, wrong)
+        parts.append(tag("h3", heading))
+        parts.append(tag("p", kind, f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
         if figures:
             parts.append(tag("div", *figures, class_="images"))
             has_images = True
     if not failing:
-        parts.append(tag("p", "No test image is classified wrongly."))
+        parts.append(tag("p", "No test image gets a wrong answer."))
     if more := len(failing) - len(shown):
-        parts.append(tag("p", f"{more} more classes have errors, which the confusion matrix counts.", class_="last"))
+        parts.append(tag("p", f"{more} more classes have errors.", class_="last"))
     remarks = []
     if gallery:
         if has_images:
@@ -209,6 +231,6 @@ def errors_section(test: TestSet, recalls: Sequence[Recall], gallery: Gallery | 
 
 
 def right_section(gallery: Gallery) -> list[Html]:
-    order = gallery.most_confident(gallery.test.labels == gallery.test.predicted)
+    order = gallery.most_confident(gallery.answers.is_right)
     figures = gallery.figures(taking_turns(order, gallery.test.labels), RIGHT_ANSWERS)
     return [tag("h2", "Some right answers"), tag("div", *figures, class_="images")] if figures else []

@@ -4,7 +4,7 @@ import argparse
 import json
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, astuple, dataclass
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -12,16 +12,18 @@ from typing import Any
 from .. import UserError, datasets
 from ..console import note, owning
 from ..model.flags import add_running_flags
-from ..results.cautions import class_recalls, sentences, verdict
+from ..results.answers import by_predicted_class, by_threshold
+from ..results.cautions import BY_CLASS, sentences, threshold_verdict, verdict
 from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
 from ..results.operating import format_operating_point
+from ..results.reader import read_probability
 from ..results.runs import read_results
 from ..results.scores import TestSet
-from ..results.summary import Summary, summarize
+from ..results.summary import Question, Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
 from .gallery import Gallery, ImageSource, errors_section, right_section
-from .markup import asset, page, tag
+from .markup import Html, asset, page, tag
 from .plots import calibration_chart, confusion_chart, lesion_charts, ranking_charts, training_charts
 from .sections import (
     cautions,
@@ -32,6 +34,7 @@ from .sections import (
     operating_section,
     settings_section,
     tables_section,
+    without_threshold_section,
 )
 
 OWN_DATA = {  # the kinds of data that have no published name
@@ -49,6 +52,14 @@ class Charts:
     lesion: list[Chart]
 
 
+def prevalence(text: str) -> float:
+    """An argparse type."""
+    with suppress(ValueError):
+        if 0 < (share := read_probability(text)) < 1:
+            return share
+    raise argparse.ArgumentTypeError(f"must lie between 0 and 1, such as 0.02 for 2 in 100, and is {text}")
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="several folds are joined")
@@ -58,6 +69,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--no-images", action="store_true", help="leave out images, file names and group ids")
     add("--image-root", help="the folder that the file names start from, if the images have moved")
     add_threshold_flags(add)
+    add("--prevalence", type=prevalence, metavar="F", help="give PPV and NPV where this share of images show a lesion")
     add_scoring_flags(add)
     add_running_flags(add, batches=False)
 
@@ -124,24 +136,42 @@ def subtitle(results: Sequence[Result], summary: Summary, private: bool) -> str:
     return ", ".join(facts)
 
 
+def lead(summary: Summary) -> str:
+    if summary.point:
+        return threshold_verdict(summary.point)
+    return verdict(summary.scores) if summary.scores else "There are no test scores."
+
+
+def score_sections(
+    results: Sequence[Result], summary: Summary, charts: Charts, images: ImageSource | None
+) -> list[Html]:
+    """Where there is a threshold, all that goes by it comes first."""
+    test, scores = summary.test, summary.scores
+    if not (test and scores):
+        return []
+    by_class = by_predicted_class(test)
+    answers = by_threshold(test, summary.rule) if summary.rule else by_class
+    gallery = Gallery(answers, results, images) if images and test.rows[0].filename else None
+    classes = classes_section(scores, by_class.recalls())
+    errors = errors_section(answers, gallery)
+    right = right_section(gallery) if gallery else []
+    details = confusion_section(scores) + chart_grid("Curves", charts.classes) + tables_section(scores, summary.folds)
+    if summary.point:
+        body = operating_section(summary.point, scores, charts.lesion) + errors + right
+        body += without_threshold_section(scores) + classes + details
+    else:
+        body = headline_section(scores) + classes + errors + details + right
+    return body
+
+
 def report_page(results: Sequence[Result], summary: Summary, charts: Charts, images: ImageSource | None) -> str:
     """With no `images`, it names no file or group either."""
     private = images is None
-    test, scores = summary.test, summary.scores
     title = page_title(results[0], private)
     body = [tag("h1", title), tag("p", subtitle(results, summary, private), class_="quiet")]
-    body.append(tag("p", verdict(scores) if scores else "There are no test scores.", class_="verdict"))
+    body.append(tag("p", lead(summary), class_="verdict"))
     body += cautions(sentences(summary.notices, private))
-    if test and scores:
-        gallery = Gallery(test, results, images) if images and test.rows[0].filename else None
-        recalls = class_recalls(test, test.labels == test.predicted)
-        body += headline_section(scores)
-        if summary.point:
-            body += operating_section(summary.point, charts.lesion)
-        body += classes_section(scores, recalls) + errors_section(test, recalls, gallery) + confusion_section(scores)
-        body += chart_grid("Curves", charts.classes) + tables_section(scores, summary.folds)
-        if gallery:
-            body += right_section(gallery)
+    body += score_sections(results, summary, charts, images)
     body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
     body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet last"))
     return page(title, asset(__file__, "report.css"), *body)
@@ -160,10 +190,10 @@ def summary_json(summary: Summary, private: bool) -> str:
 
 def summary_text(summary: Summary, private: bool) -> str:
     lines = []
-    if summary.scores:
-        lines.append(verdict(summary.scores))
     if summary.point:
         lines.append(format_operating_point(summary.point))
+    if summary.scores:
+        lines.append(f"{BY_CLASS}:\n  {verdict(summary.scores)}" if summary.point else verdict(summary.scores))
     lines += [f"Warning: {text}" for text in sentences(summary.notices, private)]
     return "\n".join(lines)
 
@@ -175,7 +205,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out {out} must end in .html.")
     with owning(args.figures, is_folder=True) if args.figures else nullcontext(), owning(out):
         results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args))
-        summary = summarize(results, args.threshold, args.normal)
+        summary = summarize(results, Question(args.threshold, args.normal, args.prevalence))
         charts = draw_charts(results, summary)
         images = None if args.no_images else ImageSource(args.image_root, args.script, args.device)
         text = report_page(results, summary, charts, images)

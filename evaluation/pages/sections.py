@@ -4,9 +4,10 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..results.cautions import Recall, far_below
+from ..results.answers import Recall
+from ..results.cautions import BY_CLASS, far_below, verdict
 from ..results.estimates import HEADLINE, SCORES, Scores
-from ..results.operating import RATES, OperatingPoint, rate_words, threshold_words
+from ..results.operating import CLINICAL, OperatingPoint, count_words, prevalence_words
 from ..results.ranking import RANKING
 from ..results.statistics import RESAMPLES, Interval, decimal, span
 from ..results.summary import FoldScores
@@ -49,15 +50,32 @@ def headline_section(scores: Scores) -> list[Html]:
     return [tag("div", *cards, class_="cards"), method_remark(scores)]
 
 
-def operating_section(point: OperatingPoint, charts: Sequence[Chart]) -> list[Html]:
-    meaning = f"Any lesion against {', '.join(point.normal)}, {threshold_words(point)}."
-    words = [tag("p", meaning), tag("small", "The other scores on this page go by the predicted class.")]
-    cards = [
-        card(rate.title(), getattr(point, rate), getattr(point, f"{rate}_interval"), tag("p", rate_words(point, rate)))
-        for rate in RATES
+def count_cell(count: int, name: str) -> Html:
+    return tag("td", tag("b", f"{count:,}"), tag("br"), tag("small", name))
+
+
+def operating_section(point: OperatingPoint, scores: Scores, charts: Sequence[Chart]) -> list[Html]:
+    cards = [card(title, *point.estimate(key), tag("p", count_words(point, key))) for key, title in CLINICAL.items()]
+    lesion = [count_cell(point.true_positives, "true positives"), count_cell(point.false_negatives, "false negatives")]
+    normal = [count_cell(point.false_positives, "false positives"), count_cell(point.true_negatives, "true negatives")]
+    counts = html_table(["", "Flagged", "Not flagged"], [["Lesion", *lesion], ["Normal", *normal]], "counts")
+    meaning = tag("p", tag("small", f"A lesion is any class but {', '.join(point.normal)}."))
+    table = tag("figure", tag("figcaption", tag("b", "Images")), counts, meaning)
+    return [
+        tag("div", *cards, class_="cards"),
+        tag("p", method_remark(scores), " ", tag("small", prevalence_words(point))),
+        tag("div", table, *map(chart_figure, charts), class_="charts"),
     ]
-    figures = tag("div", tag("h2", "Operating point"), *words, tag("div", *cards, class_="cards"))
-    return [tag("div", figures, *map(chart_figure, charts), class_="beside")]
+
+
+def without_threshold_section(scores: Scores) -> list[Html]:
+    """What sets the scores by the predicted class apart from those at a threshold."""
+    remark = (
+        "From here on, an image's answer is its most probable class. That is another rule than the threshold, "
+        "so these sensitivities and precisions differ from those above."
+    )
+    heading = tag("h2", BY_CLASS, class_="part")
+    return [heading, tag("p", tag("small", remark)), tag("p", verdict(scores)), *headline_section(scores)]
 
 
 def interval_cell(value: float | None, bounds: Interval | None, kind: str = "") -> Html:

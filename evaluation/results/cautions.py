@@ -3,19 +3,19 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple
-
-import numpy as np
 
 from .. import Notice, some
+from .answers import Recall, by_predicted_class, by_threshold
 from .estimates import Scores
+from .operating import OperatingPoint, Rule, count_words, threshold_words
 from .runs import missing_folds
 from .scores import TestSet
 from .statistics import percent
 from .stored import UNKNOWN
-from .tables import Result
+from .tables import Prediction, Result
 
 GENERATED = Notice("generated", "The images are GENERATED. These scores say nothing about real endoscopy")
+BY_CLASS = "By the predicted class, without the threshold"
 COUNTED_BY_FOLD = {"copies", "unscored"}  # every other count is of the whole data, which each fold only repeats
 COLLAPSED = 0.1  # the spread of the embeddings, which is near 1 in a sound run
 FAR_BELOW = 0.15  # in sensitivity: about twice the misses of classes that are found in 85% of their images
@@ -107,30 +107,6 @@ def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
     return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
 
 
-class Recall(NamedTuple):
-    """How many of a class's images get the right answer."""
-
-    label: str
-    right: int
-    images: int
-
-    @property
-    def share(self) -> float:
-        return self.right / self.images
-
-    def __str__(self) -> str:
-        return f"{self.right:,} of {self.images:,}"
-
-
-def class_recalls(test: TestSet, is_right: np.ndarray) -> list[Recall]:
-    """Of the tested classes, the weakest first. Of equals, the larger has more errors, and comes first."""
-    recalls = []
-    for index in test.tested:
-        own = is_right[test.labels == index]
-        recalls.append(Recall(test.classes[index], int(own.sum()), len(own)))
-    return sorted(recalls, key=lambda recall: (recall.share, -recall.images))
-
-
 def far_below(recalls: Sequence[Recall]) -> list[Recall]:
     """Those that are far below the mean of the others."""
     total = sum(recall.share for recall in recalls)
@@ -138,25 +114,43 @@ def far_below(recalls: Sequence[Recall]) -> list[Recall]:
     return [own for own in recalls if others and (total - own.share) / others - own.share > FAR_BELOW]
 
 
-def recall_notices(recalls: Sequence[Recall]) -> list[Notice]:
-    """Classes are no secret, so their names stand in the texts."""
-    found = []
+def has_one_answer(rows: Sequence[Prediction]) -> bool:
+    return len({row.predicted for row in rows}) == 1 < len({row.label for row in rows})
+
+
+def with_counts(recalls: Sequence[Recall], fate: str) -> str:
+    listed = ", ".join(f"{recall.label} ({recall} {fate})" for recall in recalls[:MOST_WEAK])
+    return listed if len(recalls) <= MOST_WEAK else f"{listed} and {len(recalls) - MOST_WEAK} more"
+
+
+def class_notices(test: TestSet) -> list[Notice]:
+    """Where the predicted class fails. Classes are no secret, so their names stand in the texts."""
+    recalls = by_predicted_class(test).recalls()
+    found = {}
     if missed := [recall.label for recall in recalls if not recall.right]:
-        found.append(Notice("missed", f"The model finds no image of: {some(missed, 30)}"))
+        found["missed"] = f"The model finds no image of: {some(missed, 30)}"
     if weak := [recall for recall in far_below(recalls) if recall.right]:
-        listed = ", ".join(f"{recall.label} ({recall} found)" for recall in weak[:MOST_WEAK])
-        if len(weak) > MOST_WEAK:
-            listed += f" and {len(weak) - MOST_WEAK} more"
-        found.append(Notice("weak", f"Sensitivity is far below that of the other classes in: {listed}"))
-    return found
+        found["weak"] = f"Sensitivity is far below that of the other classes in: {with_counts(weak, 'found')}"
+    if has_one_answer(test.rows):
+        found["one_answer"] = "The model gives one answer, the same class, for all test images"
+    return [Notice(kind, text) for kind, text in found.items()]
 
 
-def answer_notices(test: TestSet) -> list[Notice]:
-    """Where the model fails."""
-    found = recall_notices(class_recalls(test, test.labels == test.predicted))
-    if len(set(test.predicted)) == 1 < len(test.tested):
-        found.append(Notice("one_answer", "The model gives one answer, the same class, for all test images"))
-    return found
+def threshold_notices(test: TestSet, rule: Rule) -> list[Notice]:
+    """Where the flags fail. The predicted class matters beside them only if it has to tell lesions apart."""
+    answers = by_threshold(test, rule)
+    lesions = [recall for recall in answers.recalls() if recall.label not in rule.normal]
+    found = {}
+    if missed := [recall.label for recall in lesions if not recall.right]:
+        found["unflagged"] = f"The model flags no image of: {some(missed, 30)}"
+    if weak := [recall for recall in far_below(lesions) if recall.right]:
+        found["seldom_flagged"] = f"Flagged far less often than the other lesions: {with_counts(weak, 'flagged')}"
+    if rule.flags(test).all() and not rule.is_lesion(test).all():
+        found["all_flagged"] = "The model flags every test image"
+    if len(lesions) > 1:
+        for notice in class_notices(test):
+            found[notice.kind] = f"{BY_CLASS}, {notice.text[0].lower()}{notice.text[1:]}"
+    return [Notice(kind, text) for kind, text in found.items()]
 
 
 def sample_notices(scores: Scores) -> list[Notice]:
@@ -195,3 +189,9 @@ def verdict(scores: Scores) -> str:
         judgement = f"better than {against}" if bounds[0] > chance else f"above {against}, but that may be luck"
     largest = f"the largest class holds {percent(scores.majority_accuracy)} of the images"
     return f"Balanced accuracy is {percent(scores.balanced_accuracy)}: {judgement}. {accuracy}; {largest}."
+
+
+def threshold_verdict(point: OperatingPoint) -> str:
+    words = threshold_words(point)
+    counts = f"{count_words(point, 'sensitivity')}, and {count_words(point, 'specificity')}"
+    return f"{words[0].upper()}{words[1:]}, {counts}."

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import Notice, UserError, some
-from .cautions import GENERATED, each_once, fold_notices, mixed_settings, sentences
+from .cautions import GENERATED, each_once, fold_notices, has_one_answer, mixed_settings, sentences
 from .operating import NO_RULE, RATES, OperatingPoint, Rule, find_rule, threshold_words
 from .runs import each_image_once, missing_folds
 from .scores import TestSet
@@ -70,7 +70,7 @@ def remarks_on(entries: Entries) -> list[str]:
             if missing := missing_folds(list(seed.folds.values())):
                 remarks.append(f"{name}, seed {number}, lacks folds {', '.join(map(str, missing))}.")
         notices = [notice for seed in seeds.values() for notice in fold_notices(seed.folds.values())]
-        if any(len({r.predicted for r in one.rows}) == 1 < len({r.label for r in one.rows}) for one in results):
+        if any(has_one_answer(result.rows) for result in results):
             notices.append(Notice("one_answer", "A model gives one answer for all its images"))
         for notice in each_once(notices):  # seeds test the same images, so nothing is summed over them
             warned[notice].append(name)

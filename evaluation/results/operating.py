@@ -1,25 +1,26 @@
 """The operating point: lesion against normal, where a threshold decides and not the predicted class."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from .. import Notice, UserError
-from .estimates import point_scores
 from .normal import finding_scores, normal_classes
 from .scores import TestSet
-from .statistics import Drawn, Interval, decimal, draw_scores, interval, span
+from .statistics import Drawn, Interval, decimal, draw_scores, interval, percent, span
 from .tables import Flagging, Prediction
 
 LESION, NORMAL = "lesion", "normal"
 RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one of the two
+CLINICAL = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
 
 
 @dataclass
 class OperatingPoint:
-    """The JSON key `operating_point`. A rate is None if the rows hold no image to measure it on."""
+    """The JSON key `operating_point`. A share is None if the rows hold no image to measure it on."""
 
     threshold: float | None
     normal: list[str]
@@ -29,7 +30,20 @@ class OperatingPoint:
     specificity: float | None
     specificity_interval: Interval | None
     normal_images: int
+    true_positives: int
+    false_positives: int
+    false_negatives: int
+    true_negatives: int
+    ppv: float | None
+    ppv_interval: Interval | None
+    npv: float | None
+    npv_interval: Interval | None
+    prevalence: float | None  # at which PPV and NPV are given, if not at the test set's own
     threshold_between: list[float] | None = None  # the scores on either side of it, where the flags tell it
+
+    def estimate(self, key: str) -> tuple[float | None, Interval | None]:
+        """One of CLINICAL, with its interval."""
+        return getattr(self, key), getattr(self, f"{key}_interval")
 
 
 def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
@@ -42,29 +56,72 @@ def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Colle
     return TestSet(decided)
 
 
-def draw_rates(decided: TestSet, units: np.ndarray, pseudo_scale: float = 1.0) -> Drawn:
+def ratio(part: float, whole: float) -> float | None:
+    return part / whole if whole else None
+
+
+@np.errstate(invalid="ignore")
+def draw_clinical(
+    decided: TestSet, units: np.ndarray, pseudo_scale: float = 1.0, prevalence: float | None = None
+) -> Drawn:
+    """Those of CLINICAL. PPV and NPV follow by Bayes' rule, and rise with both rates, so lower bounds give lower."""
     per_class = draw_scores(decided, units, pseudo_scale).per_class
-    return {rate: per_class[name]["recall"] for rate, name in RATES.items() if name in per_class}
+    drawn = {rate: per_class[name]["recall"] for rate, name in RATES.items() if name in per_class}
+    if len(drawn) == len(RATES):
+        lesions = per_class[LESION]["share"] if prevalence is None else prevalence
+        true_positives = lesions * drawn["sensitivity"]
+        false_negatives = lesions * (1 - drawn["sensitivity"])
+        true_negatives = (1 - lesions) * drawn["specificity"]
+        false_positives = (1 - lesions) * (1 - drawn["specificity"])
+        drawn["ppv"] = true_positives / (true_positives + false_positives)
+        drawn["npv"] = true_negatives / (true_negatives + false_negatives)
+    return drawn
 
 
 def operating_point(
-    rows: Sequence[Prediction], flagged: Iterable[bool], normal: Sequence[str], threshold: float | None
+    rows: Sequence[Prediction],
+    flagged: Iterable[bool],
+    normal: Sequence[str],
+    threshold: float | None,
+    prevalence: float | None = None,
 ) -> OperatingPoint:
     decided = decisions(rows, flagged, normal)
-    tested = point_scores(decided).tested
-    sensitivity = tested[LESION].recall if LESION in tested else None
-    specificity = tested[NORMAL].recall if NORMAL in tested else None
-    lesion_images = sum(row.label == LESION for row in decided.rows)
-    drawn = draw_rates(decided, decided.units)
+    counts = Counter((row.label, row.predicted) for row in decided.rows)
+    true_positives = counts[LESION, LESION]
+    false_negatives = counts[LESION, NORMAL]
+    true_negatives = counts[NORMAL, NORMAL]
+    false_positives = counts[NORMAL, LESION]
+    sensitivity = ratio(true_positives, true_positives + false_negatives)
+    specificity = ratio(true_negatives, true_negatives + false_positives)
+    if prevalence is None:
+        ppv = ratio(true_positives, true_positives + false_positives)
+        npv = ratio(true_negatives, true_negatives + false_negatives)
+    elif sensitivity is None or specificity is None:
+        ppv = npv = None
+    else:
+        found = prevalence * sensitivity
+        cleared = (1 - prevalence) * specificity
+        ppv = ratio(found, found + (1 - prevalence) * (1 - specificity))
+        npv = ratio(cleared, cleared + prevalence * (1 - sensitivity))
+    drawn = draw_clinical(decided, decided.units, prevalence=prevalence)
     return OperatingPoint(
         threshold=threshold,
         normal=list(normal),
         sensitivity=sensitivity,
         sensitivity_interval=interval(drawn.get("sensitivity"), sensitivity),
-        lesion_images=lesion_images,
+        lesion_images=true_positives + false_negatives,
         specificity=specificity,
         specificity_interval=interval(drawn.get("specificity"), specificity),
-        normal_images=len(rows) - lesion_images,
+        normal_images=true_negatives + false_positives,
+        true_positives=true_positives,
+        false_positives=false_positives,
+        false_negatives=false_negatives,
+        true_negatives=true_negatives,
+        ppv=ppv,
+        ppv_interval=interval(drawn.get("ppv"), ppv),
+        npv=npv,
+        npv_interval=interval(drawn.get("npv"), npv),
+        prevalence=prevalence,
     )
 
 
@@ -93,12 +150,12 @@ class Rule:
     def decisions(self, test: TestSet) -> TestSet:
         return decisions(test.rows, self.flags(test), self.normal)
 
-    def point(self, test: TestSet) -> OperatingPoint:
+    def point(self, test: TestSet, prevalence: float | None = None) -> OperatingPoint:
         """Where a table records no threshold but one gives its flags, so does the lowest flagged score."""
         scores = self.scores(test)
         flags = self.flags(test)
         recorded = common_flagging(test).threshold if self.threshold is None else self.threshold
-        point = operating_point(test.rows, flags, self.normal, recorded)
+        point = operating_point(test.rows, flags, self.normal, recorded, prevalence)
         if self.threshold is not None or scores is None or not flags.any():
             return point
         below = float(scores[~flags].max(initial=0))
@@ -140,19 +197,35 @@ def threshold_words(point: OperatingPoint) -> str:
     return "by the column flagged" if point.threshold is None else f"at the threshold {point.threshold:.6g}"
 
 
-def rate_words(point: OperatingPoint, rate: str) -> str:
-    """Such as `45 of 50 lesion images are flagged`."""
-    images = getattr(point, f"{RATES[rate]}_images")
-    if not images:
-        return f"there is no {RATES[rate]} image"
-    fate = "flagged" if rate == "sensitivity" else "not flagged"
-    return f"{round(getattr(point, rate) * images):,} of {images:,} {RATES[rate]} images are {fate}"
+def count_words(point: OperatingPoint, key: str) -> str:
+    """Such as `45 of 50 lesion images are flagged`, for one of CLINICAL."""
+    if point.prevalence is not None and key not in RATES:
+        return f"at a prevalence of {100 * point.prevalence:g}%"
+    right, wrong, kind, fate = {
+        "sensitivity": (point.true_positives, point.false_negatives, "lesion", "are flagged"),
+        "specificity": (point.true_negatives, point.false_positives, "normal", "are not flagged"),
+        "ppv": (point.true_positives, point.false_positives, "flagged", "show a lesion"),
+        "npv": (point.true_negatives, point.false_negatives, "unflagged", "are normal"),
+    }[key]
+    return f"{right:,} of {right + wrong:,} {kind} images {fate}" if right + wrong else f"there is no {kind} image"
+
+
+def prevalence_words(point: OperatingPoint) -> str:
+    own = percent(point.lesion_images / (point.lesion_images + point.normal_images))
+    if point.prevalence is None:
+        return f"PPV and NPV are at this test set's prevalence, {own}. For another, give report --prevalence."
+    return f"PPV and NPV assume that {100 * point.prevalence:g}% of images show a lesion. In this test set, {own} do."
 
 
 def format_operating_point(point: OperatingPoint) -> str:
     """For the terminal."""
-    lines = [f"Lesion against {', '.join(point.normal)}, {threshold_words(point)}, with 95% intervals:"]
-    for rate in RATES:
-        bounds = span(getattr(point, f"{rate}_interval"))
-        lines.append(f"  {rate} {decimal(getattr(point, rate))} ({bounds}): {rate_words(point, rate)}")
-    return "\n".join(lines)
+    lines = [
+        f"Lesion against {', '.join(point.normal)}, {threshold_words(point)}, with 95% intervals:",
+        f"  true positives {point.true_positives:,}, false negatives {point.false_negatives:,}, "
+        f"false positives {point.false_positives:,}, true negatives {point.true_negatives:,}",
+    ]
+    for key, title in CLINICAL.items():
+        value, bounds = point.estimate(key)
+        name = key if key in RATES else title
+        lines.append(f"  {name} {decimal(value)} ({span(bounds)}): {count_words(point, key)}")
+    return "\n".join([*lines, f"  {prevalence_words(point)}"])

@@ -8,7 +8,7 @@ import numpy as np
 from .. import UserError
 from .entries import Entries, Seed, every_seed
 from .estimates import SCORES, mean_if_known, point_scores
-from .operating import RATES, draw_rates
+from .operating import RATES, draw_clinical
 from .scores import TestSet
 from .statistics import PAIRED_SCALE, Drawn, Interval, difference_draws, draw_scores, interval
 
@@ -46,7 +46,7 @@ def mean_draws(seeds: Sequence[Seed], units: np.ndarray, ranking: bool, pseudo_s
     for seed in seeds:
         drawn = draw_scores(seed.test, units, pseudo_scale, ranking).overall
         if seed.rule:
-            drawn |= draw_rates(seed.rule.decisions(seed.test), units, pseudo_scale)
+            drawn |= draw_clinical(seed.rule.decisions(seed.test), units, pseudo_scale)
         every.append(drawn)
     shared = [key for key in every[0] if all(key in drawn for drawn in every)]
     return {key: np.mean([drawn[key] for drawn in every], axis=0) for key in shared}

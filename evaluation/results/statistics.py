@@ -34,7 +34,7 @@ class Draws:
     """Each score's lower and upper value in each draw, [draws, 2]. A score that has no interval is left out."""
 
     overall: Drawn
-    per_class: dict[str, Drawn]  # by the class's name: `recall`, and those of RANKING
+    per_class: dict[str, Drawn]  # by the class's name: `recall`, its `share` of the images, and those of RANKING
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -97,7 +97,8 @@ def recall_bounds(confusion: np.ndarray, pseudo: np.ndarray, c: int) -> list[Dra
     """With class c's pseudo-count all missed; then all found."""
     right = confusion[:, c, c]
     images = confusion[:, c].sum(1) + pseudo[:, c]
-    return [{"recall": right / images}, {"recall": (right + pseudo[:, c]) / images}]
+    share = confusion[:, c].sum(1) / confusion.sum((1, 2))
+    return [{"recall": right / images, "share": share}, {"recall": (right + pseudo[:, c]) / images, "share": share}]
 
 
 def ranking_bounds(counts: np.ndarray, pseudo: np.ndarray, c: int) -> list[Drawn]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .. import Notice, UserError
-from .cautions import answer_notices, run_notices, sample_notices
+from .cautions import class_notices, has_one_answer, run_notices, sample_notices, threshold_notices
 from .estimates import Scores, point_scores, scores_with_intervals
 from .operating import NO_RULE, OperatingPoint, Rule, find_rule
 from .scores import TestSet
@@ -37,33 +37,41 @@ class Summary:
     point: OperatingPoint | None = None
 
 
-def fold_scores(folds: Sequence[Result], notices: list[Notice]) -> list[FoldScores]:
-    rows = []
-    stuck = []
-    for place, result in enumerate(folds):
-        test = TestSet(result.rows)
-        fold = result.config.get("fold", place)
-        own = point_scores(test)
-        headline = (own.accuracy, own.balanced_accuracy, own.macro_f1, own.mcc)
-        rows.append(FoldScores(fold, own.images, len(own.tested), *headline, own.auroc))
-        if len(set(test.predicted)) == 1 < len(test.tested):
-            stuck.append(str(fold))
-    if stuck and len({row.predicted for result in folds for row in result.rows}) > 1:
-        text = f"The model gives one answer for all test images in folds {', '.join(stuck)}"
-        notices.append(Notice("one_answer_in_folds", text))
-    return rows
+@dataclass(frozen=True)
+class Question:
+    """What the flags of `report` ask of the predictions."""
+
+    threshold: float | None = None
+    normal: str | None = None
+    prevalence: float | None = None
 
 
-def summarize(results: Sequence[Result], threshold: float | None, normal: str | None) -> Summary:
+def fold_scores(place: int, result: Result) -> FoldScores:
+    own = point_scores(TestSet(result.rows))
+    headline = (own.accuracy, own.balanced_accuracy, own.macro_f1, own.mcc)
+    return FoldScores(result.config.get("fold", place), own.images, len(own.tested), *headline, own.auroc)
+
+
+def stuck_fold_notices(folds: Sequence[Result]) -> list[Notice]:
+    stuck = [str(result.config.get("fold", place)) for place, result in enumerate(folds) if has_one_answer(result.rows)]
+    if not stuck or has_one_answer([row for result in folds for row in result.rows]):
+        return []
+    text = f"The model gives one answer for all test images in folds {', '.join(stuck)}"
+    return [Notice("one_answer_in_folds", text)]
+
+
+def summarize(results: Sequence[Result], question: Question) -> Summary:
     notices = run_notices(results)
     folds = [result for result in results if result.rows]
     if not folds:
         return Summary(notices)
     test = TestSet(row for result in folds for row in result.rows)
-    rule = find_rule(test, threshold, normal, notices)
-    if normal and not rule:
-        raise UserError(f"--normal {NO_RULE}.")
-    point = rule.point(test) if rule else None
+    rule = find_rule(test, question.threshold, question.normal, notices)
+    if not rule and (question.normal or question.prevalence):
+        raise UserError(f"{'--normal' if question.normal else '--prevalence'} {NO_RULE}.")
+    point = rule.point(test, question.prevalence) if rule else None
     scores = scores_with_intervals(test)
-    notices += answer_notices(test) + sample_notices(scores)
-    return Summary(notices, test, scores, fold_scores(folds, notices), rule, point)
+    notices += threshold_notices(test, rule) if rule else class_notices(test)
+    notices += sample_notices(scores) + stuck_fold_notices(folds)
+    by_fold = [fold_scores(place, result) for place, result in enumerate(folds)]
+    return Summary(notices, test, scores, by_fold, rule, point)
