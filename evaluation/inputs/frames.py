@@ -2,18 +2,18 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note, warn
+from .dicom import open_still
+from .listing import is_dicom, natural_order
 
 
 @dataclass(slots=True)
@@ -25,11 +25,6 @@ class Frame:
     digest: int = 0  # of its file's bytes
     remarks: int = 0  # the sum of its file's keys in datasets.REMARKS
     image: Image.Image | None = None  # at full size, for a second model
-
-
-def natural_order(name: str) -> list[Any]:
-    """frame_2 comes before frame_10."""
-    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
 def list_files(path: Path) -> tuple[Path, list[str]]:
@@ -56,6 +51,11 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
     return root, sorted(sorted(names), key=natural_order)
 
 
+def open_file(path: Path) -> Image.Image:
+    """An image file or a DICOM still."""
+    return open_still(path) if is_dicom(path) else datasets.open_image(path)
+
+
 def read_files(
     root: Path,
     names: Sequence[str],
@@ -73,7 +73,7 @@ def read_files(
 
     def attempt(number: int) -> Frame | None:
         try:
-            image = datasets.open_image(root / names[number])
+            image = open_file(root / names[number])
         except UserError as error:
             note(f"Skipped {names[number]}: {error}")
             return None
@@ -92,7 +92,9 @@ def in_batches(
     frames: Iterable[Frame], size: int, total: int | None, start: int = 0
 ) -> Iterator[tuple[list[Frame], np.ndarray]]:
     """Frames with their stacked pixels. The next batch is decoded meanwhile, and no more than that is held."""
-    source, progress, done = iter(frames), ProgressLine("images", total, start), start
+    source = iter(frames)
+    progress = ProgressLine("images", total, start)
+    done = start
     with ThreadPoolExecutor(1) as pool:
         ahead = pool.submit(list, itertools.islice(source, size))
         while batch := ahead.result():

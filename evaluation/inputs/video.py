@@ -1,24 +1,23 @@
 """A video's frames, with their own times, as far as they can be read. It needs the `video` extra."""
 
 import bisect
-import itertools
 import math
 import os
 import re
 import statistics
 import struct
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
 from PIL import Image, ImageOps
 
-from .. import Notice, UserError, datasets
+from .. import Notice, UserError
 from ..console import import_extra
-from .frames import Frame
+from .recording import Recording, TimedImage
 
 OLDEST_PYAV = 18  # 15 and 16 misread BT.709 and full-range colours, and 17 a USB camera's MJPEG
 HARMLESS = re.compile(r"\b(SEI|APP\d*|VUI|EXIF)\b")  # FFmpeg's errors about data that stands beside the picture
@@ -26,7 +25,7 @@ OPENING = {
     "protocol_whitelist": "file",  # a playlist could otherwise send FFmpeg to the network
     "merge_pmt_versions": "1",  # a transport stream stays one when its PID changes
 }
-AHEAD = 8  # frames that are being resized while the next is decoded
+MISCOUNT = 2  # frames by which a video's header may be off
 PARSER_DELAY = 2  # packets by which FFmpeg's word of a break in a transport stream can come early
 LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, another recording has been joined on
 
@@ -34,6 +33,13 @@ LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, ano
 def clock(seconds: float) -> str:
     minutes, tenths = divmod(round(seconds * 10), 600)
     return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
+
+
+def import_av() -> Any:
+    av = import_extra("av", "video", "Reading a video")
+    if int(av.__version__.split(".")[0]) < OLDEST_PYAV:
+        raise UserError(f'PyAV {av.__version__} misreads colours. Run: pip install "av>={OLDEST_PYAV}"')
+    return av
 
 
 def refuse_pages(path: Path) -> None:
@@ -77,13 +83,13 @@ def as_displayed(image: Image.Image, frame: Any) -> Image.Image:
     return image.rotate(degrees, expand=True)
 
 
-class Video:
+class Video(Recording):
+    rate: float
+
     def __init__(self, path: Path) -> None:
+        super().__init__(path, path.stem)
         refuse_pages(path)
-        self.path = path
-        self.av = import_extra("av", "video", "Reading a video")
-        if int(self.av.__version__.split(".")[0]) < OLDEST_PYAV:
-            raise UserError(f'PyAV {self.av.__version__} misreads colours. Run: pip install "av>={OLDEST_PYAV}"')
+        self.av = import_av()
         self.converter = self.av.video.reformatter.VideoReformatter()
         self.damaged_from: float | None = None  # the time of the first damage, in seconds
         self.read_until = 0.0
@@ -100,13 +106,19 @@ class Video:
             self.duration = self.stated_duration(container, stream)
 
     @contextmanager
+    def stream_file(self) -> Iterator[object]:
+        """What FFmpeg reads: a path, or a file object."""
+        yield str(self.path.resolve())
+
+    @contextmanager
     def opened(self) -> Iterator[Any]:
-        try:
-            container = self.av.open(str(self.path.resolve()), container_options=OPENING, metadata_errors="replace")
-        except self.av.FFmpegError as error:
-            raise UserError(why_unreadable(self.path, error.strerror)) from None
-        with container:
-            yield container
+        with self.stream_file() as file:
+            try:
+                container = self.av.open(file, container_options=OPENING, metadata_errors="replace")
+            except self.av.FFmpegError as error:
+                raise UserError(why_unreadable(self.path, error.strerror)) from None
+            with container:
+                yield container
 
     def choose_stream(self) -> tuple[int, int]:
         """The one with the most frames, as the first may be a thumbnail; and how many others are more than a still."""
@@ -182,11 +194,11 @@ class Video:
         if read < promised or goes_on_elsewhere:
             self.note_damage()
 
-    def is_cut(self, end: float, usual_step: float) -> bool:
+    def is_cut(self, usual_step: float) -> bool:
         """Whether the frames end before the header says. Some formats keep no word of a last frame that is held."""
         if self.format == "asf" or (self.count and "mp4" in self.format):
             return False
-        return self.duration - end > 1.5 * usual_step and not (self.format == "avi" and is_whole_riff(self.path))
+        return self.duration - self.end > 1.5 * usual_step and not (self.format == "avi" and is_whole_riff(self.path))
 
     def decoded(self) -> Iterator[Any]:
         """Each frame. Demuxers skip damage with only a line in FFmpeg's log."""
@@ -211,36 +223,44 @@ class Video:
                 log.set_level(level)
             heed_log()
 
+    def stamp(self, number: int, frame: Any) -> Fraction | float | None:
+        """The frame's time on the file's own clock, in seconds."""
+        ticks = frame.dts if self.format == "avi" else frame.pts  # AVI has only decoding times
+        return None if ticks is None else ticks * self.time_base
+
+    def shown_for(self, frame: Any) -> float:
+        return float((frame.duration or 0) * self.time_base)
+
     def timed(self) -> Iterator[tuple[float, Any]]:
         """Each frame with its seconds from the start."""
         steps = [1 / self.rate]
         seconds = -steps[0]
-        start = None  # the stamp that stands for 0 seconds
+        start: Fraction | float | None = None  # the stamp that stands for 0 seconds
         held = self.read_until = 0.0
         is_joined = False
-        for frame in self.decoded():
+        for number, frame in enumerate(self.decoded()):
             step = 1 / self.rate
-            stamp = frame.dts if self.format == "avi" else frame.pts  # AVI has only decoding times
-            if stamp is not None:
+            if (stamp := self.stamp(number, frame)) is not None:
                 start = stamp if start is None else start
-                own_step = float((stamp - start) * self.time_base) - seconds
+                own_step = float(stamp - start) - seconds
                 if self.format in ("mpeg", "mpegts") and not -1 < own_step < LONGEST_PAUSE:
-                    start += round((own_step - step) / self.time_base)
+                    start += own_step - step
                     is_joined = True
                 elif own_step > 0:
                     step = own_step
             steps.append(step)
             self.read_until = seconds = seconds + step
-            held = float((frame.duration or 0) * self.time_base)
+            held = self.shown_for(frame)
             yield seconds, frame
         usual_step = statistics.median(steps)
         if is_joined:
             self.duration = 0.0  # FFmpeg took it from the first and the last stamp
-        if self.is_cut(seconds + max(held, usual_step), usual_step):
+        self.length = len(steps) - 1
+        self.end = seconds + max(held, usual_step)
+        if self.is_cut(usual_step):
             self.note_damage()
-
-    def name(self, number: int) -> str:
-        return f"{self.path.stem}_{number:06}.jpg"
+        if self.damaged_from is not None:
+            self.end = max(self.end, self.duration)
 
     def upright(self, frame: Any, pixel_width: float = 1) -> Image.Image:
         plane = self.converter.reformat(frame, format="rgb24", threads=1).planes[0]
@@ -249,26 +269,12 @@ class Video:
             image = image.resize((max(1, round(image.width * pixel_width)), image.height), Image.Resampling.BICUBIC)
         return as_displayed(image, frame)
 
-    def frames(self, framing: datasets.Framing, start: int = 0, keep_every: int = 0) -> Iterator[Frame]:
-        """As `read_files` gives them. Framing makes every picture square, so the pixels' own shape does not matter."""
-
-        def prepare(number: int, seconds: float, image: Image.Image) -> Frame:
-            kept = image if keep_every and number % keep_every == 0 else None
-            return Frame(number, self.name(number), framing.apply(image), round(seconds, 6), image=kept)
-
-        coming: deque[Future[Frame]] = deque()
-        with ThreadPoolExecutor(min(AHEAD, os.cpu_count() or 1)) as pool:
-            for number, (seconds, frame) in itertools.islice(enumerate(self.timed()), start, None):
-                image = self.upright(frame)
-                coming.append(pool.submit(prepare, number, seconds, image))
-                if len(coming) > AHEAD:
-                    yield coming.popleft().result()
-            if keep_every and coming:  # the last too, which could cost a second reading of the whole video
-                coming[-1].result().image = image
-            yield from (future.result() for future in coming)
+    def images(self, start: int = 0) -> Iterator[TimedImage]:
+        for number, (seconds, frame) in enumerate(self.timed()):
+            if number >= start:
+                yield number, seconds, self.upright(frame)
 
     def notices(self) -> list[Notice]:
-        """Once the frames are read: why they are not the whole video, if they are not."""
         found = []
         if self.other_streams:
             text = "The video has {count} more picture streams, and only the one with the most frames was screened"
@@ -308,7 +314,6 @@ class Video:
                 yield number, frame
 
     def pictures(self, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
-        """The frames with these numbers, at full size and in the shape that a player shows."""
         left = set(numbers)
         if left and self.is_indexed:
             with suppress(self.av.FFmpegError):  # the rest is read from the start

@@ -1,18 +1,22 @@
 """What names say: the order and the numbers of an examination's files, and which labels are anatomy."""
 
+import posixpath
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from ..inputs.frames import natural_order
+from ..inputs.listing import natural_order
 
 COLON = "colon"
 ORGANS = ("mouth", "esophagus", "stomach", "small intestine", COLON)
 LANDMARKS = ("z-line", "pylorus", "ampulla of vater", "ileocecal valve")
 OTHER_SPELLINGS = {"oesophagus": "esophagus", "smallbowel": "smallintestine", "largeintestine": COLON}
 DECIMAL = re.compile(r"(\d+\.\d+|\d+)")
+CAMERA = re.compile(r"(?<=[^\W\d_]{2})\d{1,2}(?!\d)")  # a short number that ends a word, as in head2
+MOST_CAMERAS = 4  # of any capsule
 LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,9})\D*$")
 
 
@@ -58,3 +62,38 @@ def numbered_by_name(names: Sequence[str]) -> np.ndarray:
     if (numbers := numbers_in(names)) is None:
         raise UserError(f"--frame-numbers name needs a rising number in every file's name. The first is {names[0]}.")
     return numbers
+
+
+def sequences_in(names: Sequence[str]) -> list[list[str]]:
+    """Files are one sequence if they share a folder, and their names differ only in numbers that count frames."""
+    by_pattern = defaultdict(list)
+    for name in names:
+        folder, _, file = name.rpartition("/")
+        by_pattern[folder, re.sub(r"\d+(\.\d+)?", "#", posixpath.splitext(file)[0].casefold())].append(name)
+    sequences: list[list[str]] = []
+    for alike in by_pattern.values():
+        by_camera = defaultdict(list)
+        for name in alike:
+            by_camera[tuple(CAMERA.findall(posixpath.basename(name)))].append(name)
+        are_cameras = len(by_camera) <= min(MOST_CAMERAS, len(alike) / 2)  # else that number counts the frames
+        sequences += by_camera.values() if are_cameras else [alike]
+    return sequences
+
+
+def sequence_notices(names: Sequence[str]) -> list[Notice]:
+    """Where one rising number runs through all names, they are one sequence in whatever folders."""
+    if numbers_in(names) is not None:
+        return []
+    notices = []
+    if len(sequences := sequences_in(names)) > 1:
+        text = (
+            "The files seem to be {count} sequences, and are screened as one, in the order of their names. "
+            "If they are not one, as with two cameras, give each its own folder to study. They begin with"
+        )
+        notices.append(Notice.about("sequences", text, [sequence[0] for sequence in sequences], 4))
+    stems = Counter(posixpath.splitext(name)[0] for name in names)
+    if twice := [stem for stem, count in stems.items() if count > 1]:
+        notices.append(
+            Notice.about("sequences", "{count} frames stand in several formats, and count for each", twice, 3)
+        )
+    return notices

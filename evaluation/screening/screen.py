@@ -24,7 +24,7 @@ PRINTED = 5  # findings, in the terminal
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL_OR_CSV", help="a model, or a table with a row for each frame")
-    add("exam", type=Path, nargs="?", metavar="EXAM", help="a video, or a folder of frames")
+    add("exam", type=Path, nargs="?", metavar="EXAM", help="a video, a DICOM file, or a folder of frames or parts")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder")
     add("--resume", action="store_true", help="go on in DIR after a stop or a kill")
     add("--demo", action="store_true", help="screen a generated examination, in place of EXAM")

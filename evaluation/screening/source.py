@@ -1,4 +1,4 @@
-"""Where an examination's pictures come from: a video, or a folder of frames."""
+"""Where an examination's pictures come from: a recording, or a folder with a file for each frame."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -8,18 +8,19 @@ import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, datasets
-from ..inputs.frames import Frame, list_files, read_files
-from ..inputs.video import Video
+from ..inputs.contents import read_contents
+from ..inputs.frames import Frame, open_file, read_files
+from ..inputs.listing import stem_of
+from ..inputs.video import MISCOUNT
 from .examination import Examination
 from .frame_table import FrameTable
 from .matching import PLAIN_FOLDERS, FrameIndex
-from .names import in_time_order, number_in, numbered_by_name
+from .names import in_time_order, number_in, numbered_by_name, sequence_notices
 from .record import digest_of
 from .settings import Settings
 
 SAMPLE = 2**20  # bytes at each end of a video, by which it is known again
 LONGEST_VIDEO = 10**6  # frames, as their names have six digits
-MISCOUNT = 2  # frames by which a video's header may be off
 
 
 def name_of(path: Path) -> str:
@@ -27,7 +28,7 @@ def name_of(path: Path) -> str:
     whole = path.resolve() if path.name in ("", "..") else path.absolute()
     if whole.name.casefold() == "frames.csv":
         return whole.resolve().parent.name
-    return whole.name if whole.is_dir() else whole.stem
+    return whole.name if whole.is_dir() else stem_of(whole)
 
 
 def telling_name(path: Path) -> str:
@@ -42,14 +43,29 @@ def review_group(origin: Path) -> str:
     return f"{name} {datasets.digest(bytes(origin)) % 16**6:06x}"
 
 
+def sample_of(video: Path) -> tuple[int, int]:
+    size = video.stat().st_size
+    with video.open("rb") as file:
+        start = file.read(SAMPLE)
+        file.seek(max(0, size - SAMPLE))
+        return size, datasets.digest(start + file.read())
+
+
 class Source:
     def __init__(self, path: Path) -> None:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
+        contents = read_contents(path)
         self.path = path
-        self.video = Video(path) if path.is_file() else None
-        self.names, self.notices = ([], []) if self.video else in_time_order(list_files(path)[1])
-        self.count = self.video.count if self.video else len(self.names)
+        self.recording = contents.recording
+        self.names = contents.files  # of a folder's frames, or of its parts
+        self.video = not contents.are_images  # so its frames have no files that a page may show or copy
+        self.left_out = contents.left_out
+        self.remarks = contents.remarks
+        if contents.are_images:
+            self.names, doubts = in_time_order(self.names)
+            self.remarks += doubts + sequence_notices(self.names)
+        self.count = self.recording.count if self.recording else len(self.names)
 
     # ---- Knowing it again
 
@@ -57,24 +73,19 @@ class Source:
         """A folder's, without links that lead nowhere."""
         return {name: self.path / name for name in self.names if (self.path / name).is_file()}
 
-    def video_sample(self) -> tuple[int, int]:
-        size = self.path.stat().st_size
-        with self.path.open("rb") as file:
-            start = file.read(SAMPLE)
-            file.seek(max(0, size - SAMPLE))
-            return size, datasets.digest(start + file.read())
-
     def digest(self) -> str:
         """Of its names and sizes. It stays the same when the examination is moved or copied."""
-        if self.video:
-            return digest_of([self.path.stem, *self.video_sample()])
+        if self.path.is_file():
+            return digest_of([self.path.stem, *sample_of(self.path)])
         sizes = {name: file.stat().st_size for name, file in self.files().items()}
         return digest_of([(name, sizes.get(name, 0)) for name in self.names])
 
     def contents(self) -> str:
         """A digest of its bytes, whatever its name."""
-        if self.video:
-            return digest_of(self.video_sample())
+        if self.path.is_file():
+            return digest_of(sample_of(self.path))
+        if self.recording:
+            return digest_of(list(map(sample_of, self.files().values())))
         digests = []
         for file in self.files().values():
             with suppress(OSError):  # it is named when its turn comes to be scored
@@ -83,26 +94,29 @@ class Source:
 
     def stamp(self) -> str:
         """A digest that changes whenever a file is written, and costs no reading."""
-        states = map(Path.stat, [self.path] if self.video else self.files().values())
+        states = map(Path.stat, [self.path] if self.path.is_file() else self.files().values())
         return digest_of([(state.st_mtime_ns, state.st_ctime_ns) for state in states])
 
     # ---- Its frames
 
     def frames(self, framing: datasets.Framing, start: int, keep_every: int) -> Iterator[Frame]:
-        if self.video:
-            return self.video.frames(framing, start, keep_every)
+        if self.recording:
+            return self.recording.frames(framing, start, keep_every)
         return read_files(self.path, self.names, framing, [], start, keep_every)  # each frame has its own remarks
 
     def frame_name(self, position: int) -> str:
-        return self.video.name(position) if self.video else self.names[position]
+        return self.recording.name(position) if self.recording else self.names[position]
 
     def index(self, frames: FrameTable | None, listed: Sequence[str], settings: Settings) -> FrameIndex:
         """A video's length is not known before it is read, and it may be cut short. So it has every `listed` name."""
-        if self.video:
+        if self.recording:
             last_listed = max((number for number in map(number_in, listed) if number < LONGEST_VIDEO), default=0)
-            numbers = np.arange(max(last_listed + 1, len(frames or ()), 1))
-            names = list(map(self.video.name, range(len(numbers))))
-            seconds = frames.seconds if frames and len(frames) == len(numbers) else numbers / self.video.rate
+            numbers = np.arange(max(last_listed, frames.numbers[-1] if frames else 0, 0) + 1)
+            names = list(map(self.recording.name, range(len(numbers))))
+            if frames:
+                seconds = np.interp(numbers, frames.numbers, frames.seconds)
+            else:
+                seconds = numbers / (settings.fps or self.recording.rate or np.nan)
         else:
             names = self.names
             numbers = numbered_by_name(names) if settings.frame_numbers == "name" else np.arange(len(names))
@@ -111,21 +125,29 @@ class Source:
 
     def unread_notices(self, frames: FrameTable) -> list[Notice]:
         """Once the frames are read: why they are not the whole examination, if they are not."""
-        if self.video:
-            return self.video.notices()
-        skipped = set(self.names) - set(frames.names)
-        return [Notice.about("unreadable", "{count} frames could not be read", skipped, 3)] if skipped else []
+        notices = list(self.left_out)
+        if self.recording:
+            notices += self.recording.notices()
+        positions = range(self.recording.length if self.recording else len(self.names))
+        if skipped := set(map(self.frame_name, positions)) - set(frames.names):
+            notices.append(Notice.about("unreadable", "{count} frames could not be read", skipped, 3))
+        return notices
+
+    @property
+    def notices(self) -> list[Notice]:
+        """Once the frames are read: what else a reader should know of them."""
+        return self.remarks + (self.recording.remarks() if self.recording else [])
 
     def pictures(self, frames: FrameTable, rows: Sequence[int]) -> Iterator[tuple[int, Image.Image]]:
         """Those of these rows that can be read, at full size."""
-        if self.video:
+        if self.recording:
             row_of = dict(zip(frames.numbers[list(rows)].tolist(), rows, strict=True))
-            for number, image in self.video.pictures(row_of, int(frames.numbers[-1]) + 1):
+            for number, image in self.recording.pictures(row_of, int(frames.numbers[-1]) + 1):
                 yield row_of[number], image
             return
         for row in rows:
             with suppress(UserError):
-                yield row, datasets.open_image(self.file(frames.names[row]))
+                yield row, open_file(self.file(frames.names[row]))
 
     def file(self, name: str) -> Path:
         return self.path / datasets.clean_filename(name)
@@ -134,12 +156,13 @@ class Source:
         """Signs that a table is not that of this examination, or not of all of it."""
         frames = exam.frames
         first = frames.names[0]
-        if not self.video and not any(self.file(name).is_file() for name in frames.names):
+        if not self.recording and not any(self.file(name).is_file() for name in frames.names):
             raise UserError(f"None of the table's files is in {self.path}: the first is {first}.")
-        if self.video and first.endswith(f"_{number_in(first):06}.jpg") and first != self.video.name(frames.numbers[0]):
+        is_of_a_video = first.endswith(f"_{number_in(first):06}.jpg")
+        if self.recording and is_of_a_video and first != self.recording.name(frames.numbers[0]):
             text = "The table is of a video with another name, so the pictures may be another's"
             return [Notice.about("mismatch", text, [first])]
-        if exam.is_whole and self.count and abs(self.count - len(frames)) > (MISCOUNT if self.video else 0):
+        if exam.is_whole and self.count and abs(self.count - len(frames)) > (MISCOUNT if self.recording else 0):
             text = f"The table has {len(frames):,} frames and the examination {self.count:,}, so they may not match"
             return [Notice("mismatch", text)]
         return []

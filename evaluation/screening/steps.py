@@ -122,7 +122,7 @@ def from_model(job: Job, source: Source, model: Classifier, truth: Truth) -> tup
     normal = model_normal(model, settings.normal)
     true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
     exam, organs = score_frames(source, model, job.models.organs, normal, job.models.batch_size, job.out)
-    if settings.frame_numbers == "name" and not source.video:
+    if settings.frame_numbers == "name" and not source.recording:
         exam.frames.numbers = index.numbers[exam.frames.numbers]
         exam.is_numbered_by_name = True
     if settings.fps:

@@ -3,10 +3,12 @@
 import argparse
 import sys
 from collections import Counter, defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from .. import Notice, UserError, some
-from ..console import EXIT_SKIPPED, import_extra, note, owning
+from ..console import EXIT_SKIPPED, note, owning
+from ..inputs.contents import require_extras
 from ..screening.flags import add_screening_flags, load_models, read_settings
 from ..screening.metrics import read_metrics
 from ..screening.record import (
@@ -139,8 +141,10 @@ def run(args: argparse.Namespace) -> None:
     paths = name_examinations([args.model, *args.exams] if from_tables else args.exams, from_tables, args.out)
     if from_tables and args.organs and not is_table(args.organs):
         raise UserError("A model of organs needs the examinations. With tables of scores, give --organs a table.")
-    if not from_tables and any(path.is_file() for path in paths.values()):
-        import_extra("av", "video", "Reading a video")
+    if not from_tables:
+        for path in paths.values():
+            with suppress(OSError):  # that examination fails by itself
+                require_extras(path)
     truths = None
     if args.truth:
         truths = read_truth(args.truth, list(paths), args.join, args.filename_column, args.label_column)

@@ -1,0 +1,139 @@
+"""Which frames a file or a folder holds as an examination, and what that leaves out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import Notice, UserError, datasets, some
+from .dicom import Header, read_header, read_headers, try_header
+from .dicom_frames import DicomFrames
+from .dicom_video import DicomVideo, find_fragments
+from .listing import Listing, is_dicom, list_folder
+from .parts import Parts
+from .recording import Recording
+from .video import Video, import_av
+
+MOST_SNAPSHOTS = 1000  # more image files than this are the examination, and nothing beside them is opened
+BURNED_IN = Notice(
+    "burned_in", "The DICOM tags say that the pictures show text about the patient, so the page does too"
+)
+
+
+@dataclass
+class Contents:
+    files: list[str] = field(default_factory=list)  # a folder's, in their order
+    recording: Recording | None = None  # None where each file is one frame
+    are_images: bool = False  # the files are JPEG, PNG or the like, and no DICOM
+    left_out: list[Notice] = field(default_factory=list)  # why the frames are not all that is there
+    remarks: list[Notice] = field(default_factory=list)
+
+
+def to_open(listing: Listing) -> Listing:
+    return listing if len(listing.images) <= MOST_SNAPSHOTS else Listing(listing.images)
+
+
+def require_extras(path: Path) -> None:
+    """Stop if reading this examination would need a package that is missing."""
+    if path.is_dir():
+        listing = to_open(list_folder(path))
+        has_video = bool(listing.videos)
+        headers = list(read_headers(path, listing.dicom).values())
+    else:
+        has_video = path.is_file() and not is_dicom(path)
+        headers = [try_header(path)] if is_dicom(path) else []
+    if has_video or any(header.is_video for header in headers):
+        import_av()
+
+
+def open_recording(path: Path) -> Recording:
+    if not is_dicom(path):
+        return Video(path)
+    try:
+        header = read_header(path)
+        if not header.is_video:
+            return DicomFrames(path, header)
+        fragments = find_fragments(path, header)
+    except UserError as error:
+        raise UserError(f"{path} cannot be read: {error}.") from None
+    return DicomVideo(path, header, fragments)
+
+
+def dicom_remarks(headers: Iterable[Header]) -> list[Notice]:
+    return [BURNED_IN] if any(header.has_burned_in_text for header in headers) else []
+
+
+def as_parts(folder: Path, names: list[str]) -> Contents:
+    """A part that cannot be opened, as a recorder's last one often is, does not take the others with it."""
+    parts = {}
+    faults = {}
+    for name in names:
+        try:
+            parts[name] = open_recording(folder / name)
+        except UserError as error:
+            faults[name] = error
+    if not parts:
+        return Contents()
+    contents = Contents(list(parts), Parts(folder, parts))
+    if faults:
+        text = "{count} parts cannot be opened. Later times and frame numbers leave them out"
+        contents.left_out.append(Notice.about("unreadable_parts", text, faults, 3))
+    return contents
+
+
+def frames_in(contents: Contents) -> float:
+    if recording := contents.recording:
+        return recording.count or max(recording.duration * (recording.rate or 0), len(contents.files))
+    return len(contents.files)
+
+
+def series_remarks(headers: dict[str, Header]) -> list[Notice]:
+    firsts = {header.series: name for name, header in reversed(headers.items()) if header.series}
+    text = "The DICOM files are of {count} series, which are screened one after another. They begin with"
+    return [Notice.about("sequences", text, firsts.values(), 4)] if len(firsts) > 1 else []
+
+
+def refuse_several_patients(folder: Path, headers: dict[str, Header]) -> None:
+    examples = {header.patient: name for name, header in reversed(headers.items()) if header.patient}
+    if len(examples) > 1:
+        raise UserError(
+            f"{folder} holds DICOM files of {len(examples):,} patients, as in {some(examples.values(), 3)}. "
+            "Give each examination a folder of its own."
+        )
+
+
+def folder_contents(folder: Path) -> Contents:
+    """Of its image files, its DICOM stills and its recordings, the kind with the most frames. The rest is named."""
+    listing = list_folder(folder)
+    opened = to_open(listing)
+    headers = read_headers(folder, opened.dicom)
+    refuse_several_patients(folder, headers)
+    reports = {name for name, header in headers.items() if not header.count}
+    stills = [name for name, header in headers.items() if header.count and not header.is_recording]
+    recordings = opened.videos + [name for name, header in headers.items() if header.is_recording]
+    if opened.videos or any(header.is_video for header in headers.values()):
+        import_av()
+
+    kinds = [
+        (Contents(listing.images, are_images=True), listing.images),
+        (Contents(stills, remarks=series_remarks({name: headers[name] for name in stills})), stills),
+        (as_parts(folder, recordings), recordings),
+    ]
+    contents, taken = max(kinds, key=lambda kind: frames_in(kind[0]))
+    if not contents.files:
+        if recordings:
+            open_recording(folder / recordings[0])  # which says why it cannot be read
+        datasets.only_images(folder, listing.others)  # and this, that there are none
+    if rest := {*listing.images, *listing.videos, *listing.dicom} - {*taken, *reports}:
+        kind = "videos" if contents.recording else "stills"
+        text = f"The folder's {kind} were screened, but not {{count}} other files with pictures. Screen those apart"
+        contents.left_out.append(Notice.about("left_out", text, rest, 3))
+    contents.remarks += dicom_remarks(headers[name] for name in taken if name in headers)
+    contents.remarks += Listing(others=[*listing.others, *reports]).notices()
+    return contents
+
+
+def read_contents(path: Path) -> Contents:
+    if path.is_dir():
+        return folder_contents(path)
+    headers = [try_header(path)] if is_dicom(path) else []
+    return Contents(recording=open_recording(path), remarks=dicom_remarks(headers))

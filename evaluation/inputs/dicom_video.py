@@ -1,0 +1,89 @@
+"""A DICOM file that holds an MPEG-2, H.264 or HEVC stream. It needs the extras `dicom` and `video`."""
+
+import bisect
+import io
+import itertools
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fractions import Fraction
+from pathlib import Path
+from typing import IO, Any
+
+from .dicom import Header, reading
+from .listing import stem_of
+from .video import MISCOUNT, Video
+
+ITEM_TAG = 8  # bytes before a fragment's own: its tag, and its length
+
+
+class Joined(io.RawIOBase):
+    """Stretches of a file, read as one file. The stream is neither held in memory nor copied to another place."""
+
+    def __init__(self, file: IO[bytes], stretches: list[range]) -> None:
+        self.file = file
+        self.stretches = stretches
+        self.starts = [0, *itertools.accumulate(map(len, stretches))]
+        self.place = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self.place = offset + {os.SEEK_SET: 0, os.SEEK_CUR: self.place, os.SEEK_END: self.starts[-1]}[whence]
+        return self.place
+
+    def read(self, size: int = -1) -> bytes:
+        if not 0 <= self.place < self.starts[-1]:
+            return b""
+        at = bisect.bisect(self.starts, self.place) - 1
+        left = self.stretches[at][self.place - self.starts[at] :]
+        self.file.seek(left.start)
+        content = self.file.read(len(left) if size < 0 else min(size, len(left)))
+        self.place += len(content)
+        return content
+
+
+def find_fragments(path: Path, header: Header) -> list[range]:
+    """Where the stream lies in the file. Those of a file that was cut short reach past its end."""
+    with reading() as pydicom, path.open("rb") as file:
+        file.seek(header.items_at)
+        pydicom.encaps.parse_basic_offsets(file)
+        fragments = []
+        for offset in pydicom.encaps.parse_fragments(file)[1]:
+            file.seek(offset)
+            length = int.from_bytes(file.read(ITEM_TAG)[4:], "little")
+            fragments.append(range(offset + ITEM_TAG, offset + ITEM_TAG + length))
+    return fragments
+
+
+class DicomVideo(Video):
+    """Its times are those of its tags, as a bare stream has none. Without such tags, they are the stream's."""
+
+    def __init__(self, path: Path, header: Header, fragments: list[range]) -> None:
+        self.header = header
+        self.fragments = fragments
+        super().__init__(path)
+        self.stem = stem_of(path)
+        self.count = self.count or (header.count if header.count > 1 else None)
+        if header.frame_time:
+            self.rate = 1 / header.frame_time
+            self.duration = (self.count or 0) * header.frame_time
+
+    @contextmanager
+    def stream_file(self) -> Iterator[Joined]:
+        with self.path.open("rb") as file:
+            yield Joined(file, self.fragments)
+
+    def stamp(self, number: int, frame: Any) -> Fraction | float | None:
+        return self.header.seconds(number) if self.header.frame_time else super().stamp(number, frame)
+
+    def shown_for(self, frame: Any) -> float:
+        return self.header.frame_time or super().shown_for(frame)
+
+    def is_cut(self, usual_step: float) -> bool:
+        lacks_bytes = self.fragments[-1].stop > self.path.stat().st_size
+        return lacks_bytes or self.length < self.header.count - MISCOUNT

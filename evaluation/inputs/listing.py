@@ -1,0 +1,63 @@
+"""A folder's files by their kind, in natural order."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .. import Notice, datasets
+
+MPEG_SUFFIXES = (".mp4", ".m4v", ".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".3gp")
+VIDEO_SUFFIXES = (*MPEG_SUFFIXES, ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv")
+DICOM_SUFFIXES = (".dcm", ".dicom")
+DICOM_MAGIC = slice(128, 132)  # where a file says DICM
+NO_PICTURES = (".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xlsx", ".html", ".log", ".ini", ".db", "dicomdir")
+
+
+@dataclass
+class Listing:
+    images: list[str] = field(default_factory=list)
+    videos: list[str] = field(default_factory=list)
+    dicom: list[str] = field(default_factory=list)
+    others: list[str] = field(default_factory=list)  # without tables, notes and the like
+
+    def notices(self) -> list[Notice]:
+        """About the other files, since any of them may hold pictures."""
+        text = "Left out {count} files in formats that are not read"
+        return [Notice.about("other_formats", text, self.others, 3)] if self.others else []
+
+
+def natural_order(name: str) -> list[int | str]:
+    """frame_2 comes before frame_10."""
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", name.casefold()))]
+
+
+def is_dicom(path: Path) -> bool:
+    """Archives often give a file no suffix, or a UID for its name."""
+    if path.suffix.lower() in datasets.IMAGE_SUFFIXES or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(DICOM_MAGIC.stop)[DICOM_MAGIC] == b"DICM":
+            return True
+    return path.suffix.lower() in DICOM_SUFFIXES
+
+
+def stem_of(path: Path) -> str:
+    """A file's name without its suffix. The last number of a DICOM UID is none."""
+    return path.name if path.suffix[1:].isdecimal() and is_dicom(path) else path.stem
+
+
+def list_folder(folder: Path) -> Listing:
+    listing = Listing()
+    for name in sorted(datasets.walk(folder)[0], key=natural_order):
+        if name.lower().endswith(datasets.IMAGE_SUFFIXES):
+            listing.images.append(name)
+        elif name.lower().endswith(NO_PICTURES):
+            continue
+        elif is_dicom(folder / name):
+            listing.dicom.append(name)
+        elif name.lower().endswith(VIDEO_SUFFIXES):
+            listing.videos.append(name)
+        else:
+            listing.others.append(name)
+    return listing

@@ -1,0 +1,116 @@
+"""Folders as they come: video parts, several sequences, and files that are no frames."""
+
+import shutil
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import cli, make_examination, probabilities, read_csv, read_json, save_image, touch, write_csv
+from test_video import picture, write_video  # it skips without PyAV
+
+from datasets import Framing, UserError
+from evaluation.inputs import contents
+from evaluation.screening.source import Source
+
+
+def write_parts(folder, lengths, images=picture, suffix="mkv"):
+    """Lossless, and named so that only the natural order is right."""
+    folder.mkdir()
+    for name, first, length in zip((9, 10, 11), np.cumsum([0, *lengths]), lengths, strict=False):
+        codec = {"mkv": ("ffv1", "bgr0"), "mov": ("png", "rgb24")}[suffix]
+        path = folder / f"part{name}.{suffix}"
+        write_video(path, codec[0], range(length), lambda n, first=first: images(first + n), pixels=codec[1])
+    return folder
+
+
+def kinds(folder):
+    return {notice["kind"]: notice["names"] for notice in read_json(folder / "metrics.json")["notices"]}
+
+
+@pytest.mark.parametrize("suffix", ["mkv", "mov"])  # only the second states how many frames it has
+def test_parts_are_one_recording_whose_numbers_and_times_run_on(tmp_path, suffix):
+    folder = write_parts(tmp_path / "case", [10, 5, 10], suffix=suffix)
+    frames = list(Source(folder).frames(Framing(8), 12, 1))
+    assert [(frame.number, frame.name) for frame in frames] == [(n, f"case_{n:06}.jpg") for n in range(12, 25)]
+    assert [frame.seconds for frame in frames] == pytest.approx(np.arange(12, 25) / 25)
+    assert all(frame.image == picture(frame.number) for frame in frames)
+    numbers = [0, 9, 10, 14, 15, 24]
+    assert dict(Source(folder).recording.pictures(numbers, 25)) == {number: picture(number) for number in numbers}
+
+
+def test_parts_are_screened_as_their_frames_are_and_stills_beside_them_are_named(tmp_path, folds, capsys):
+    exam = make_examination(tmp_path / "exam")
+    case = write_parts(tmp_path / "case", [65, 35], lambda number: Image.open(exam / f"f{number}.png"))
+    truth = write_csv(tmp_path / "truth.csv", [["start", "end", "label"], [2.8, 2.88, "ulcer"]])
+    flags = ["--threshold", 0.6, "--truth", truth]
+    cli(capsys, "study", folds, case, "--out", tmp_path / "a", *flags)
+    cli(capsys, "screen", folds, exam, "--out", tmp_path / "b", "--fps", 25, *flags)
+    of_parts, of_files = (probabilities(tmp_path / name / "frames.csv") for name in ("a/case", "b"))
+    assert list(of_parts.values()) == list(of_files.values())
+    assert read_json(tmp_path / "a/metrics.json")["lesions_hit"] == 1
+    assert kinds(tmp_path / "a/case") == {"parts": ["part9.mkv from 0:00:00.0", "part10.mkv from 0:00:02.6"]}
+
+    for number in range(3):
+        shutil.copy(exam / f"f{number}.png", case)
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", folds, case, "--out", tmp_path / "c", "--top", 1)
+    assert len(read_csv(tmp_path / "c/frames.csv")) == 100
+    assert kinds(tmp_path / "c")["left_out"] == ["f0.png", "f1.png", "f2.png"]
+
+
+def test_a_part_that_is_cut_or_empty_is_named_and_the_next_keeps_its_times(tmp_path):
+    folder = write_parts(tmp_path / "case", [20, 10], suffix="mov")
+    content = (folder / "part9.mov").read_bytes()
+    (folder / "part9.mov").write_bytes(content[: len(content) // 2])
+    (folder / "part11.mov").touch()
+    source = Source(folder)
+    assert list(source.frames(Framing(8), 0, 0))[-1].seconds == pytest.approx(29 / 25)
+    found = [(notice.kind, notice.names) for notice in source.left_out + source.recording.notices()]
+    assert found == [("unreadable_parts", ("part11.mov",)), ("damaged", ("part9.mov",))]
+
+
+def test_a_folder_with_nothing_to_read_says_why(tmp_path):
+    for name, message in {"a.avi": "a.avi is empty", "a.zip": "still packed", "a.txt": "holds no"}.items():
+        with pytest.raises(UserError, match=message):
+            Source(touch(tmp_path / name, [name]))
+
+
+def test_frames_stay_the_examination_beside_a_shorter_video_and_many_need_no_extra(tmp_path, monkeypatch):
+    names = [save_image(tmp_path / f"{number}.png").name for number in range(5)]
+    before = Source(tmp_path).digest()
+    write_video(tmp_path / "preview.mp4", "mpeg4", range(5))
+    touch(tmp_path, ["notes.txt", "raw.gvf", "Thumbs.db"])
+    for most in (1000, 4):
+        monkeypatch.setattr(contents, "MOST_SNAPSHOTS", most)
+        source = Source(tmp_path)
+        assert (source.names, source.digest(), source.video) == (names, before, False)
+        assert [notice.names for notice in source.left_out + source.notices] == [("preview.mp4",), ("raw.gvf",)]
+        monkeypatch.setitem(sys.modules, "av", None)
+
+
+@pytest.mark.parametrize(
+    "patterns, named",
+    [
+        (["head1/{}.jpg", "head2/{}.jpg"], ("head1/0.jpg", "head2/0.jpg")),
+        (["head1_{}.jpg", "head2_{}.jpg"], ("head1_0.jpg", "head2_0.jpg")),
+        (["{}_cam1.jpg", "{}_cam2.jpg"], ("0_cam1.jpg", "0_cam2.jpg")),
+        (["{}_left.jpg", "{}_right.jpg"], ("0_left.jpg", "0_right.jpg")),
+        (["{}.jpg", "{}_mask.png"], ("0.jpg", "0_mask.png")),
+        (["{}.jpg", "cover.jpg"], ("0.jpg", "cover.jpg")),
+        (["{}.jpg", "{}.png"], ("0", "1", "10")),
+        (["a/1{:02}.jpg", "b/2{:02}.jpg"], None),
+        (["frame{}_cam1.jpg"], None),
+        (["IMG_2024-01-01_10h59m{:02}s.jpg", "IMG_2024-01-01_11h00m{:02}s.jpg"], None),
+    ],
+)
+def test_files_that_are_not_one_sequence_are_named(tmp_path, patterns, named):
+    touch(tmp_path, [pattern.format(number) for pattern in patterns for number in range(12)])
+    assert [notice.names for notice in Source(tmp_path).notices] == ([named] if named else [])
+
+
+def test_a_study_of_parts_stops_at_once_without_the_extra(tmp_path, folds, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "av", None)
+    with pytest.raises(UserError, match=r"\.\[video\]"):
+        cli(capsys, "study", folds, touch(tmp_path / "case", ["1.mp4"]), "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,251 @@
+"""DICOM as archives hold it. The files are written with pydicom, and checked against the pixels that it decodes."""
+
+import io
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from support import cli, make_examination, probabilities, read_csv, read_json, write_csv
+
+from datasets import Framing, UserError
+from evaluation.screening.source import Source
+
+pydicom = pytest.importorskip("pydicom")
+uid = pydicom.uid
+PATIENT = {"PatientName": "Zyxwv^Quirin", "PatientID": "MRN-774411", "PatientBirthDate": "19470311"}
+SECRETS = (b"Zyxwv", b"Quirin", b"774411", b"19470311")
+NOISE = np.random.default_rng(0).integers(0, 256, (50, 6, 8, 3), np.uint8).repeat(8, 1).repeat(8, 2)
+
+
+def dataset(frames, **tags):
+    made = pydicom.Dataset()
+    made.SOPClassUID = uid.VideoEndoscopicImageStorage if len(frames) > 1 else uid.VLEndoscopicImageStorage
+    made.set_pixel_data(frames if len(frames) > 1 else frames[0], "RGB", 8)
+    made.update(PATIENT | {"SeriesInstanceUID": "1.2.3"} | tags)
+    return made
+
+
+def encapsulate(made, syntax, items, **options):
+    made.file_meta.TransferSyntaxUID = syntax
+    made.PixelData = pydicom.encaps.encapsulate(items, **options)
+    made["PixelData"].VR = "OB"
+
+
+def save(made, path):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    made.save_as(path, enforce_file_format=True)
+    return path
+
+
+def as_jpeg(pixels):
+    Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=95, subsampling=1)
+    return file.getvalue()
+
+
+def write_frames(path, frames=NOISE, form="native", **tags):
+    made = dataset(frames, **tags)
+    if form.startswith("jpeg"):
+        options = {"jpeg without offsets": {"has_bot": False}, "jpeg in fragments": {"fragments_per_frame": 3}}
+        encapsulate(made, uid.JPEGBaseline8Bit, list(map(as_jpeg, frames)), **options.get(form, {}))
+        made.PhotometricInterpretation = "YBR_FULL_422"
+    elif form == "rle":
+        made.compress(uid.RLELossless)
+    elif form != "native":
+        syntaxes = {"implicit": uid.ImplicitVRLittleEndian, "deflated": uid.DeflatedExplicitVRLittleEndian}
+        made.file_meta.TransferSyntaxUID = syntaxes[form]
+    return save(made, path)
+
+
+def write_stream(path, suffix="mp4", codec="libx264", fragments=1, **tags):
+    """The DICOM file, and the video that it holds."""
+    from test_video import write_video  # it skips without PyAV
+
+    video = write_video(path.with_suffix(f".{suffix}"), codec, range(50), lambda n: Image.fromarray(NOISE[n]))
+    made = dataset(NOISE, **tags)
+    syntax = uid.MPEG4HP41F if codec == "libx264" else uid.MPEG2MPML
+    encapsulate(made, syntax, [video.read_bytes()], fragments_per_frame=fragments, has_bot=False)
+    return save(made, path), video
+
+
+def read(path, start=0):
+    source = Source(path)
+    return source, list(source.frames(Framing(8), start, 1))
+
+
+def notices(folder):
+    return {notice["kind"]: notice["names"] for notice in read_json(folder / "metrics.json")["notices"]}
+
+
+FORMS = ["native", "implicit", "deflated", "rle", "jpeg", "jpeg without offsets", "jpeg in fragments"]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_multi_frame_file_gives_pydicoms_pixels_at_its_frame_time(tmp_path, form):
+    path = write_frames(tmp_path / "1.2.840.77", form=form, FrameTime=500)
+    wanted = pydicom.dcmread(path).pixel_array
+    assert np.abs(wanted - NOISE.astype(int)).mean() < 12
+    source, frames = read(path, start=3)
+    assert np.array_equal([frame.image for frame in frames], wanted[3:])
+    assert [(f.name, f.seconds) for f in frames] == [(f"1.2.840.77_{n:06}.jpg", n / 2) for n in range(3, 50)]
+    assert np.array_equal([image for _, image in source.recording.pictures([49, 7], 50)], wanted[[7, 49]])
+
+
+@pytest.mark.parametrize(
+    "tags, seconds",
+    [
+        ({"FrameTimeVector": [0, 500, 250], "FrameTime": 40}, [0, 0.5, 0.75]),
+        ({"FrameTime": None, "CineRate": 4}, [0, 0.25, 0.5]),
+        ({"FrameTime": 0}, [None] * 3),
+    ],
+)
+def test_the_tags_that_give_times(tmp_path, tags, seconds):
+    assert [frame.seconds for frame in read(write_frames(tmp_path / "a.dcm", NOISE[:3], **tags))[1]] == seconds
+
+
+@pytest.mark.parametrize(
+    "suffix, codec, fragments",
+    [
+        ("mp4", "libx264", 1),
+        ("mp4", "libx264", 7),
+        ("ts", "libx264", 1),
+        ("h264", "libx264", 1),
+        ("mpg", "mpeg2video", 1),
+    ],
+)
+def test_a_stream_gives_its_videos_frames_at_the_frame_time(tmp_path, suffix, codec, fragments):
+    path, video = write_stream(tmp_path / "a.dcm", suffix, codec, fragments, FrameTime=500)
+    source, frames = read(path)
+    wanted = [frame.image for frame in read(video)[1]]
+    assert [frame.image for frame in frames] == wanted and source.recording.notices() == []
+    assert [frame.seconds for frame in frames] == [number / 2 for number in range(50)]
+    assert dict(source.recording.pictures([13, 49], 50)) == {13: wanted[13], 49: wanted[49]}
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    source, frames = read(path)
+    assert 10 < len(frames) < 40 and "of 0:00:25.0" in str(source.recording.notices()[0])
+
+
+@pytest.mark.parametrize("form", ["native", "jpeg", "jpeg without offsets"])
+def test_a_cut_file_gives_the_frames_before_the_cut(tmp_path, form):
+    path = write_frames(tmp_path / "a.dcm", form=form)
+    wanted = pydicom.dcmread(path).pixel_array
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    source, frames = read(path)
+    assert 20 < len(frames) < 30 and source.recording.length == 50
+    assert np.array_equal([frame.image for frame in frames], wanted[: len(frames)])
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"])
+def test_grey_and_palette_stills_become_rgb(tmp_path, kind):
+    made = dataset(NOISE[:1])
+    values = NOISE[0, ..., 0]
+    if kind == "PALETTE COLOR":
+        made.set_pixel_data(values, kind, 8)
+        palette = NOISE[::8, ::8, ::8].reshape(-1, 3)[:256]
+        for name, entries in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+            made.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
+            made.add_new(f"{name}PaletteColorLookupTableData", "OW", (entries.astype("<u2") * 257).tobytes())
+        wanted = palette[values]
+    else:
+        made.set_pixel_data((values * (4095 / 255)).round().astype(np.uint16), kind, 12)
+        wanted = np.dstack([255 - values if kind == "MONOCHROME1" else values] * 3)
+    assert np.array_equal(read(save(made, tmp_path / "a.dcm").parent)[1][0].image, wanted)
+
+
+def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictures(tmp_path):
+    for name, (series, number) in {"C": (1, 2), "B": (1, 10), "A": (2, 1), "D": (1, 1)}.items():
+        tags = {"SeriesInstanceUID": f"1.2.{series}", "SeriesNumber": series, "InstanceNumber": number}
+        write_frames(tmp_path / name, NOISE[:1], **tags)
+    report = dataset(NOISE[:1], SOPClassUID=uid.BasicTextSRStorage)
+    del report.Rows, report.PixelData
+    save(report, tmp_path / "REPORT")
+    save(report, tmp_path / "DICOMDIR")
+    source = Source(tmp_path)
+    assert source.names == list("DCBA") and not source.left_out
+    assert [notice.names for notice in source.notices] == [("A", "D"), ("REPORT",)]
+    write_frames(tmp_path / "E", NOISE[:1], PatientID="MRN-7744112")
+    with pytest.raises(UserError, match=r"of 2 patients, as in E, REPORT\. Give"):
+        Source(tmp_path)
+
+
+def test_clips_are_parts_and_a_still_beside_them_is_named(tmp_path):
+    write_frames(tmp_path / "A", NOISE[3:5], FrameTime=250, InstanceNumber=2, BurnedInAnnotation="YES")
+    write_frames(tmp_path / "B", NOISE[:3], FrameTime=500, InstanceNumber=1)
+    write_frames(tmp_path / "C", NOISE[:1])
+    source, frames = read(tmp_path)
+    assert np.array_equal([frame.image for frame in frames], NOISE[:5])
+    assert [frame.seconds for frame in frames] == [0, 0.5, 1, 1.5, 1.75]
+    assert [notice.kind for notice in source.left_out + source.notices] == ["left_out", "burned_in", "parts"]
+
+
+def test_what_cannot_be_read_says_why_and_quotes_no_tag(tmp_path, monkeypatch):
+    (tmp_path / "text.dcm").write_text("Zyxwv")
+    write_frames(tmp_path / "signed.dcm", PixelRepresentation=1)
+    made = dataset(NOISE[:2])
+    encapsulate(made, uid.JPEGLosslessSV1, [b"00", b"00"])
+    save(made, tmp_path / "lossless.dcm")
+    monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLosslessSV1), "_available", {})
+    for name, message in {"text": "is no DICOM file", "signed": "signed", "lossless": "pip install .pylibjpeg"}.items():
+        with pytest.raises(UserError, match=rf"{name}\.dcm cannot be read: .*{message}"):
+            Source(tmp_path / f"{name}.dcm")
+
+
+@pytest.mark.parametrize("command", ["screen", "study"])
+@pytest.mark.parametrize("given", ["exam", "exam/IM1"])
+def test_without_the_extra_one_line_says_how_to_get_it(tmp_path, folds, capsys, monkeypatch, command, given):
+    write_frames(tmp_path / "exam/IM1")
+    monkeypatch.setitem(sys.modules, "pydicom", None)
+    with pytest.raises(UserError, match=r'^Reading DICOM needs pydicom.*pip install "\.\[dicom\]"$'):
+        cli(capsys, command, folds, tmp_path / given, "--out", tmp_path / "out")
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory):
+    """One examination as image files, as DICOM stills whose names run backwards, and as one multi-frame file."""
+    folder = tmp_path_factory.mktemp("archive")
+    make_examination(folder / "images")
+    frames = np.array([Image.open(folder / f"images/f{number}.png") for number in range(100)])
+    for number in range(100):
+        write_frames(folder / f"stills/IM{99 - number}", frames[number : number + 1], InstanceNumber=number + 1)
+    write_frames(folder / "clip.dcm", frames, FrameTime=500)
+    return folder
+
+
+def assert_no_secret(folder, said):
+    written = [path.read_bytes() + bytes(path) for path in folder.rglob("*") if path.is_file()]
+    assert not [secret for secret in SECRETS for content in [*written, str(said).encode()] if secret in content]
+
+
+def test_a_study_of_dicom_gives_the_scores_of_its_images_and_holds_no_tag(tmp_path, folds, archive, capsys):
+    names = ["images", "stills", "clip"]
+    rows = ([name, "0:00:30", "0:00:34.5", "bleeding"] for name in names)
+    truth = write_csv(tmp_path / "truth.csv", [["examination", "start", "end", "label"], *rows])
+    words = ["study", folds, *archive.iterdir(), "--out", tmp_path / "out", "--threshold", 0.6, "--fps", 2]
+    said = cli(capsys, *words, "--truth", truth)
+    scores = [list(probabilities(tmp_path / "out" / name / "frames.csv").values()) for name in names]
+    assert scores[0] == scores[1] == scores[2] and read_json(tmp_path / "out/metrics.json")["lesions_hit"] == 3
+    assert read_csv(tmp_path / "out/stills/frames.csv")[0]["filename"] == "IM99"
+    assert all(Image.open(path).format == "JPEG" for path in (tmp_path / "out/stills/frames").iterdir())
+    assert_no_secret(tmp_path / "out", said)
+
+
+def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, folds, capsys):
+    made = dataset(NOISE[:5], FrameTime=500, PhotometricInterpretation="YBR_FULL_422")
+    encapsulate(made, uid.JPEGBaseline8Bit, [b"no picture" if n == 1 else as_jpeg(NOISE[n]) for n in range(5)])
+    truth = write_csv(tmp_path / "truth.csv", [["start", "end", "label"], [1.5, 2, "ulcer"]])
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", folds, save(made, tmp_path / "a.dcm"), "--out", tmp_path / "out", "--truth", truth)
+    assert [row["frame"] for row in read_csv(tmp_path / "out/frames.csv")] == list("0234")
+    assert notices(tmp_path / "out")["unreadable"] == ["a_000001.jpg"]
+    assert read_json(tmp_path / "out/screen.json")["lesions"] == [[3, 4, "ulcer"]]
+
+
+@pytest.mark.parametrize(
+    "name", ["SC_rgb_jpeg", "SC_ybr_full_422_uncompressed", "SC_rgb_rle_2frame", "examples_ybr_color", "ExplVR_BigEnd"]
+)
+@pytest.mark.filterwarnings("ignore:Expected explicit VR")
+def test_files_of_other_writers_that_come_with_pydicom(name):
+    path = Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
+    assert np.array_equal(np.squeeze([frame.image for frame in read(path)[1]]), pydicom.dcmread(path).pixel_array)
