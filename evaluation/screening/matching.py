@@ -54,7 +54,7 @@ class Shares:
 
 def share_rows(what: str, cells: Mapping[str, list[str]], keys: list[str], names: Sequence[str]) -> Shares | None:
     """By the column of `keys` that names the most of these examinations. None if the table names no examinations."""
-    matches = {key: match_examinations(set(cells[key]) - {""}, names) for key in keys if key in cells}
+    matches = {key: match_examinations(dict.fromkeys(filter(None, cells[key])), names) for key in keys if key in cells}
     if not matches:
         return None
     key = max(matches, key=lambda key: len(matches[key]))
