@@ -7,9 +7,8 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import ROOT, VIT, data_args, load, python, read_csv, read_json, save_image, train, write_csv
+from support import VIT, load, read_json, save_image, train, write_csv
 
-import datasets
 from datasets import UserError
 
 FLAGS = ["--label-columns", "ulcer,active bleeding", "--layout", "{group}/*"]
@@ -94,17 +93,3 @@ def test_a_thinned_run_opens_no_other_image_and_says_what_its_score_is_on(tmp_pa
     run = train(VIT, table, tmp_path / "run", *flags)
     assert re.search("Test scores .* on 12 thinned", capsys.readouterr().out)
     assert "thinned" in [notice["kind"] for notice in read_json(run / "config.json")["notices"]]
-
-
-def test_the_docs_join_the_tables_of_single_videos(tmp_path):
-    (tmp_path / "galar/labels").mkdir(parents=True)
-    for video in (1, 12):
-        rows = [[index, 100 + 5 * index, *marks(index)] for index in range(3)]
-        header = ["index", "frame", "ulcer", "active bleeding", "stomach", "colon"]
-        write_csv(tmp_path / f"galar/labels/{video}.csv", [header, *rows])
-    page = (ROOT / "docs/reference/galar.md").read_text("utf-8")
-    python("-c", re.search(r"(?s)```python\n(.*?)```", page)[1], cwd=tmp_path)
-    assert read_csv(tmp_path / "galar/galar.csv")[4]["path"] == "012/frame_000105.PNG"
-    flags = data_args("--label-columns", "stomach,colon", "--layout", "{group}/*")
-    records = datasets.find(str(tmp_path / "galar/galar.csv"), flags).records
-    assert Counter((r.group, r.label) for r in records) == {("001", "stomach"): 3, ("012", "stomach"): 3}

@@ -5,36 +5,36 @@ import re
 import shlex
 
 import numpy as np
+import pytest
 from PIL import Image
-from support import ROOT, VIT, cli, read_json, train, write_csv
+from support import ROOT, VIT, cli, load, read_json, train, write_csv
 
-FINDINGS = [
-    "active bleeding",
-    "angiectasia",
-    "blood",
-    "erosion",
-    "erythema",
-    "hematin",
-    "lymphangioectasis",
-    "polyp",
-    "ulcer",
-]
+VIEWS = ["bubbles", "dirt", "no view", "reduced view", "good view"]  # which only some tables have
 ORGANS = ["mouth", "esophagus", "stomach", "small intestine", "colon"]
+LANDMARKS = ["z-line", "pylorus", "ampulla of vater", "ileocecal valve"]
+FINDINGS = ["ulcer", "polyp", "active bleeding", "blood", "erythema", "erosion", "angiectasia", "IBD", "foreign body"]
+FINDINGS += ["esophagitis", "varices", "hematin", "celiac", "cancer", "lymphangioectasis"]
 COLOURS = np.array([(220, 30, 30), (30, 220, 30), (30, 30, 220), (220, 220, 30), (30, 220, 220)])
-LENGTHS, LESIONS = (4, 9, 12, 16, 9), (18, 30, 31, 32)  # of the organs; the places of the frames with a finding
+LENGTHS = (4, 9, 12, 16, 9)  # of the organs
+LESIONS = {14: "ulcer", 28: "cancer", 29: "cancer", 39: "cancer"}  # the last is nine images after the one before
+STEPS = {1: 5, 2: 1, 5: 5, 8: 5, 12: 1, 80: 5}  # by which each video's `frame` rises
 
 
-def make_video(root, video):
-    """Each organ has its colour, and a lesion makes the upper half white. Frames are numbered by fives."""
-    rng, rows = np.random.default_rng(video), []
-    (root / f"{video:03}").mkdir()
+def make_video(root, video, lesions):
+    """Each organ has its colour, and a lesion makes the upper half white."""
+    rng = np.random.default_rng(video)
+    columns = [*(VIEWS if video in (5, 8) else []), *LANDMARKS, *ORGANS, *FINDINGS]
+    rows = [["index", *columns, "section", "frame"]]
+    for folder in (str(video), "Labels"):
+        (root / folder).mkdir(parents=True, exist_ok=True)
     for place, organ in enumerate(np.repeat(range(5), LENGTHS)):
         pixels = (COLOURS[organ] + rng.integers(-20, 20, (16, 16, 3))).astype(np.uint8)
-        pixels[: 8 * (place in LESIONS)] = 255
-        Image.fromarray(pixels).save(root / f"{video:03}/frame_{100 + 5 * place:06}.PNG")
-        marks = [int(place in LESIONS and label == ("blood" if place > 20 else "ulcer")) for label in FINDINGS]
-        rows.append([place, 100 + 5 * place, *np.eye(5, dtype=int)[organ], *marks])
-    write_csv(root / f"labels/{video}.csv", [["index", "frame", *ORGANS, *FINDINGS], *rows])
+        pixels[: 8 * (place in lesions)] = 255
+        frame = 100 + STEPS[video] * place
+        Image.fromarray(pixels).save(root / f"{video}/frame_{frame:06}.PNG")
+        labels = {ORGANS[organ], lesions.get(place), "good view"}
+        rows.append([place, *(int(column in labels) for column in columns), ORGANS[organ], frame])
+    write_csv(root / f"Labels/{video}.csv", rows)
 
 
 def blocks(language):
@@ -42,24 +42,44 @@ def blocks(language):
     return re.findall(rf"(?s)```{language}\n(.*?)```", page)
 
 
-def test_the_way_from_galars_tables_to_a_study_with_organs(tmp_path, capsys, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "galar/labels").mkdir(parents=True)
-    for video in range(1, 7):
-        make_video(tmp_path / "galar", video)
-    for code in blocks("python"):
-        exec(code, {})
-    for command in blocks("bash")[0].splitlines():  # their data flags, with a tiny network
+def training_commands():
+    """Of each, its data, its folder, and its other data flags."""
+    for command in blocks("bash")[0].splitlines():
         words = shlex.split(command)[2:]
         given = dict(zip(words[::2], words[1::2], strict=True))
         flags = [word for flag in ("--layout", "--per-group", "--label-columns") for word in (flag, given[flag])]
-        train(VIT, given["--data"], tmp_path / given["--run-dir"], *flags, "--lr", 0.003, "--epochs", 4)
+        yield given["--data"], given["--run-dir"], flags
+
+
+@pytest.fixture
+def download(tmp_path, monkeypatch):
+    def unpack_and_join(lesions):
+        monkeypatch.chdir(tmp_path)
+        for video in STEPS:
+            make_video(tmp_path / "galar", video, lesions)
+        exec(blocks("python")[0], {})
+
+    return unpack_and_join
+
+
+def test_no_finding_is_trained_as_normal(download):
+    download(dict(enumerate(FINDINGS)))
+    table, _, flags = next(training_commands())
+    records = load(table, *flags).records
+    assert [record.label for record in records if record.group == "5"] == FINDINGS + ["normal"] * 35
+
+
+def test_the_way_from_galars_tables_to_a_study_with_organs(tmp_path, capsys, download):
+    download(LESIONS)
+    for table, folder, flags in training_commands():  # with a tiny network
+        train(VIT, table, tmp_path / folder, *flags, "--lr", 0.003, "--epochs", 4)
 
     words = shlex.split(blocks("bash")[-1])[2:]
     cli(capsys, *(each for word in words for each in sorted(glob.glob(word)) or [word]))
-    metrics, videos = read_json(tmp_path / "study/metrics.json"), read_json(tmp_path / "study/events.json")["videos"]
-    assert [metrics[key] for key in ("examinations", "lesions", "lesions_hit", "false_peaks")] == [6, 12, 12, 0]
+    metrics = read_json(tmp_path / "study/metrics.json")
+    counts = [metrics[key] for key in ("examinations", "findings", "lesions", "lesions_hit", "false_peaks")]
+    assert counts == [6, 12, 12, 12, 0]
     assert any("has learned from" in text for text in metrics["warnings"])
-    starts = 100 + 5 * np.cumsum([0, *LENGTHS])
-    sections = [{"start": starts[i], "end": starts[i + 1] - 5, "label": [organ]} for i, organ in enumerate(ORGANS)]
-    assert [video["events"][-5:] for video in videos] == [sections] * 6
+    starts = np.cumsum([0, *LENGTHS])
+    sections = [{"start": starts[i], "end": starts[i + 1] - 1, "label": [organ]} for i, organ in enumerate(ORGANS)]
+    assert [video["events"][-5:] for video in read_json(tmp_path / "study/events.json")["videos"]] == [sections] * 6
