@@ -389,15 +389,29 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
     return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
 
 
-def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) -> dict[str, Tensor]:
-    """A PCA of up to 256 training images' features, with which evaluate.py notices out-of-distribution frames."""
+def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
+    """Standardised features [N, D], and how far 95% of the groups lie, by their median, from the others' nearest."""
+    units = np.array(groups) if len(set(groups)) >= 5 else np.arange(len(groups))  # too few to take a percentile of
+    scale = features.std(0).clip(min=1e-6)
+    x = features / scale
+    distances = np.array(
+        [np.linalg.norm(x[units != unit] - row, axis=1).min() for row, unit in zip(x, units, strict=True)]
+    )
+    medians = [np.median(distances[units == unit]) for unit in np.unique(units)]
+    return {"neighbors": x, "scale": scale, "neighbor_limit": np.percentile(medians, [95])}
+
+
+def feature_summary(run: Run, model: Any, features: Tensor | None = None) -> dict[str, Tensor]:
+    """A summary of up to 256 training images' features, with which evaluate.py notices out-of-distribution frames."""
     every = slice(None, None, math.ceil(len(run.splits["train"]) / 256))
     if run.best:
         set_weights(model, run.best.weights)
     name, head = remove_head(model, run.args.image_size)
     sample = infer(run, model, run.splits["train"][every]) if features is None else features[every]
     model.set_submodule(name, head)
-    summary = summarize_features(sample.numpy(), [record.group for record in run.data.subset("train")[every]])
+    early = infer(run, model.early_layers(), run.splits["train"][every]) if hasattr(model, "early_layers") else sample
+    groups = [record.group for record in run.data.subset("train")[every]]
+    summary = summarize_features(sample.numpy(), groups) | summarize_neighbors(early.numpy(), groups)
     return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
 
 
@@ -626,7 +640,7 @@ DINO_NAMES = {  # from the authors', timm's and Hugging Face's names to ours
 class DinoV2(nn.Module):
     """Oquab et al., 2023. The head reads the class token beside the mean patch token, and starts at zero."""
 
-    allows_low_precision = True  # this, `patch_tokens` and `resized` serve compress and the heat maps
+    allows_low_precision = True  # evaluation/model/contract.py uses this, `patch_tokens` and the next two methods
 
     def __init__(self, classes: int, image_size: int, width: int, heads: int) -> None:
         super().__init__()
@@ -662,6 +676,13 @@ class DinoV2(nn.Module):
         grid = F.interpolate(grid, other.side, mode="bicubic").flatten(2).transpose(1, 2)
         other.position = nn.Parameter(torch.cat([self.position[:, :1], grid], dim=1), self.position.requires_grad)
         return other, 14 * other.side
+
+    def early_layers(self) -> nn.Module:
+        """A copy that ends after three blocks. Their features tell cameras apart better than the last block's."""
+        other = copy.deepcopy(self)
+        other.blocks = other.blocks[:3]
+        other.set_submodule("head", nn.Identity())
+        return other
 
     def take_registers(self, weights: dict[str, Tensor]) -> None:
         """Make room for as many register tokens as the weights have."""

@@ -4,11 +4,19 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from support import ROOT, cli, read_csv, save_image
 
 from evaluation.model.classifier import Classifier
-from evaluation.model.ood import ood_notices, ood_scores, summarize_features
+from evaluation.model.ood import (
+    distant_notices,
+    neighbor_distances,
+    ood_notices,
+    ood_scores,
+    summarize_features,
+    summarize_neighbors,
+)
 
 
 def test_the_distance_is_scikit_learns_error_of_reconstruction_and_a_twentieth_of_new_groups_pass_the_limit():
@@ -50,3 +58,50 @@ def test_a_run_whose_images_are_gone_still_calibrates(tmp_path, capsys):
     shutil.copy(run / "predictions.csv", run / "val_predictions.csv")
     cli(capsys, "calibrate", run, "--normal", "a", "--out", tmp_path / "m.pt")
     assert Classifier(tmp_path / "m.pt").folds[0].feature_summary is None
+
+
+def test_the_neighbours_are_scikit_learns_and_a_twentieth_of_new_groups_lie_past_the_limit():
+    neighbors, rng = pytest.importorskip("sklearn.neighbors"), np.random.default_rng(0)
+    x = (np.repeat(rng.normal(size=(500, 12)), 8, axis=0) + rng.normal(0, 0.5, (4000, 12))) * np.geomspace(1, 99, 12)
+    summary = summarize_neighbors(x[:800], [str(row // 8) for row in range(800)])
+    deviation = x[:800].std(0)
+    nearest = neighbors.NearestNeighbors(n_neighbors=1).fit(x[:800] / deviation).kneighbors(x[800:] / deviation)[0]
+    ours = neighbor_distances(x[800:], summary)
+    np.testing.assert_allclose(ours * summary["neighbor_limit"], nearest[:, 0])
+    assert 0.01 < np.mean(np.median(ours.reshape(-1, 8), axis=1) > 1) < 0.1
+
+
+@pytest.mark.parametrize(
+    "groups, words",
+    [
+        ([[1.1] * 11 + [0.1] * 9], "As a whole"),
+        ([[9] * 9 + [0.9] * 11], None),
+        ([[9] * 19], None),
+        ([[np.nan] * 97 + [1.1] * 3], "As a whole"),
+        ([[0.5] * 99, [1.1] * 3, [1.1] * 3, [0.5] * 3], "2 of these 4 groups"),
+        ([[1.1] * 99, [0.5] * 3, [0.5] * 3, [1.1] * 2], None),
+        ([[1.1]] * 20, "As a whole"),
+    ],
+)
+def test_an_examination_is_judged_by_its_median_and_a_table_by_half_of_its_groups(groups, words):
+    names = [str(number) for number, group in enumerate(groups) for _ in group]
+    said = [str(notice) for notice in distant_notices(np.concatenate(groups), names)]
+    assert [words in text for text in said] == [True] if words else not said
+
+
+def test_another_cameras_examination_is_warned_of_although_no_frame_is(tmp_path, folds, capsys):
+    """The PCA's limit is put out of reach. The other camera's frames have twice the noise."""
+    cli(capsys, "calibrate", folds / "fold0", "--out", tmp_path / "m.pt")
+    stored = torch.load(tmp_path / "m.pt")
+    stored["feature_summary"]["limit"] *= 1e6
+    torch.save(stored, tmp_path / "m.pt")
+    for number in range(130):
+        own = np.array(Image.open(save_image(tmp_path / f"own/{number}.png", 4000 + number, channel=number)))
+        (tmp_path / "other").mkdir(exist_ok=True)
+        Image.fromarray(2 * own).save(tmp_path / f"other/{number}.png")
+    for name in ("own", "other"):
+        cli(capsys, "screen", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / f"{name}.out", "--top", 1)
+        cli(capsys, "predict", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / "out.csv")
+        for file in (tmp_path / f"{name}.out/metrics.json", tmp_path / "out.csv"):
+            assert ("As a whole" in file.read_text()) == (name == "other")
+    assert sum(bool(row["neighbor_distance"]) for row in read_csv(tmp_path / "own.out/frames.csv")) == 65

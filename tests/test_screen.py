@@ -134,11 +134,11 @@ def batches(monkeypatch):
     """The sizes of the batches that are scored. It stops, as Ctrl-C would, once it holds a None."""
     sizes, assess = [], Classifier.assess
 
-    def counted(model, pixels):
+    def counted(model, pixels, is_sampled):
         if sizes[:1] == [None] and len(sizes) > 2:
             raise KeyboardInterrupt
         sizes.append(len(pixels))
-        assessed = assess(model, pixels)
+        assessed = assess(model, pixels, is_sampled)
         assessed.is_ood = pixels.sum((1, 2, 3)) % 2 == 1
         return assessed
 

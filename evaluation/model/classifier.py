@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +11,8 @@ from torch import Tensor, nn
 
 from .. import Notice, datasets
 from ..results.runs import fold_folders
-from .contract import head_name, logits_and_features
-from .ood import ood_scores
+from .contract import early_layers, head_name, logits_and_features
+from .ood import neighbor_distances, ood_scores
 from .saved import Fold, SavedModel, read_model
 from .scripts import build_network, import_script
 
@@ -20,6 +21,7 @@ from .scripts import build_network, import_script
 class Assessed:
     probabilities: np.ndarray  # [N, classes]
     is_ood: np.ndarray | None  # [N]: whether the frame is out of distribution. None if the model cannot tell
+    neighbor_distances: np.ndarray | None = None  # [N]: see ood.py. NaN outside the sample
 
 
 def share_encoder(folds: list[Fold], head: str) -> bool:
@@ -136,15 +138,28 @@ class Classifier(nn.Module):
         """The same by the model's fastest way. The features are of each network that saw all the images."""
         return self.run_networks(images)
 
-    def assess(self, pixels: np.ndarray) -> Assessed:
-        """Each fold gives its own OOD score, and their mean decides."""
+    @cached_property
+    def early(self) -> nn.Module | None:
+        return early_layers(self.networks[0])
+
+    @torch.no_grad()
+    def early_features(self, pixels: np.ndarray) -> np.ndarray:
+        """Of the first fold's first layers or, where the network offers none, of all its layers."""
+        x = self.prepare(torch.from_numpy(pixels).to(self.device))
+        features = self.early(x) if self.early else logits_and_features(self.networks[0], self.head, x)[1]
+        return features.cpu().numpy()
+
+    def assess(self, pixels: np.ndarray, is_sampled: np.ndarray) -> Assessed:
+        """Each fold gives its own OOD score, and their mean decides. The sampled frames also get their neighbours."""
         logits, features = self.run(torch.from_numpy(pixels).to(self.device))
-        scores = [
-            ood_scores(x.cpu().numpy(), {key: value.numpy() for key, value in fold.feature_summary.items()})
-            for x, fold in zip(itertools.cycle(features), self.folds)
-            if fold.feature_summary
-        ]
-        return Assessed(self.as_probabilities(logits), np.mean(scores, axis=0) > 1 if scores else None)
+        summaries = [{key: value.numpy() for key, value in (fold.feature_summary or {}).items()} for fold in self.folds]
+        scores = [ood_scores(x.cpu().numpy(), own) for x, own in zip(itertools.cycle(features), summaries) if own]
+        assessed = Assessed(self.as_probabilities(logits), np.mean(scores, axis=0) > 1 if scores else None)
+        if "neighbors" in summaries[0]:
+            assessed.neighbor_distances = distances = np.full(len(pixels), np.nan)
+            if is_sampled.any():
+                distances[is_sampled] = neighbor_distances(self.early_features(pixels[is_sampled]), summaries[0])
+        return assessed
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
         return self.as_probabilities(self.run(torch.from_numpy(pixels).to(self.device))[0])

@@ -1,10 +1,11 @@
 """All that evaluation/ knows of a script's network. docs/reference/architecture.md states the same for users.
 
 In evaluation mode, a network maps normalised images [N, 3, size, size] to logits [N, classes]. Its head is the layer
-that gives the logits, and its features are what the head reads. It may also offer:
+that gives the logits, and its features are what the head reads. The network, or a module in it, may also offer:
 
 - `resized(size)`, which returns a copy for smaller images and their size. A network that takes any size needs none.
 - `patch_tokens`, a layer through which the patch tokens [N, rows * columns, width] pass on their way to the head.
+- `early_layers()`, which returns a module that gives the features [N, D] of its first layers.
 - `allows_low_precision = True`, if it keeps its accuracy in bf16 and in int8.
 """
 
@@ -42,21 +43,37 @@ def logits_and_features(network: nn.Module, head: str, x: Tensor) -> tuple[Tenso
     return logits.float(), features.float()
 
 
-def resized(network: Any, size: int) -> tuple[nn.Module, int] | None:
+def offering(network: nn.Module, attribute: str) -> tuple[str, Any] | None:
+    """The outermost module that has this attribute, and its name in the network."""
+    return next(((name, module) for name, module in network.named_modules() if hasattr(module, attribute)), None)
+
+
+def resized(network: nn.Module, size: int) -> tuple[nn.Module, int] | None:
     """A copy for images of about this size, and their exact size. None if the network takes only its own."""
-    if hasattr(network, "resized"):
-        return network.resized(size)
+    smaller = copy.deepcopy(network)
+    if found := offering(smaller, "resized"):
+        name, module = found
+        part, size = module.resized(size)
+        if not name:
+            return part, size
+        smaller.set_submodule(name, part)
     try:
-        network(next(network.parameters()).new_zeros(1, 3, size, size))
+        smaller(next(network.parameters()).new_zeros(1, 3, size, size))
     except (RuntimeError, AssertionError, ValueError):
         return None
-    return copy.deepcopy(network), size
+    return smaller, size
 
 
 def patch_token_layer(network: nn.Module) -> nn.Module | None:
-    layer = getattr(network, "patch_tokens", None)
-    return layer if isinstance(layer, nn.Module) else None
+    found = offering(network, "patch_tokens")
+    return found[1].patch_tokens if found and isinstance(found[1].patch_tokens, nn.Module) else None
 
 
-def allows_low_precision(network: nn.Module) -> bool:
-    return getattr(network, "allows_low_precision", False)
+def early_layers(network: nn.Module) -> nn.Module | None:
+    found = offering(network, "early_layers")
+    return found[1].early_layers() if found else None
+
+
+def low_precision_part(network: nn.Module) -> nn.Module | None:
+    found = offering(network, "allows_low_precision")
+    return found[1] if found and found[1].allows_low_precision else None

@@ -1,4 +1,10 @@
-"""Out-of-distribution (OOD) detection, by a frame's residual from a PCA of the model's training features."""
+"""Out-of-distribution (OOD) detection, in two ways.
+
+A frame is judged by its residual from a PCA of the training features, which notices another organ. An examination is
+judged as a whole, by its frames' median distance to their nearest training neighbours, which notices another camera.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -7,6 +13,9 @@ from .. import Notice
 SUMMARISED = 256  # training images, evenly spaced, that a summary is made of
 WORTH_A_WARNING = 1 / 3  # of an examination's frames. Of new patients from the training source, about a tenth are OOD
 FEWEST = 20  # frames, below which such a share may be chance
+FEWEST_IN_GROUP = 3  # frames, of which a median is taken
+SAMPLED = 64  # of a group's frames, evenly spaced, which are enough for their median
+RISK = "It may be another camera or organ, so the scores and the threshold may not hold"
 
 
 def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
@@ -27,6 +36,18 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
     return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
 
 
+def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
+    """Standardised features [N, D], and how far 95% of the groups lie, by their median, from the others' nearest."""
+    units = np.array(groups) if len(set(groups)) >= 5 else np.arange(len(groups))  # too few to take a percentile of
+    scale = features.std(0).clip(min=1e-6)
+    x = features / scale
+    distances = np.array(
+        [np.linalg.norm(x[units != unit] - row, axis=1).min() for row, unit in zip(x, units, strict=True)]
+    )
+    medians = [np.median(distances[units == unit]) for unit in np.unique(units)]
+    return {"neighbors": x, "scale": scale, "neighbor_limit": np.percentile(medians, [95])}
+
+
 def ood_scores(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
     """Each row's PCA residual, where 1 is the summary's limit."""
     x = features - summary["mean"]
@@ -34,11 +55,39 @@ def ood_scores(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarr
     return np.sqrt((np.square(x).sum(1) - np.square(along).sum(1)).clip(min=0)) / summary["limit"].clip(min=1e-12)
 
 
+def neighbor_distances(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
+    """Each row's distance to its nearest training neighbour, where 1 is the summary's limit."""
+    nearest = [np.linalg.norm(summary["neighbors"] - row, axis=1).min() for row in features / summary["scale"]]
+    return np.array(nearest) / summary["neighbor_limit"].clip(min=1e-12)
+
+
+def sample_step(frames: int) -> int:
+    return max(1, frames // SAMPLED)
+
+
+def distant_notices(distances: np.ndarray, groups: Sequence[str]) -> list[Notice]:
+    """`distances` are NaN outside the sample. Of several groups, it takes half: one in ten is distant by chance."""
+    is_sampled = ~np.isnan(distances)
+    names = np.array(groups)[is_sampled]
+    samples = {str(name): distances[is_sampled][names == name] for name in np.unique(names)}
+    medians = {name: np.median(own) for name, own in samples.items() if len(own) >= FEWEST_IN_GROUP}
+    if len(medians) < 2 and is_sampled.any():
+        medians = {"": np.median(distances[is_sampled])}
+    distant = [name for name, median in medians.items() if median > 1]
+    if len(distances) < FEWEST or not distant or 2 * len(distant) < len(medians):
+        return []
+    which = (
+        "As a whole, these frames lie" if len(medians) == 1 else f"{len(distant)} of these {len(medians)} groups lie"
+    )
+    text = f"{which} further from what the model trained on than 95% of its own groups do (out of distribution). {RISK}"
+    return [Notice("unfamiliar", f"{text}. Test the model on local labels, and see adapt")]
+
+
 def ood_notices(is_ood: np.ndarray) -> list[Notice]:
     if len(is_ood) < FEWEST or np.nanmean(is_ood) < WORTH_A_WARNING:
         return []
     text = (
         f"{np.nanmean(is_ood):.0%} of the frames look unlike what the model trained on (out of distribution), where "
-        "about 10% is usual. It may be another camera or organ, so the scores and the threshold may not hold"
+        f"about 10% is usual. {RISK}"
     )
     return [Notice("unfamiliar", text)]

@@ -6,6 +6,7 @@ import argparse
 import itertools
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -25,7 +26,7 @@ from ..results.scores import TestSet
 from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
 from .calibration import Calibration
 from .flags import add_model, add_running_flags
-from .ood import ood_notices
+from .ood import distant_notices, ood_notices, sample_step
 
 if TYPE_CHECKING:
     from .classifier import Classifier
@@ -92,19 +93,32 @@ def why_seen(model: Classifier, records: list[datasets.Record], digests: list[in
     return reasons
 
 
+def sample_of_groups(records: list[datasets.Record]) -> np.ndarray:
+    """Whether each image is among the evenly spaced ones by which its group is judged."""
+    sizes = Counter(record.group for record in records)
+    counters = {group: itertools.count() for group in sizes}
+    return np.array([next(counters[record.group]) % sample_step(sizes[record.group]) == 0 for record in records])
+
+
 def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice]) -> Scored:
     names = [record.filename for record in data.records]
     probabilities = [np.zeros((0, len(model.classes)))]
-    records, digests, is_ood = [], [], []
+    is_sampled = sample_of_groups(data.records)
+    records, digests, is_ood, distances = [], [], [], []
     for frames, pixels in in_batches(read_files(data.root, names, model.framing, notices), batch_size, len(names)):
-        assessed = model.assess(pixels)
+        assessed = model.assess(pixels, is_sampled[[frame.number for frame in frames]])
         probabilities.append(assessed.probabilities)
         if assessed.is_ood is not None:
             is_ood += assessed.is_ood.tolist()
+        if assessed.neighbor_distances is not None:
+            distances += assessed.neighbor_distances.tolist()
         records += [data.records[frame.number] for frame in frames]
         digests += [frame.digest for frame in frames]
     seen = why_seen(model, records, digests)
-    return Scored(records, np.concatenate(probabilities), seen, ood_notices(np.array(is_ood)))
+    ood = ood_notices(np.array(is_ood))
+    if distances and not ood:
+        ood = distant_notices(np.array(distances), [record.group for record in records])
+    return Scored(records, np.concatenate(probabilities), seen, ood)
 
 
 def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Columns:

@@ -15,7 +15,8 @@ from ..console import note
 from ..inputs.frames import Frame, list_files, list_table, read_files
 from ..inputs.video import Video
 from .classifier import Classifier
-from .ood import SUMMARISED, summarize_features
+from .flags import BATCH_SIZE
+from .ood import SUMMARISED, summarize_features, summarize_neighbors
 from .saved import SavedModel
 
 Item = TypeVar("Item")
@@ -33,16 +34,19 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[place] for place in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def stored_summary(features: np.ndarray, groups: list[str]) -> dict[str, torch.Tensor]:
-    return {
-        key: torch.tensor(value, dtype=torch.float32) for key, value in summarize_features(features, groups).items()
-    }
+def summarize(model: Classifier, pixels: list[np.ndarray], groups: list[str]) -> dict[str, torch.Tensor]:
+    """A fold's `feature_summary`, from its training images."""
+    batches = [np.stack(pixels[start : start + BATCH_SIZE]) for start in range(0, len(pixels), BATCH_SIZE)]
+    features = [model.run(torch.from_numpy(batch).to(model.device))[1][0].cpu().numpy() for batch in batches]
+    early = np.concatenate([model.early_features(batch) for batch in batches])
+    summary = summarize_features(np.concatenate(features), groups) | summarize_neighbors(early, groups)
+    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
 
 
 def add_summaries(saved: SavedModel, script: Path | None) -> None:
     """Give each fold that lacks one a summary of its training features, if its images are still there."""
     for fold, run in zip(saved.folds, saved.runs, strict=True):
-        if fold.feature_summary:
+        if "neighbors" in (fold.feature_summary or {}):
             continue
         records = [record for record in datasets.read_own_split(run / "split.csv") if record.split == "train"]
         records = records[:: math.ceil(len(records) / SUMMARISED)]
@@ -56,9 +60,7 @@ def add_summaries(saved: SavedModel, script: Path | None) -> None:
         if len(frames) < len(names) or not np.isin([frame.digest for frame in frames], model.saved.seen).all():
             note(f"The images in {root} have changed, so this model cannot tell when frames look unlike its own.")
             return
-        batches = (frames[start : start + 32] for start in range(0, len(frames), 32))
-        features = [model.embeddings(np.stack([frame.pixels for frame in batch])) for batch in batches]
-        fold.feature_summary = stored_summary(np.concatenate(features), [record.group for record in records])
+        fold.feature_summary = summarize(model, [frame.pixels for frame in frames], [r.group for r in records])
 
 
 def data_root(model: Classifier) -> Path:

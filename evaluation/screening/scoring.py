@@ -10,17 +10,19 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..console import note
 from ..inputs.frames import Frame, in_batches
-from ..model.ood import ood_notices
+from ..model.ood import distant_notices, ood_notices, sample_step
 from ..results.normal import normal_classes
 from .examination import Examination
 from .frame_table import FrameTable
 from .journal import JOURNAL, Batch, append_batch, read_journal
 from .organs import EVERY, OrganProbabilities, organ_probabilities
-from .signals import OUT_OF_DISTRIBUTION, measure_signals
+from .signals import NEIGHBOR_DISTANCE, OUT_OF_DISTRIBUTION, measure_signals
 from .source import Source, name_of, review_group
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
+
+STEP_IF_UNCOUNTED = 32  # between the sampled frames of a video whose header does not count them
 
 
 def model_normal(model: Classifier, chosen: str | None) -> list[str]:
@@ -30,8 +32,10 @@ def model_normal(model: Classifier, chosen: str | None) -> list[str]:
     return normal_classes(model.classes, chosen)
 
 
-def score_batch(frames: list[Frame], pixels: np.ndarray, model: Classifier, organ_model: Classifier | None) -> Batch:
-    assessed = model.assess(pixels)
+def score_batch(
+    frames: list[Frame], pixels: np.ndarray, model: Classifier, organ_model: Classifier | None, step: int
+) -> Batch:
+    assessed = model.assess(pixels, np.array([frame.number % step == 0 for frame in frames]))
     kept = [(frame.number, frame.image) for frame in frames if frame.image]
     organs = organ_probabilities(organ_model, kept, len(frames)) if organ_model else {}
     return Batch(
@@ -51,8 +55,9 @@ def fill_journal(path: Path, source: Source, model: Classifier, organ_model: Cla
     if start:
         note(f"Going on from frame {start:,}.")
     frames = source.frames(model.framing, start, EVERY if organ_model else 0)
+    step = sample_step(source.count) if source.count else STEP_IF_UNCOUNTED
     for batch, pixels in in_batches(frames, size, source.count, start):
-        append_batch(path, score_batch(batch, pixels, model, organ_model))
+        append_batch(path, score_batch(batch, pixels, model, organ_model, step))
 
 
 def as_table(batch: Batch, source: Source) -> FrameTable:
@@ -74,6 +79,13 @@ def learned_from(model: Classifier, source: Source, digests: list[int]) -> list[
         text = "The model has learned from a group with this examination's name. If it is the same, this is no test"
         return [Notice("seen_group", text)]
     return []
+
+
+def out_of_distribution(frames: FrameTable) -> list[Notice]:
+    """One warning, by the frames or else by the examination as a whole."""
+    unmeasured = np.full(len(frames), np.nan)
+    by_frames = ood_notices(frames.signals.get(OUT_OF_DISTRIBUTION, np.zeros(len(frames))))
+    return by_frames or distant_notices(frames.signals.get(NEIGHBOR_DISTANCE, unmeasured), [""] * len(frames))
 
 
 def take_threshold(exam: Examination, model: Classifier) -> None:
@@ -110,8 +122,7 @@ def score_frames(
     unread = source.unread_notices(frames)
     exam.is_whole = not unread
     exam.notices += unread
-    if OUT_OF_DISTRIBUTION in frames.signals:
-        exam.notices += ood_notices(frames.signals[OUT_OF_DISTRIBUTION])
+    exam.notices += out_of_distribution(frames)
     exam.notices += learned_from(model, source, digests)
     exam.notices += source.notices
     exam.notices += datasets.remark_notices(frames.names, np.array(remarks))

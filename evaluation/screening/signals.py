@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from ..model.classifier import Assessed
 
 OUT_OF_DISTRIBUTION = "out_of_distribution"  # 1 where a frame's OOD score passes the model's limit, else 0
+NEIGHBOR_DISTANCE = "neighbor_distance"  # to the nearest training image, for a sample of the frames
 
 
 def measure_signals(pixels: np.ndarray, assessed: Assessed) -> dict[str, np.ndarray]:
@@ -21,4 +22,6 @@ def measure_signals(pixels: np.ndarray, assessed: Assessed) -> dict[str, np.ndar
     signals = {}
     if assessed.is_ood is not None:
         signals[OUT_OF_DISTRIBUTION] = assessed.is_ood
+    if assessed.neighbor_distances is not None:
+        signals[NEIGHBOR_DISTANCE] = assessed.neighbor_distances
     return signals

@@ -37,7 +37,7 @@ class Compressed(Classifier):
 
     @cached_property
     def precision(self) -> str:
-        return fastest(self.device) if contract.allows_low_precision(self.networks[0]) else "fp32"
+        return fastest(self.device) if contract.low_precision_part(self.networks[0]) else "fp32"
 
     def quickly(self, network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.precision == "fp32":

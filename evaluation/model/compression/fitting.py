@@ -18,7 +18,7 @@ from ..history import read_history
 from ..ood import SUMMARISED
 from ..saved import Compression, LowResolutionStage
 from ..scripts import reference_image, set_weights
-from ..training_images import Example, evenly, stored_summary
+from ..training_images import Example, evenly, summarize
 from .cascade import certainty, fit_correction, resized
 from .classifier import Compressed
 from .figures import Figures
@@ -160,9 +160,7 @@ def finish_fold(model: Compressed, examples: list[Example]) -> None:
     """Put the network as it now is into `model.saved`, with the summary of its training features."""
     fold = model.folds[0]
     if len(known := evenly(examples, SUMMARISED)) > 1:
-        parts = pixels_of(known).split(BATCH)
-        features = torch.cat([model.run(part.to(model.device))[1][0] for part in parts]).cpu().numpy()
-        fold.feature_summary = stored_summary(features, [example.record.group for example in known])
+        fold.feature_summary = summarize(model, [e.pixels for e in known], [e.record.group for e in known])
     network = model.cpu().networks[0]
     fold.weights = dict(network.state_dict())
     fold.reference_logits = network(model.normalize(reference_image(model.size)))

@@ -5,6 +5,8 @@ import copy
 import torch
 from torch import Tensor, nn
 
+from ..contract import low_precision_part
+
 
 class Int8Linear(nn.Module):
     """A linear layer quantised to int8. Each token has its own scale, so no frame's score depends on its batch."""
@@ -31,16 +33,20 @@ def fastest(device: torch.device) -> str:
     return "int8" if torch.cpu._is_vnni_supported() else "fp32"
 
 
-def converted(network: nn.Module, name: str, precision: str) -> nn.Module:
+def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
     """A copy for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
     network = copy.deepcopy(network).requires_grad_(False)
+    part = low_precision_part(network)
+    assert part
+    head = network.get_submodule(head_name)
     if precision == "bf16":
-        head = copy.deepcopy(network.get_submodule(name))
-        network.bfloat16().set_submodule(name, head)
-        network.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
-        head.register_forward_pre_hook(lambda _, given: given[0].float())
+        exact = copy.deepcopy(head)
+        part.bfloat16()
+        network.set_submodule(head_name, exact)
+        part.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
+        exact.register_forward_pre_hook(lambda _, given: given[0].float())
     elif precision == "int8":
-        for place, layer in list(network.named_modules()):
-            if isinstance(layer, nn.Linear) and place != name:
-                network.set_submodule(place, Int8Linear(layer))
+        for name, layer in list(part.named_modules()):
+            if isinstance(layer, nn.Linear) and layer is not head:
+                part.set_submodule(name, Int8Linear(layer))
     return network
