@@ -14,11 +14,13 @@ from ..console import note, owning
 from ..model.flags import add_running_flags
 from ..results.answers import by_predicted_class, by_threshold
 from ..results.cautions import BY_CLASS, sentences, threshold_verdict, verdict
+from ..results.estimates import Scores
 from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
-from ..results.operating import format_operating_point
+from ..results.operating import OperatingPoint, format_operating_point
 from ..results.reader import read_probability
 from ..results.runs import read_results
 from ..results.scores import TestSet
+from ..results.subgroups import format_subgroups
 from ..results.summary import Question, Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
@@ -33,6 +35,7 @@ from .sections import (
     headline_section,
     operating_section,
     settings_section,
+    subgroups_section,
     tables_section,
     without_threshold_section,
 )
@@ -70,6 +73,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--image-root", help="the folder that the file names start from, if the images have moved")
     add_threshold_flags(add)
     add("--prevalence", type=prevalence, metavar="F", help="give PPV and NPV where this share of images show a lesion")
+    add("--by", metavar="COLUMN", help="also score each value of this column, such as a hospital or an age group")
     add_scoring_flags(add)
     add_running_flags(add, batches=False)
 
@@ -153,14 +157,15 @@ def score_sections(
     answers = by_threshold(test, summary.rule) if summary.rule else by_class
     gallery = Gallery(answers, results, images) if images and test.rows[0].filename else None
     classes = classes_section(scores, by_class.recalls())
+    subgroups = subgroups_section(summary.subgroups, summary.by) if summary.by else []
     errors = errors_section(answers, gallery)
     right = right_section(gallery) if gallery else []
     details = confusion_section(scores) + chart_grid("Curves", charts.classes) + tables_section(scores, summary.folds)
     if summary.point:
-        body = operating_section(summary.point, scores, charts.lesion) + errors + right
+        body = operating_section(summary.point, scores, charts.lesion) + subgroups + errors + right
         body += without_threshold_section(scores) + classes + details
     else:
-        body = headline_section(scores) + classes + errors + details + right
+        body = headline_section(scores) + subgroups + classes + errors + details + right
     return body
 
 
@@ -177,23 +182,29 @@ def report_page(results: Sequence[Result], summary: Summary, charts: Charts, ima
     return page(title, asset(__file__, "report.css"), *body)
 
 
+def scores_json(scores: Scores, point: OperatingPoint | None) -> dict[str, Any]:
+    return asdict(scores) | ({"operating_point": asdict(point)} if point else {})
+
+
 def summary_json(summary: Summary, private: bool) -> str:
     keys = {}
     if summary.scores:
-        keys = asdict(summary.scores)
+        keys = scores_json(summary.scores, summary.point)
         keys["folds"] = [asdict(fold) for fold in summary.folds]
-    if summary.point:
-        keys["operating_point"] = asdict(summary.point)
+    if summary.by:
+        keys["by"] = {own.name: scores_json(own.scores, own.point) for own in summary.subgroups}
     keys["warnings"] = sentences(summary.notices, private)
     return json.dumps(keys, indent=2)
 
 
 def summary_text(summary: Summary, private: bool) -> str:
     lines = []
-    if summary.point:
-        lines.append(format_operating_point(summary.point))
     if summary.scores:
-        lines.append(f"{BY_CLASS}:\n  {verdict(summary.scores)}" if summary.point else verdict(summary.scores))
+        lines.append(format_operating_point(summary.point) if summary.point else verdict(summary.scores))
+    if summary.by:
+        lines.append(format_subgroups(summary.subgroups, summary.by))
+    if summary.scores and summary.point:
+        lines += [f"{BY_CLASS}:", f"  {verdict(summary.scores)}"]
     lines += [f"Warning: {text}" for text in sentences(summary.notices, private)]
     return "\n".join(lines)
 
@@ -204,8 +215,8 @@ def run(args: argparse.Namespace) -> None:
     if out.suffix.lower() not in (".html", ".htm"):
         raise UserError(f"--out {out} must end in .html.")
     with owning(args.figures, is_folder=True) if args.figures else nullcontext(), owning(out):
-        results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args))
-        summary = summarize(results, Question(args.threshold, args.normal, args.prevalence))
+        results = read_results(args.inputs, LabelMap(args.label_map), chosen_columns(args, args.by))
+        summary = summarize(results, Question(args.threshold, args.normal, args.prevalence, args.by, args.no_images))
         charts = draw_charts(results, summary)
         images = None if args.no_images else ImageSource(args.image_root, args.script, args.device)
         text = report_page(results, summary, charts, images)

@@ -10,6 +10,7 @@ from ..results.estimates import HEADLINE, SCORES, Scores
 from ..results.operating import CLINICAL, OperatingPoint, count_words, prevalence_words
 from ..results.ranking import RANKING
 from ..results.statistics import RESAMPLES, Interval, decimal, span
+from ..results.subgroups import Subgroup
 from ..results.summary import FoldScores
 from .charts import Chart
 from .markup import Html, html_table, tag
@@ -82,6 +83,21 @@ def interval_cell(value: float | None, bounds: Interval | None, kind: str = "") 
     if value is None:
         return tag("td", decimal(value))
     return tag("td", decimal(value), tag("br"), tag("small", span(bounds)), class_=kind)
+
+
+def subgroups_section(subgroups: Sequence[Subgroup], column: str) -> list[Html]:
+    rows = []
+    for own in subgroups:
+        cells = {"": own.name}
+        cells |= {title: interval_cell(*estimate) for title, estimate in own.estimates().items()}
+        counts = {"Images": own.scores.images, "Groups": own.scores.groups}
+        if point := own.point:
+            counts |= {"True positives": point.true_positives, "False negatives": point.false_negatives}
+            counts |= {"False positives": point.false_positives, "True negatives": point.true_negatives}
+        rows.append(cells | {title: f"{count:,}" for title, count in counts.items() if count is not None})
+    remark = "Each subgroup is scored alone. Among many small ones, some differ by chance, so read the intervals."
+    table = html_table(list(rows[0]), [list(row.values()) for row in rows], "subgroups")
+    return [tag("h2", f"By {column}"), tag("p", tag("small", remark)), table]
 
 
 def classes_section(scores: Scores, recalls: Sequence[Recall]) -> list[Html]:

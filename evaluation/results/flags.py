@@ -25,8 +25,8 @@ def add_scoring_flags(add: Add) -> None:
     add_label_map(add)
 
 
-def chosen_columns(args: argparse.Namespace) -> Columns:
-    return Columns(args.filename_column, args.label_column, args.group_column)
+def chosen_columns(args: argparse.Namespace, by: str | None = None) -> Columns:
+    return Columns(args.filename_column, args.label_column, args.group_column, by)
 
 
 def add_normal(add: Add) -> None:

@@ -18,7 +18,7 @@ def fold_folders(path: Path) -> list[Path]:
     return sorted((run for run in runs if run.name[4:].isdecimal()), key=lambda run: int(run.name[4:]))
 
 
-def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Result:
+def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv", by: str | None = None) -> Result:
     if not (path / "config.json").is_file():
         raise UserError(f"{path} is neither a run folder, which holds config.json, nor a predictions table.")
     try:
@@ -32,7 +32,7 @@ def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv") -> Re
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"config.json or log.jsonl in {path} is damaged, or not CleanEndo's ({error}).") from None
     if (path / "metrics.json").exists() and (table == "predictions.csv" or (path / table).exists()):
-        result.rows = read_predictions(path / table, rename).rows
+        result.rows = read_predictions(path / table, rename, Columns(by=by)).rows
     return result
 
 
@@ -55,7 +55,7 @@ def leave_out_seen(result: Result) -> None:
 
 def read_result(path: Path, rename: LabelMap, columns: Columns, table: str) -> Result:
     if not path.is_file():
-        return read_run(path, rename, table)
+        return read_run(path, rename, table, columns.by)
     if path.suffix.lower() in MODEL_SUFFIXES:
         raise UserError(
             f"{path} is a model, and holds no predictions. For its card, run evaluate.py describe on it. "

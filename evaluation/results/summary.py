@@ -8,6 +8,7 @@ from .cautions import class_notices, has_one_answer, run_notices, sample_notices
 from .estimates import Scores, point_scores, scores_with_intervals
 from .operating import NO_RULE, OperatingPoint, Rule, find_rule
 from .scores import TestSet
+from .subgroups import Subgroup, score_subgroups, subgroup_notices
 from .tables import Result
 
 
@@ -35,6 +36,8 @@ class Summary:
     folds: list[FoldScores] = field(default_factory=list)
     rule: Rule | None = None
     point: OperatingPoint | None = None
+    by: str | None = None  # the column of the subgroups
+    subgroups: list[Subgroup] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,8 @@ class Question:
     threshold: float | None = None
     normal: str | None = None
     prevalence: float | None = None
+    by: str | None = None
+    private: bool = False  # name no file or patient
 
 
 def fold_scores(place: int, result: Result) -> FoldScores:
@@ -74,4 +79,6 @@ def summarize(results: Sequence[Result], question: Question) -> Summary:
     notices += threshold_notices(test, rule) if rule else class_notices(test)
     notices += sample_notices(scores) + stuck_fold_notices(folds)
     by_fold = [fold_scores(place, result) for place, result in enumerate(folds)]
-    return Summary(notices, test, scores, by_fold, rule, point)
+    subgroups = score_subgroups(test, question.by, rule, point, question.private) if question.by else []
+    notices += subgroup_notices(subgroups, scores)
+    return Summary(notices, test, scores, by_fold, rule, point, question.by, subgroups)

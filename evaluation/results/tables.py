@@ -33,6 +33,7 @@ class Columns:
     filename: str | None = None
     label: str | None = None
     group: str | None = None
+    by: str | None = None  # that of `report --by`
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,7 @@ class Prediction:
     score: float | None = None  # these three come from a calibrated model
     flagged: bool | None = None
     flagging: Flagging = Flagging()
+    subgroup: str = ""  # its cell in the column `Columns.by`
 
 
 @dataclass
@@ -153,6 +155,26 @@ def read_groups(result: Result, header: list[str], table: ScoreTable, chosen: st
     return [record.group for record in data.records]
 
 
+def read_subgroups(header: list[str], table: ScoreTable, chosen: Columns) -> list[str]:
+    if chosen.by is None:
+        return [""] * len(table)
+    keys = {datasets.column_key(name): name for name in header if name}
+    key = datasets.column_key(chosen.by)
+    if key not in keys or key.startswith("p_"):
+        others = [name for own, name in keys.items() if not own.startswith("p_")]
+        raise UserError(
+            f"{table.path} has no column {chosen.by!r} for --by. Beside probabilities, it has {some(others, 30)}. "
+            "A label table's other columns are kept by evaluate.py predict --labeled."
+        )
+    for role, name in {"filename": chosen.filename, "label": chosen.label}.items():  # which are read under these keys
+        if name and key == role != datasets.column_key(name):
+            raise UserError(f"--by cannot read the column {role} while --{role}-column names another. Rename it.")
+        is_read_as_role = key == datasets.column_key(name) if name else key in datasets.OTHER_HEADERS[role]
+        if is_read_as_role and key not in table.cells:
+            return table.cells[role]
+    return table.cells[key]
+
+
 def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None) -> Result:
     """Any tool's table: `label`, with `predicted` or a column `p_<class>` for each class."""
     roles = {"filename": chosen.filename, "label": chosen.label} if chosen else {}
@@ -164,6 +186,7 @@ def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None
         return result
     classes = read_classes(table, rename, is_own=bool(config))
     groups = read_groups(result, header, table, chosen.group if chosen else None)
+    subgroups = read_subgroups(header, table, chosen or Columns())
     probabilities = exclusive_probabilities(table, classes)
     notices = table.notices()
     flags = table.flags(result.notices)
@@ -181,6 +204,7 @@ def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None
             predicted = max(sorted(by_class), key=by_class.__getitem__)
         filename = datasets.clean_filename(table.cells["filename"][place]) if "filename" in table.cells else ""
         row = Prediction(filename, rename(table.cells["label"][place]), groups[place], predicted, by_class, path)
+        row.subgroup = subgroups[place]
         row.seen = next((SEEN[notice.kind] for notice in notices[place] if notice.kind in SEEN), None)
         if flags is not None:
             row.score = None if scores is None else float(scores[place])

@@ -1,0 +1,98 @@
+"""`report --by`: the scores of each value of a column."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from .. import Notice, UserError, datasets, some
+from .estimates import SCORES, Scores, scores_with_intervals
+from .operating import CLINICAL, OperatingPoint, Rule
+from .scores import TestSet
+from .statistics import Interval, decimal, span
+from .tables import Prediction
+
+BLANK = "(blank)"
+MOST_SUBGROUPS = 100  # more is no table to read, and is usually a number that was not put into ranges
+
+
+@dataclass
+class Subgroup:
+    name: str
+    scores: Scores
+    point: OperatingPoint | None
+
+    def estimates(self) -> dict[str, tuple[float | None, Interval | None]]:
+        """What a table for people shows of it, by their titles. A mean over classes needs two of them."""
+        scores = self.scores
+        if self.point:
+            shown = {title: self.point.estimate(key) for key, title in CLINICAL.items()}
+        else:
+            balanced = scores.balanced_accuracy if len(scores.tested) > 1 else None
+            shown = {SCORES["accuracy"]: (scores.accuracy, scores.intervals["accuracy"])}
+            shown[SCORES["balanced_accuracy"]] = (balanced, scores.intervals["balanced_accuracy"])
+        return shown | {"AUROC": (scores.auroc, scores.intervals["auroc"])}
+
+
+def in_order(value: str) -> tuple[bool, list[str | int]]:
+    """`9-12` before `10-19`, and the blank last."""
+    parts = re.split(r"([0-9]{1,18})", value.casefold())
+    return value == BLANK, [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def rows_by_value(test: TestSet, column: str) -> dict[str, list[Prediction]]:
+    rows = defaultdict(list)
+    for row in test.rows:
+        rows[row.subgroup or BLANK].append(row)
+    if len(rows) > MOST_SUBGROUPS:
+        raise UserError(
+            f"--by {column} has {len(rows):,} values, over the limit of {MOST_SUBGROUPS}. "
+            "Put them into ranges, such as 40-59, in a new column."
+        )
+    datasets.check_spelling(f"The values of {column}", rows)
+    return {value: rows[value] for value in sorted(rows, key=in_order)}
+
+
+def names_patients(column: str, parts: Sequence[list[Prediction]]) -> bool:
+    """Whether a column holds ids: by its name, or because most of its values belong to a single group or image."""
+    alone = sum(len({row.group or id(row) for row in rows}) == 1 for rows in parts)
+    return datasets.identity_kind(column) is not None or 2 * alone > len(parts)
+
+
+def score_subgroups(
+    test: TestSet, column: str, rule: Rule | None, whole: OperatingPoint | None, private: bool
+) -> list[Subgroup]:
+    """All at the `whole` test set's threshold. `private` numbers values that may be ids, the largest subgroup first."""
+    parts = rows_by_value(test, column)
+    if private and names_patients(column, list(parts.values())):
+        by_size = sorted(parts.values(), key=len, reverse=True)
+        parts = {f"subgroup {number}": rows for number, rows in enumerate(by_size, 1)}
+    subgroups = []
+    for name, rows in parts.items():
+        own = TestSet(rows)
+        point = None
+        if rule and whole:
+            point = rule.point(own, whole.prevalence)
+            point = replace(point, threshold=whole.threshold, threshold_between=whole.threshold_between)
+        subgroups.append(Subgroup(name, scores_with_intervals(own), point))
+    return subgroups
+
+
+def subgroup_notices(subgroups: Sequence[Subgroup], whole: Scores) -> list[Notice]:
+    """A subgroup's name is no secret here, as `score_subgroups` has replaced those that are."""
+    if lacking := [own.name for own in subgroups if len(own.scores.tested) < len(whole.tested)]:
+        text = f"These subgroups lack a class, so their scores are not over the same classes: {some(lacking)}"
+        return [Notice("subgroup_lacks_class", text)]
+    return []
+
+
+def format_subgroups(subgroups: Sequence[Subgroup], column: str) -> str:
+    """For the terminal."""
+    lines = [f"By {column}, with 95% intervals:"]
+    for own in subgroups:
+        groups = f" of {own.scores.groups:,} groups" if own.scores.groups else ""
+        lines.append(f"  {own.name}: {own.scores.images:,} images{groups}")
+        for title, (value, bounds) in own.estimates().items():
+            if value is not None:
+                lines.append(f"    {title} {decimal(value)} ({span(bounds)})")
+    return "\n".join(lines)
