@@ -121,3 +121,13 @@ def test_a_table_that_is_numbered_as_the_file_names_are_is_read_so_and_strays_ar
     cli(capsys, *words, "--out", tmp_path / "b", "--frame-numbers", "position")
     warning = read_json(tmp_path / "b/metrics.json")["warnings"][0]
     assert warning == "80 rows of the table of organs match no frame of the examination: 100, 105, 110 and 77 more."
+
+
+@pytest.mark.parametrize("numbers, border, words", [(range(0, 520, 5), 70, ": 500, 505"), (range(500), None, "Settle")])
+def test_rows_beyond_the_files_or_between_them_move_no_border_in_silence(tmp_path, capsys, numbers, border, words):
+    table = write_csv(tmp_path / "t.csv", [["filename", "score"], *([f"frame_{5 * n}.png", 0] for n in range(100))])
+    rows = [[number, *np.eye(2)[int(number >= 350)]] for number in numbers]
+    organs = write_csv(tmp_path / "o.csv", [["frame", "p_stomach", "p_colon"], *rows])
+    cli(capsys, "screen", table, "--organs", organs, "--out", tmp_path / "out")
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert border in (None, metrics["sections"][-1]["first_frame"]) and words in " ".join(metrics["warnings"])

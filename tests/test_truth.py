@@ -114,7 +114,7 @@ def test_a_screen_by_the_names_numbers_stays_one(screened, tmp_path, capsys):
 
 @pytest.mark.parametrize("column", ["video_id", "Patient ID", "examination", "group"])
 def test_only_this_examinations_lesions_count_whatever_its_column_is_called(screened, column):
-    with pytest.raises(UserError, match="none of them is t"):
+    with pytest.raises(UserError, match=f"column {column}, and none of them is t"):
         screened([[column, *RANGES], ["b", 52, 52, "polyp"]])
     rows = [["T", 1, 52, 52, "polyp"], ["b", 2, 9, 9, "polyp"], ["b", 3, 150, 150, "polyp"]]
     assert counts(screened([[column, "lesion_id", *RANGES], *rows])) == [1, 1, 1]
@@ -166,3 +166,18 @@ def test_times_that_cannot_be_placed_are_refused(screened, tmp_path, row, flags,
     with pytest.raises(UserError, match=words):
         screened([["start", "end", "label"], [*row, "polyp"]], *flags)
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("start, words", [("1,190", "Write 1190 or 1.190"), ("1e999", "must be a time")])
+def test_seconds_that_are_no_one_number_are_refused(screened, start, words):
+    with pytest.raises(UserError, match=words):
+        screened([["start", "end", "label"], [start, "", "polyp"]], "--fps", 2)
+
+
+def test_whole_numbers_may_be_written_as_numpy_writes_them(screened):
+    assert counts(screened([RANGES, [f"{50:.18e}", "6.0E+01", "polyp"]])) == [1, 1, 1]
+
+
+def test_a_range_past_the_end_does_not_change_how_the_others_are_read(screened):
+    metrics = screened([RANGES, [358, 362, "polyp"], [850, 850, "polyp"], [2000, 2005, "polyp"]], name=by_fives)
+    assert counts(metrics) == [3, 2, 0] and "1 lesions of --truth lie past" in metrics["warnings"][1]

@@ -18,14 +18,14 @@ TIME_ROUNDING = 0.05  # seconds: a time that is noted to a tenth may lie this fa
 # ---- Which examination
 
 
-def id_keys(header: Sequence[str]) -> list[str]:
-    """The columns that may name a row's examination. Those of videos come before those of patients."""
-    keys = list(map(datasets.column_key, header))
+def id_keys(header: Sequence[str]) -> dict[str, str]:
+    """The columns that may name a row's examination, by their keys. Those of videos come before those of patients."""
+    keys = {datasets.column_key(name): name for name in header}
     if "examination" in keys:
-        return ["examination"]
+        return {"examination": keys["examination"]}
     kinds = {key: datasets.identity_kind(key) for key in keys if not key.startswith("p_") and "lesion" not in key}
     ids = sorted((key for key, kind in kinds.items() if kind is not None), key=lambda key: -(kinds[key] or 0))
-    return [*ids, "group"] if "group" in keys else ids
+    return {key: keys[key] for key in [*ids, "group"] if key in keys}
 
 
 def match_examinations(written: Collection[str], names: Sequence[str]) -> dict[str, str]:
@@ -52,7 +52,7 @@ class Shares:
     others: set[str]  # what it names besides
 
 
-def share_rows(what: str, cells: Mapping[str, list[str]], keys: list[str], names: Sequence[str]) -> Shares | None:
+def share_rows(what: str, cells: Mapping[str, list[str]], keys: dict[str, str], names: Sequence[str]) -> Shares | None:
     """By the column of `keys` that names the most of these examinations. None if the table names no examinations."""
     matches = {key: match_examinations(dict.fromkeys(filter(None, cells[key])), names) for key in keys if key in cells}
     if not matches:
@@ -62,11 +62,11 @@ def share_rows(what: str, cells: Mapping[str, list[str]], keys: list[str], names
         if files_tell_their_examination(cells, key):
             return None
         raise UserError(
-            f"{what} has the examinations {some(set(cells[key]), 3)} in its column {key}, and none of them is "
+            f"{what} has the examinations {some(set(cells[key]), 3)} in its column {keys[key]}, and none of them is "
             f"{some(names, 3)}. Write the names alike or, if all its rows are of this examination, remove that column."
         )
     if "" in cells[key]:
-        raise UserError(f"In {what}, the column {key} is blank in some rows. Fill it in, in every row.")
+        raise UserError(f"In {what}, the column {keys[key]} is blank in some rows. Fill it in, in every row.")
     by_cell = defaultdict(list)
     for row, cell in enumerate(cells[key]):
         by_cell[cell].append(row)
@@ -139,11 +139,16 @@ def match_numbers(what: str, spans: np.ndarray, index: FrameIndex, notices: list
     starts = np.searchsorted(named, spans[:, 0])
     ends = np.searchsorted(named, spans[:, 1], "right") - 1
     fits_names = starts <= ends
-    if fits_names.all() and (spans[:, 0] > index.numbers[-1]).any():
+    by_names = fits_names.sum()
+    by_positions = (spans[:, 0] <= index.numbers[-1]).sum()
+    is_past_names = spans[:, :1] > named[-1]
+    if (fits_names | is_past_names[:, 0]).all() and by_names > by_positions:
         text = f"The frames of {what} fit only the numbers in the file names, so they are read as those"
         notices.append(Notice(kind, f"{text}. With --frame-numbers name, the findings have them too"))
-        return np.column_stack([index.numbers[starts], index.numbers[ends]])
-    if fits_names.mean() >= 0.5 and not np.array_equal(np.unique(spans), index.numbers):
+        numbers = index.numbers[np.column_stack([starts, ends]).clip(0, len(named) - 1)]
+        return np.where(is_past_names, spans - named[-1] + index.numbers[-1], numbers)
+    may_be_names = fits_names.mean() >= 0.5 or by_names >= max(1, by_positions)
+    if may_be_names and not np.array_equal(np.unique(spans), index.numbers):
         text = (
             f"The frames of {what} are read as {index.numbers[0]} to {index.numbers[-1]}, but may be in the file "
             f"names' numbers, {named[0]} to {named[-1]}. "

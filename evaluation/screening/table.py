@@ -17,6 +17,7 @@ from .settings import Settings
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
 DECIMAL = re.compile(r"\d+([.,]\d+)?([eE][+-]?\d+)?")
+EXPONENT = re.compile(r"\d\.\d+[eE]\+0[0-8]")  # as numpy.savetxt writes a whole number
 COLUMNS = {"filename", "frame", "seconds", "predicted", "warning", "notices", "organ"}
 COLUMNS |= {"score", "flagged", "threshold", "normalclasses"}
 SURE = 0.9  # a score above it, on a frame predicted as normal, shows that the column holds confidences
@@ -29,6 +30,8 @@ def is_table(path: Path) -> bool:
 
 def read_number(path: Path, line: int, cell: str, whole: bool = True) -> float:
     pattern, kind = (WHOLE, "whole number") if whole else (DECIMAL, "number")
+    if whole and EXPONENT.fullmatch(cell) and float(cell).is_integer():
+        return float(cell)
     if not pattern.fullmatch(cell):
         raise UserError(f"{path}, line {line}: {cell!r} must be a plain {kind}, from 0 up.")
     return float(cell.replace(",", "."))

@@ -1,6 +1,7 @@
 """Reading --truth, and placing its lesions among an examination's frames."""
 
 import itertools
+import math
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
@@ -18,6 +19,7 @@ from .settings import Settings
 from .table import DECIMAL, read_number
 
 CLOCK = re.compile(r"(\d{1,3}):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
+THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")  # or a decimal comma
 PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns that say where a lesion is
 
 
@@ -42,8 +44,11 @@ def read_time(path: Path, line: int, cell: str) -> float:
     """Seconds, or h:mm:ss. One colon is refused, as spreadsheets mean hours by it and people minutes."""
     if match := CLOCK.fullmatch(cell):
         return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", "."))
-    if not DECIMAL.fullmatch(cell):
+    if not DECIMAL.fullmatch(cell) or float(cell.replace(",", ".")) == math.inf:
         raise UserError(f"{path}, line {line}: {cell!r} must be a time in seconds, or as h:mm:ss, such as 0:12:30.")
+    if THOUSANDS.fullmatch(cell):
+        readings = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
+        raise UserError(f"{path}, line {line}: {cell!r} can be read in two ways. Write {readings}.")
     return float(cell.replace(",", "."))
 
 
