@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import VIT, read_json, write_csv
+from support import VIT, cli, read_json, write_csv
 
 import evaluate
 from datasets import UserError
@@ -88,3 +88,41 @@ def test_tables_of_one_name_are_told_apart_by_their_folders(make_run, capsys):
     folders = [make_run("a", 0, 0, []), make_run("a", 0, 0, [])]
     rows, _ = compare(capsys, *(folder / "predictions.csv" for folder in folders))
     assert [row["name"] for row in rows] == [f"predictions ({folder})" for folder in folders]
+
+
+@pytest.fixture
+def outside(tmp_path):
+    """Ten patients. At the threshold 0.3, 8 of 10 bleeding images are flagged, and 6 of 30 normal ones."""
+    cells = [["bleeding", 0.4]] * 8 + [["bleeding", 0.2]] * 2 + [["normal", 0.6]] * 6 + [["normal", 0.1]] * 24
+    rows = [[f"x{i}.png", f"p{i % 10}", *own] for i, own in enumerate(cells)]
+    return write_csv(tmp_path / "=out_side.csv", [["filename", "group", "label", "p_bleeding"], *rows])
+
+
+def test_cohorts_stand_side_by_side_as_report_scores_each(folds, outside, tmp_path, capsys):
+    with pytest.raises(UserError, match="test sets differ.*--cohorts"):
+        compare(capsys, folds, outside)
+    rows, remarks = compare(capsys, folds, outside, "--cohorts", "--threshold", 0.3)
+    by_hand = {"images": 40, "groups": 10, "prevalence": 0.25, "sensitivity": 0.8, "ppv": 8 / 14, "npv": 24 / 26}
+    assert {key: float(rows[1][key]) for key in by_hand} == pytest.approx(by_hand)
+    assert not any("difference" in key for key in rows[0]) and "hold different classes" in remarks
+    for row, source in zip(rows, (folds, outside), strict=True):
+        flags = ["--threshold", 0.3, "--json", "--no-images", "--out", tmp_path / "page.html"]
+        scores = json.loads(cli(capsys, "report", source, *flags))
+        wanted = {key: scores["intervals"][key] for key in ("auroc", "balanced_accuracy")}
+        wanted |= {key: scores["operating_point"][f"{key}_interval"] for key in ("specificity", "npv")}
+        for key, bounds in wanted.items():
+            assert [float(row[f"{key}_low"]), float(row[f"{key}_high"])] == pytest.approx(bounds)
+
+
+@pytest.mark.parametrize(
+    "form, start", [("markdown", r"| \=out_side | 40 | 10 | 25.0% | "), ("latex", r"=out\_side & 40 & 10 & ")]
+)
+def test_cohorts_have_intervals_and_no_differences_in_every_format(folds, outside, capsys, form, start):
+    said = cli(capsys, "compare", folds, outside, "--cohorts", "--threshold", 0.3, "--format", form)
+    assert f"{start}0.800 (0." in said and "ifference" not in said
+    assert "Sensitivity" not in cli(capsys, "compare", folds, outside, "--cohorts", "--format", form)
+
+
+def test_the_seeds_of_one_cohort_must_share_its_images(make_run, outside, capsys):
+    with pytest.raises(UserError, match="test sets differ"):
+        compare(capsys, make_run("a", 0, 0, []), make_run("a", 1, 1, []), outside, "--cohorts")

@@ -1,10 +1,11 @@
-"""`compare`: a table of runs and other tools' predictions, with paired differences."""
+"""`compare`: a table of runs and other tools' predictions, with paired differences or as cohorts side by side."""
 
 import argparse
 from pathlib import Path
 
 from .. import UserError, datasets, some
 from ..console import note
+from .columns import TITLES, CohortColumns, RankedColumns
 from .entries import (
     Entries,
     every_seed,
@@ -15,17 +16,16 @@ from .entries import (
     set_rules,
     sort_results,
 )
-from .estimates import HEADLINE, SCORES
+from .estimates import SCORES
 from .flags import add_scoring_flags, add_threshold_flags, chosen_columns
-from .operating import RATES
-from .rows import Estimate, Row, add_fold_scores, ranked_rows
+from .operating import NO_RULE, RATES
+from .rows import Row, add_fold_scores, cohort_rows, ranked_rows
 from .runs import read_results
-from .statistics import decimal, span
+from .statistics import decimal
 from .tables import LabelMap
 from .typeset import latex_table, markdown_table
 
-TITLES = SCORES | {"auroc": "AUROC", "sensitivity": "Sensitivity", "specificity": "Specificity"}
-METRICS = [key for key in TITLES if key != "majority_accuracy"]
+METRICS = [key for key in (*SCORES, "auroc", *RATES) if key != "majority_accuracy"]
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -34,71 +34,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--metric", choices=METRICS, default="balanced_accuracy", help="default: %(default)s")
     add("--on", choices=["test", "val"], default="test", help="val ranks a sweep without a look at its test scores")
     add("--format", choices=["markdown", "csv", "latex"], default="markdown", help="default: %(default)s")
-    add("--per-fold", action="store_true", help="also give the metric in each fold")
+    add_one_of = parser.add_mutually_exclusive_group().add_argument
+    add_one_of("--per-fold", action="store_true", help="also give the metric in each fold")
+    add_one_of("--cohorts", action="store_true", help="rows with different test sets, side by side and not ranked")
     add_threshold_flags(add)
     add_scoring_flags(add)
 
 
-def has_rates(rows: list[Row]) -> bool:
-    return any(row.scores[rate].mean is not None for row in rows for rate in RATES)
-
-
-def mean_columns(key: str, score: Estimate) -> dict[str, float | None]:
-    return {key: score.mean, f"{key}_sd": score.sd}
-
-
-def interval_columns(key: str, score: Estimate) -> dict[str, float | None]:
-    low, high = score.interval or (None, None)
-    return {f"{key}_low": low, f"{key}_high": high}
-
-
-def csv_columns(row: Row, metric: str, with_rates: bool) -> dict[str, str | float | None]:
-    columns: dict[str, str | float | None] = {"name": row.name, "seeds": row.seeds, "images": row.images}
-    for key in SCORES:
-        columns |= mean_columns(key, row.scores[key])
-    columns["metric"] = metric
-    columns |= interval_columns("metric", row.scores[metric])
-    columns["difference"] = row.difference.mean
-    columns |= interval_columns("difference", row.difference)
-    columns["parameters"] = row.parameters
-    columns |= mean_columns("auroc", row.scores["auroc"])
-    columns |= {f"fold{fold}": value for fold, value in row.by_fold.items()}
-    if with_rates:
-        columns["threshold"] = row.threshold
-        for rate in RATES:
-            columns |= mean_columns(rate, row.scores[rate]) | interval_columns(rate, row.scores[rate])
-    return columns
-
-
-def mean_cell(score: Estimate) -> str:
-    return decimal(score.mean) + ("" if score.sd is None else f" ± {score.sd:.3f}")
-
-
-def interval_cell(score: Estimate) -> str:
-    return mean_cell(score) + ("" if score.mean is None else f" ({span(score.interval)})")
-
-
-def ranked_cells(row: Row, metric: str, with_rates: bool, is_narrow: bool) -> dict[str, str]:
-    """A row for people, by its headers. To fit a paper's width, a narrow one has only the metric."""
-    cells = {"Name": row.name}
-    if not is_narrow:
-        cells["Seeds"] = str(row.seeds)
-        cells["Parameters"] = f"{row.parameters / 1e6:.2f} M" if row.parameters else "–"
-        cells |= {TITLES[key]: mean_cell(row.scores[key]) for key in HEADLINE}
-        for rate in RATES:
-            if with_rates and rate != metric:
-                cells[f"{TITLES[rate]} (95% interval)"] = interval_cell(row.scores[rate])
-    cells[TITLES[metric]] = mean_cell(row.scores[metric])
-    title = "95% interval" if is_narrow else f"{TITLES[metric]}, 95% interval"
-    cells[title] = span(row.scores[metric].interval)
-    title = "Difference (95% interval)" if is_narrow else "Its difference from the first row (95% interval)"
-    cells[title] = ""
-    if row.difference.mean is not None:
-        cells[title] = f"{row.difference.mean:+.3f} ({span(row.difference.interval, '+')})"
-    return cells | {f"Fold {fold}": decimal(value) for fold, value in row.by_fold.items()}
-
-
-def closing_remarks(entries: Entries, first: Row, split: str) -> list[str]:
+def ranked_remarks(entries: Entries, first: Row, split: str) -> list[str]:
     counts = {int(seed.test.units.max()) + 1 for seed in every_seed(entries) if seed.test.grouped}
     units = f"{min(counts):,} groups" if counts else "images"
     majority = decimal(first.scores["majority_accuracy"].mean)
@@ -110,17 +53,32 @@ def closing_remarks(entries: Entries, first: Row, split: str) -> list[str]:
     return remarks
 
 
-def print_table(rows: list[Row], remarks: list[str], args: argparse.Namespace) -> None:
-    with_rates = has_rates(rows)
-    if args.format == "csv":
-        table = [csv_columns(row, args.metric, with_rates) for row in rows]
+def cohort_remarks(entries: Entries, metric: str) -> list[str]:
+    seeds = every_seed(entries)
+    remarks = []
+    if len({frozenset(row.label for row in seed.test.rows) for seed in seeds}) > 1:
+        remarks.append("The test sets hold different classes, so means over classes, such as AUROC, are not alike.")
+    if any(seed.rule for seed in seeds):
+        if lacking := [name for name, own in entries.items() if not all(seed.rule for seed in own.values())]:
+            remarks.append(f"{some(lacking)}: an operating point {NO_RULE}.")
+        if metric not in (*RATES, "auroc"):
+            remarks.append(f"{TITLES[metric]} goes by the predicted class, without the threshold.")
+    remarks.append(
+        "Each row has its own test set, so none is ranked. In brackets are 95% intervals over its groups, or over its "
+        "images if it has none; ± is the standard deviation over seeds."
+    )
+    return remarks
+
+
+def print_table(rows: list[Row], columns: RankedColumns | CohortColumns, remarks: list[str], form: str) -> None:
+    if form == "csv":
+        table = [columns.numbers(row) for row in rows]
         print(datasets.table_row(table[0]), *(datasets.table_row(line.values()) for line in table), sep="", end="")
     else:
-        is_latex = args.format == "latex"
-        cells = [ranked_cells(row, args.metric, with_rates, is_narrow=is_latex) for row in rows]
+        cells = [columns.cells(row, is_narrow=form == "latex") for row in rows]
         lines = [list(cells[0]), *(list(line.values()) for line in cells)]
-        print(latex_table(lines, remarks) if is_latex else markdown_table(lines, remarks))
-    if args.format != "markdown":
+        print(latex_table(lines, remarks) if form == "latex" else markdown_table(lines, remarks))
+    if form != "markdown":
         note("\n".join(remarks))
 
 
@@ -136,13 +94,22 @@ def run(args: argparse.Namespace) -> None:
     if not entries:
         raise UserError("\n  ".join([f"None of these runs has {split} predictions that can be scored.", *remarks]))
     remarks += remarks_on(entries)
-    refuse_other_test_sets(entries, remarks)
-    rules = set_rules(entries, args.threshold, args.normal)
+    cohorts = [{name: seeds} for name, seeds in entries.items()] if args.cohorts else [entries]
+    for cohort in cohorts:
+        refuse_other_test_sets(cohort, remarks)
+    rules = set_rules(entries, args.threshold, args.normal, must_agree=not args.cohorts)
     refuse_missing_metric(entries, args.metric, rules)
-    rows = ranked_rows(entries, args.metric)
+    remarks += rules
+    if args.cohorts:
+        rows = cohort_rows(entries)
+        remarks += cohort_remarks(entries, args.metric)
+    else:
+        rows = ranked_rows(entries, args.metric)
+        remarks += ranked_remarks(entries, rows[0], split)
     if args.per_fold:
         add_fold_scores(rows, entries, args.metric)
-    remarks += rules + closing_remarks(entries, rows[0], split)
     if on_val:
         remarks.append("These are validation scores, for choosing among runs. They are not results to report.")
-    print_table(rows, remarks, args)
+    with_rates = any(seed.rule for seed in every_seed(entries))
+    columns = CohortColumns if args.cohorts else RankedColumns
+    print_table(rows, columns(args.metric, with_rates), remarks, args.format)

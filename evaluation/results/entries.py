@@ -99,12 +99,16 @@ def refuse_other_test_sets(entries: Entries, remarks: list[str]) -> None:
             raise UserError(
                 f"These runs cannot be ranked, as their test sets differ: {first} has {len(wanted):,} images, {other} "
                 f"has {len(images):,}, and {len(wanted & images):,} are in both with the same label. Give every run "
-                "the same --data, --classes, --split, --split-seed and folds." + "".join(f"\n  {r}" for r in remarks)
+                "the same --data, --classes, --split, --split-seed and folds. To put different test sets side by "
+                "side, give them different names, and --cohorts." + "".join(f"\n  {r}" for r in remarks)
             )
 
 
-def set_rules(entries: Entries, threshold: float | None, normal: str | None) -> list[str]:
-    """Give each seed that can have one its rule for flagging. Returns the remarks that say what the rules are."""
+def set_rules(entries: Entries, threshold: float | None, normal: str | None, must_agree: bool) -> list[str]:
+    """Give each seed that can have one its rule for flagging. Returns the remarks that say what the rules are.
+
+    Rows that are to be ranked `must_agree` on which images are normal.
+    """
     notices: list[Notice] = []
     names = defaultdict(list)
     truths = set()
@@ -117,7 +121,7 @@ def set_rules(entries: Entries, threshold: float | None, normal: str | None) -> 
                 truths.add(frozenset(rule.normal) & {row.label for row in seed.test.rows})
     if normal and not names:
         raise UserError(f"--normal {NO_RULE}.")
-    if len(truths) > 1:
+    if must_agree and len(truths) > 1:
         notices.append(Notice("other_normal", "The rows take other classes as normal. To rank them, give --normal"))
         for seed in every_seed(entries):
             seed.rule = seed.point = None

@@ -8,7 +8,7 @@ import numpy as np
 from .. import UserError
 from .entries import Entries, Seed, every_seed
 from .estimates import SCORES, mean_if_known, point_scores
-from .operating import RATES, draw_clinical
+from .operating import CLINICAL, draw_clinical
 from .scores import TestSet
 from .statistics import PAIRED_SCALE, Drawn, Interval, difference_draws, draw_scores, interval
 
@@ -27,9 +27,11 @@ class Row:
     name: str
     seeds: int
     images: int
+    groups: int | None
     parameters: int | None
     threshold: float | None
-    scores: dict[str, Estimate]  # those of SCORES, `auroc`, and those of RATES
+    prevalence: float | None  # the share of its images that show a lesion
+    scores: dict[str, Estimate]  # those of SCORES, `auroc`, and those of CLINICAL
     difference: Estimate = field(default_factory=Estimate)  # in the metric, from the first row
     by_fold: dict[int, float | None] = field(default_factory=dict)
 
@@ -37,7 +39,7 @@ class Row:
 def seed_scores(seed: Seed) -> dict[str, float | None]:
     scores = point_scores(seed.test)
     values = {key: getattr(scores, key) for key in (*SCORES, "auroc")}
-    return values | {rate: getattr(seed.point, rate) if seed.point else None for rate in RATES}
+    return values | {rate: getattr(seed.point, rate) if seed.point else None for rate in CLINICAL}
 
 
 def mean_draws(seeds: Sequence[Seed], units: np.ndarray, ranking: bool, pseudo_scale: float = 1.0) -> Drawn:
@@ -68,8 +70,10 @@ def score_row(name: str, seeds: Sequence[Seed], units: np.ndarray, ranking: bool
         name=name,
         seeds=len(seeds),
         images=len(first.test.rows),
+        groups=len(np.unique(units)) if first.test.grouped else None,
         parameters=next(iter(first.folds.values())).config.get("parameters"),
         threshold=first.point.threshold if first.point else None,
+        prevalence=first.point.lesion_images / len(first.test.rows) if first.point else None,
         scores={key: estimate([own[key] for own in values], drawn.get(key)) for key in values[0]},
     )
 
@@ -94,6 +98,12 @@ def ranked_rows(entries: Entries, metric: str) -> list[Row]:
         if own is not None and control is not None:
             row.difference = estimate([own - control], difference_draws(draws, paired[0]))
     return rows
+
+
+def cohort_rows(entries: Entries) -> list[Row]:
+    """Each over the groups of its own test set."""
+    by_name = {name: list(by_number.values()) for name, by_number in entries.items()}
+    return [score_row(name, seeds, coarsest_units(seeds), ranking=True) for name, seeds in by_name.items()]
 
 
 def add_fold_scores(rows: Sequence[Row], entries: Entries, metric: str) -> None:
