@@ -1,5 +1,7 @@
 """report.html in headless Chromium."""
 
+import re
+
 import numpy as np
 import pytest
 from support import save_image, write_csv
@@ -47,12 +49,28 @@ def test_an_image_keeps_its_shape_opens_large_and_closes(page, address):
     image = page.locator("img").first
     small = image.bounding_box()
     assert small["width"] > 250 and small["width"] / small["height"] == pytest.approx(2, rel=0.01)
-    for close in (lambda: page.keyboard.press("Escape"), image.click):
+    for close in (
+        lambda: page.keyboard.press("Escape"),
+        image.click,
+        page.get_by_role("button", name="Close", exact=True).click,
+        lambda: page.mouse.click(9, 300),
+        lambda: page.mouse.click(99, page.viewport_size["height"] - 40),  # beside the caption
+    ):
         image.click()
         assert image.bounding_box()["width"] > 1000 and LONG in page.inner_text(":popover-open figcaption")
         assert image.evaluate("image => getComputedStyle(image).objectFit") == "contain"
         close()
-        assert image.bounding_box()["width"] == small["width"]
+        assert image.bounding_box()["width"] == small["width"] and not page.locator(":popover-open").count()
+
+
+def test_the_pages_print_alike_while_an_image_is_open(page, address):
+    def printed():
+        return re.sub(rb"/(Creation|Mod)Date \(.*?\)", b"", page.pdf(format="A4", page_ranges="1-3"))
+
+    page.goto(address)
+    closed = printed()
+    page.locator("img").first.click()
+    assert page.locator(":popover-open").count() and printed() == closed
 
 
 def test_nothing_is_cut_off_on_a4(page, address):

@@ -32,6 +32,7 @@ RIGHT_ANSWERS = 4
 TRIED = 50  # images that are read in search of different scenes, for one class
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
 LONGEST_SIDE = 720  # in pixels
+CLOSE_LARGE_VIEW = "document.querySelector(':popover-open')?.hidePopover()"  # or it would cover every printed page
 
 
 @dataclass(frozen=True)
@@ -154,9 +155,10 @@ class Gallery:
             pictures.append(picture(overlay(image, heat), "heat map"))
         answer = ["True: ", tag("b", row.label), tag("br"), *answer_words(self.answers, index)]
         origin = tag("small", row.filename, f", group {row.group}" if row.group else "")
-        button = tag("button", *pictures, popovertarget=f"image{index}", title="Open or close the large view")
-        figure = tag("figure", button, tag("figcaption", *answer, tag("br"), origin), popover="", id=f"image{index}")
-        return tag("div", figure)
+        button = tag("button", *pictures, popovertarget=f"image{index}", title="Open or close", class_="view")
+        caption = tag("figcaption", *answer, tag("br"), origin)
+        close = tag("button", "Close", popovertarget=f"image{index}", class_="close")
+        return tag("div", tag("figure", button, caption, close, popover="", id=f"image{index}"))
 
     def figures(self, order: list[int], count: int) -> list[Html]:
         return [self.figure(index) for index in self.choose(order, count)]

@@ -36,8 +36,8 @@ def asset(module_file: str, name: str) -> Html:
     return Html(Path(module_file).with_name(name).read_text("utf-8"))
 
 
-def page(title: str, style: Html, *body: Any) -> str:
-    """One file that needs no other."""
+def page(title: str, style: Html, *body: Any, **attributes: Any) -> str:
+    """One file that needs no other. The attributes are those of its <body>."""
     head = [tag("meta", charset="utf-8"), tag("meta", name="viewport", content="width=device-width, initial-scale=1")]
     head += [tag("title", title), tag("style", style)]
-    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body), lang="en")
+    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body, **attributes), lang="en")

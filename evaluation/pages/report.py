@@ -24,7 +24,7 @@ from ..results.subgroups import format_subgroups
 from ..results.summary import Question, Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
-from .gallery import Gallery, ImageSource, errors_section, right_section
+from .gallery import CLOSE_LARGE_VIEW, Gallery, ImageSource, errors_section, right_section
 from .markup import Html, asset, page, tag
 from .plots import calibration_chart, confusion_chart, lesion_charts, ranking_charts, training_charts
 from .sections import (
@@ -179,7 +179,7 @@ def report_page(results: Sequence[Result], summary: Summary, charts: Charts, ima
     body += score_sections(results, summary, charts, images)
     body += chart_grid("Training", charts.training) + settings_section(results[0].config, private)
     body.append(tag("p", "Made by CleanEndo. For research and pre-screening, not diagnosis.", class_="quiet last"))
-    return page(title, asset(__file__, "report.css"), *body)
+    return page(title, asset(__file__, "report.css"), *body, onbeforeprint=CLOSE_LARGE_VIEW)
 
 
 def scores_json(scores: Scores, point: OperatingPoint | None) -> dict[str, Any]:
