@@ -21,11 +21,11 @@ def address(tmp_path_factory):
     names = [LONG, "normal", *(f"ulcerative colitis of the grade {number}" for number in range(28))]
     labels = np.arange(600) % 30
     p = np.exp(rng.normal(0, 1, (600, 30)) + np.where(labels, 6, 1)[:, None] * np.eye(30)[labels])
-    rows = [[f"{i}.png", names[labels[i]], *(p[i] / p[i].sum()).tolist()] for i in range(600)]
+    rows = [[f"{i}.png", names[labels[i]], names[i % 7], *(p[i] / p[i].sum()).tolist()] for i in range(600)]
     for row in rows[::30]:
         save_image(folder / row[0], size=(64, 32))
-    table = write_csv(folder / "p.csv", [["filename", "label", *(f"p_{name}" for name in names)], *rows])
-    evaluate.main(["report", str(table), "--threshold", "0.9"])
+    table = write_csv(folder / "p.csv", [["filename", "label", "site", *(f"p_{name}" for name in names)], *rows])
+    evaluate.main(["report", str(table), "--threshold", "0.9", "--by", "site"])
     return (folder / "p.html").as_uri()
 
 

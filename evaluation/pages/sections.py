@@ -92,10 +92,12 @@ def subgroups_section(subgroups: Sequence[Subgroup], column: str) -> list[Html]:
         cells |= {title: interval_cell(*estimate) for title, estimate in own.estimates().items()}
         counts = {"Images": own.scores.images, "Groups": own.scores.groups}
         if point := own.point:
-            counts |= {"True positives": point.true_positives, "False negatives": point.false_negatives}
-            counts |= {"False positives": point.false_positives, "True negatives": point.true_negatives}
+            counts |= {"TP": point.true_positives, "FN": point.false_negatives}
+            counts |= {"FP": point.false_positives, "TN": point.true_negatives}
         rows.append(cells | {title: f"{count:,}" for title, count in counts.items() if count is not None})
     remark = "Each subgroup is scored alone. Among many small ones, some differ by chance, so read the intervals."
+    if subgroups[0].point:
+        remark += " TP, FN, FP and TN count the true and false positives and negatives."
     table = html_table(list(rows[0]), [list(row.values()) for row in rows], "subgroups")
     return [tag("h2", f"By {column}"), tag("p", tag("small", remark)), table]
 
