@@ -18,7 +18,7 @@ class Drawing:
         self.xs = {s.text: float(s.get("x")) for s in labels if s.get("text-anchor") == "middle"}
         self.ys = {s.text: float(s.get("y")) - 3.5 for s in labels if s.get("text-anchor") == "end"}
         self.path = next(shape.get("d") for shape in shapes if shape.get("stroke-width") == "1.5")
-        rings = [(float(shape.get("cx")), float(shape.get("cy"))) for shape in shapes if shape.get("class") == "ring"]
+        rings = [(float(shape.get("cx")), float(shape.get("cy"))) for shape in shapes if shape.get("class") == "mark"]
         self.rings = rings[:-1]  # the last is the legend's
 
 

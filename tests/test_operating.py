@@ -138,12 +138,12 @@ def test_the_point_is_marked_on_the_curve_of_lesion_against_normal(tmp_path, cap
     ]
     np.testing.assert_allclose(drawn, np.column_stack([alarms, hits]))
     svg = ElementTree.parse(tmp_path / "roc_lesion.svg").getroot()
-    ring = next(mark for mark in svg if mark.get("class") == "ring")
+    ring = next(mark for mark in svg if mark.get("class") == "mark")
     zero, one = ([mark for mark in svg if mark.text == tick] for tick in "01")  # along the bottom, and then the side
     specificity = np.interp(float(ring.get("cx")), [float(one[0].get("x")), float(zero[0].get("x"))], [1, 0])
     sensitivity = np.interp(float(ring.get("cy")) + 3.5, [float(one[1].get("y")), float(zero[1].get("y"))], [1, 0])
     assert [sensitivity, specificity] == pytest.approx([point["sensitivity"], point["specificity"]], abs=0.001)
-    assert "specificity" in svg.itertext() and 'class="ring"' in (tmp_path / "p.html").read_text("utf-8")
+    assert "specificity" in svg.itertext() and 'class="mark"' in (tmp_path / "p.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize("metric", ["sensitivity", "specificity"])

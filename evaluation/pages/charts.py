@@ -161,7 +161,7 @@ def stroke(path: str, style: Style) -> Html:
 
 
 def ring(x: float, y: float) -> Html:
-    return tag("circle", cx=x, cy=y, r=4, fill="none", stroke="#000", stroke_width=1.8, class_="ring")
+    return tag("circle", cx=x, cy=y, r=4, fill="none", stroke="#000", stroke_width=1.8, class_="mark")
 
 
 def draw_line(plot: Plot, line: Line, style: Style) -> list[Html]:
