@@ -59,5 +59,5 @@ def test_no_two_charts_share_a_title(tmp_path, capsys):
     names = ["normal", *"abcdef"]
     rows = [["label", *(f"p_{name}" for name in names)], *([names[i], *np.eye(7)[i]] for i in range(7))]
     cli(capsys, "report", write_csv(tmp_path / "p.csv", rows), "--threshold", 0.5)
-    titles = re.findall(r"<figcaption><b>(.*?)</b>", (tmp_path / "p.html").read_text("utf-8"))
+    titles = re.findall(r"<b>([^<]*)</b></figcaption><svg", (tmp_path / "p.html").read_text("utf-8"))
     assert len(titles) == len(set(titles)) == 2 + 2 * 3 + 1
