@@ -191,14 +191,14 @@ def test_what_cannot_be_read_says_why_and_quotes_no_tag(tmp_path, monkeypatch):
             Source(tmp_path / f"{name}.dcm")
 
 
-@pytest.mark.parametrize("command", ["screen", "study"])
+@pytest.mark.parametrize("command", ["screen", "study", "predict"])
 @pytest.mark.parametrize("given", ["exam", "exam/IM1"])
 def test_without_the_extra_one_line_says_how_to_get_it(tmp_path, folds, capsys, monkeypatch, command, given):
     write_frames(tmp_path / "exam/IM1")
     monkeypatch.setitem(sys.modules, "pydicom", None)
     with pytest.raises(UserError, match=r'^Reading DICOM needs pydicom.*pip install "\.\[dicom\]"$'):
-        cli(capsys, command, folds, tmp_path / given, "--out", tmp_path / "out")
-    assert not (tmp_path / "out").exists()
+        cli(capsys, command, folds, tmp_path / given, "--out", tmp_path / "out.csv")
+    assert not (tmp_path / "out.csv").exists()
 
 
 @pytest.fixture(scope="module")
@@ -229,6 +229,31 @@ def test_a_study_of_dicom_gives_the_scores_of_its_images_and_holds_no_tag(tmp_pa
     assert read_csv(tmp_path / "out/stills/frames.csv")[0]["filename"] == "IM99"
     assert all(Image.open(path).format == "JPEG" for path in (tmp_path / "out/stills/frames").iterdir())
     assert_no_secret(tmp_path / "out", said)
+
+
+def test_predict_and_embed_give_a_row_for_each_still_and_each_frame(tmp_path, folds, archive, capsys):
+    said = cli(capsys, "predict", folds / "fold0", archive, "--out", tmp_path / "all.csv", "--batch-size", 25)
+    rows = probabilities(tmp_path / "all.csv")
+    names = [*(f"clip_{n:06}.jpg" for n in range(100)), *(f"stills/IM{99 - n}" for n in range(100))]
+    assert list(rows)[100:] == names and list(rows.values()) == list(rows.values())[:100] * 3
+    cli(capsys, "embed", folds / "fold0", archive / "clip.dcm", "--out", tmp_path / "clip.npz")
+    assert np.load(tmp_path / "clip.npz")["filename"].tolist() == names[:100]
+    table = write_csv(tmp_path / "t.csv", [["filename", "label"], ["IM90", "bleeding"], ["IM99", "normal"]])
+    words = ["predict", folds / "fold0", table, "--labeled", "--image-root", archive / "stills"]
+    cli(capsys, *words, "--out", tmp_path / "two.csv")
+    assert probabilities(tmp_path / "two.csv")["IM90"] == pytest.approx(rows["images/f9.png"], abs=1e-5)
+    assert_no_secret(tmp_path, said)
+
+
+def test_predict_reads_a_stream_to_its_end_and_says_if_it_is_cut(tmp_path, folds, capsys):
+    path, _ = write_stream(tmp_path / "a.dcm", "ts", NumberOfFrames=1)
+    words = ["predict", folds / "fold0", path, "--out", tmp_path / "out.csv"]
+    cli(capsys, *words)
+    assert len(read_csv(tmp_path / "out.csv")) == 50
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, *words)
+    assert "cut short" in capsys.readouterr().err
 
 
 def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, folds, capsys):

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import posixpath
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,8 +13,8 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note, warn
-from .dicom import open_still
-from .listing import is_dicom, natural_order
+from .dicom import import_pydicom, open_still, read_headers
+from .listing import is_dicom, list_folder, natural_order
 
 
 @dataclass(slots=True)
@@ -28,16 +29,22 @@ class Frame:
 
 
 def list_files(path: Path) -> tuple[Path, list[str]]:
-    """An image, or all those below a folder."""
+    """An image or a DICOM file, or all those below a folder. DICOM files come last, by folder and by their tags."""
     if not path.is_dir():
-        if not path.exists() or path.suffix.lower() not in datasets.IMAGE_SUFFIXES:
+        if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not is_dicom(path):
             raise UserError(
                 f"{path} is no image or folder. A label table needs --labeled, and a video the command screen."
             )
         return path.parent, [path.name]
-    files = datasets.walk(path)[0]
-    warn(datasets.format_notices(files))
-    return path, sorted(datasets.only_images(path, files), key=natural_order)
+    listing = list_folder(path)
+    headers = read_headers(path, listing.dicom)
+    dicom = [name for name, header in headers.items() if header.count]
+    dicom.sort(key=lambda name: natural_order(posixpath.dirname(name)))
+    listing.others += [name for name, header in headers.items() if not header.count]
+    warn(listing.notices())
+    if listing.videos:
+        warn([Notice.about("left_out", "Left out {count} videos, which the command screen reads", listing.videos, 3)])
+    return path, listing.images + dicom or datasets.only_images(path, listing.others)  # which says that there are none
 
 
 def list_table(path: Path, filename_column: str | None = None, image_root: str | None = None) -> tuple[Path, list[str]]:
@@ -69,6 +76,8 @@ def read_files(
     An unreadable file is named and skipped. At the end, `notices` gets what there is to say of the others.
     """
     datasets.check_root(root, names)
+    if any(is_dicom(root / name) for name in names):
+        import_pydicom()
     remarks = np.zeros(len(names), int)
 
     def attempt(number: int) -> Frame | None:

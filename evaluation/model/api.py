@@ -14,6 +14,7 @@ import torch
 from PIL import Image
 
 from .. import UserError, datasets
+from ..inputs.frames import open_file
 from .card import make_card
 from .flags import BATCH_SIZE
 from .loading import choose_device, open_model
@@ -34,7 +35,7 @@ def as_image(given: object) -> Image.Image:
         return datasets.as_rgb(given)
     if isinstance(given, str | os.PathLike):
         try:
-            return datasets.open_image(Path(given))
+            return open_file(Path(given))
         except UserError as error:
             raise UserError(f"{given} cannot be read: {error}.") from None
     if not isinstance(given, np.ndarray):

@@ -7,7 +7,9 @@ import numpy as np
 
 from .. import UserError, datasets
 from ..console import note, owning, warn
-from ..inputs.frames import in_batches, list_files, list_table, natural_order, read_files
+from ..inputs.frames import in_batches, list_files, list_table, natural_order
+from ..inputs.image_files import ImageFiles
+from ..inputs.listing import is_dicom
 from .flags import add_model, add_running_flags
 from .predict import exit_if_skipped
 
@@ -23,7 +25,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
     """Features need no labels, so of a table only the file names are read."""
-    if args.images.is_file() and args.images.suffix.lower() not in datasets.IMAGE_SUFFIXES:
+    is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or is_dicom(args.images)
+    if args.images.is_file() and not is_picture:
         return list_table(args.images, args.filename_column, args.image_root)
     if args.layout:
         data = datasets.find(str(args.images), args)
@@ -38,10 +41,10 @@ def run(args: argparse.Namespace) -> None:
         from .loading import load_model
 
         model = load_model(args.model, args.script, args.device)
-        root, names = list_images(args)
+        files = ImageFiles(*list_images(args))
         notices = list(model.notices)
         read, parts = [], []
-        for frames, pixels in in_batches(read_files(root, names, model.framing, notices), args.batch_size, len(names)):
+        for frames, pixels in in_batches(files.frames(model.framing, notices), args.batch_size, len(files.names)):
             read += [frame.name for frame in frames]
             parts.append(model.embeddings(pixels))
         if not parts:
@@ -50,4 +53,4 @@ def run(args: argparse.Namespace) -> None:
             np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
     note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
     warn(notices)
-    exit_if_skipped(len(names) - len(read))
+    exit_if_skipped(len(files.names) - len(read), files)

@@ -17,6 +17,7 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning, warn
 from ..inputs.frames import in_batches, list_files, natural_order, read_files
+from ..inputs.image_files import ImageFiles
 from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
 from ..results.operating import format_operating_point, operating_point
@@ -100,12 +101,16 @@ def sample_of_groups(records: list[datasets.Record]) -> np.ndarray:
     return np.array([next(counters[record.group]) % sample_step(sizes[record.group]) == 0 for record in records])
 
 
-def score(model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice]) -> Scored:
+def score(
+    model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice], files: ImageFiles | None = None
+) -> Scored:
+    """Without `files`, each record is one file."""
     names = [record.filename for record in data.records]
+    read = files.frames(model.framing, notices) if files else read_files(data.root, names, model.framing, notices)
     probabilities = [np.zeros((0, len(model.classes)))]
     is_sampled = sample_of_groups(data.records)
     records, digests, is_ood, distances = [], [], [], []
-    for frames, pixels in in_batches(read_files(data.root, names, model.framing, notices), batch_size, len(names)):
+    for frames, pixels in in_batches(read, batch_size, len(names)):
         assessed = model.assess(pixels, is_sampled[[frame.number for frame in frames]])
         probabilities.append(assessed.probabilities)
         if assessed.is_ood is not None:
@@ -195,9 +200,10 @@ def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -
         print(f"Warning: {SEEN_GROUP}")
 
 
-def exit_if_skipped(skipped: int) -> None:
+def exit_if_skipped(skipped: int, files: ImageFiles | None = None) -> None:
     if skipped:
         note(f"{skipped:,} unreadable images were skipped.")
+    if skipped or (files and files.damage):
         sys.exit(EXIT_SKIPPED)
 
 
@@ -212,15 +218,16 @@ def run(args: argparse.Namespace) -> None:
         model = load_model(args.model, args.script, args.device)
         rename = LabelMap(args.label_map)
         rename.join((name, 0) for name in model.classes)
+        files = None
         if args.labeled:
             data = read_labeled(args, model.classes, rename)
         else:
             rename.refuse_unused()
-            root, names = list_files(args.images)
-            data = datasets.Data(root, "unlabelled images", [datasets.Record(name, "") for name in names])
+            files = ImageFiles(*list_files(args.images))
+            data = datasets.Data(files.root, "unlabelled images", [datasets.Record(name, "") for name in files.names])
         notices = model.notices + data.notices
         remarks: list[Notice] = []
-        scored = score(model, data, args.batch_size, remarks)
+        scored = score(model, data, args.batch_size, remarks, files)
         write_predictions(args, model, data, scored, rename)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:
@@ -228,4 +235,4 @@ def run(args: argparse.Namespace) -> None:
         else:
             remarks += dict.fromkeys(filter(None, scored.seen))
     warn(notices + remarks + scored.ood)
-    exit_if_skipped(len(data.records) - len(scored.records))
+    exit_if_skipped(len(data.records) - len(scored.records), files)

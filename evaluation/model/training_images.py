@@ -12,8 +12,8 @@ import torch
 
 from .. import UserError, datasets
 from ..console import note
+from ..inputs.contents import open_recording
 from ..inputs.frames import Frame, list_files, list_table, read_files
-from ..inputs.video import Video
 from .classifier import Classifier
 from .flags import BATCH_SIZE
 from .ood import SUMMARISED, summarize_features, summarize_neighbors
@@ -125,7 +125,7 @@ def further_examples(path: Path, framing: datasets.Framing, most: int) -> list[E
         root, names = list_table(path) if is_table else list_files(path)
         frames = list(read_files(root, evenly(names, most), framing, []))
     else:
-        frames = thinned(Video(path).frames(framing), most)
+        frames = thinned(open_recording(path).frames(framing), most)
     if not frames:
         raise UserError(f"--frames {path} has no frame that can be read.")
     return [
