@@ -1605,6 +1605,11 @@ def remark_notices(names: Sequence[str], remarks: np.ndarray) -> list[Notice]:
     return [Notice.about(*REMARKS[key], files, 3) for key, files in found.items() if files]
 
 
+def cropped(image: Image.Image, crop: Sequence[float]) -> Image.Image:
+    left, top, right, bottom = np.round(np.multiply(crop, image.size * 2)).astype(int).tolist()
+    return image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+
+
 @dataclass
 class Framing:
     """How an image becomes uint8 [3, size, size]. With no crop or mask it is only resized, as in both papers."""
@@ -1615,8 +1620,7 @@ class Framing:
 
     def apply(self, image: Image.Image) -> np.ndarray:
         if self.crop:
-            left, top, right, bottom = np.round(np.multiply(self.crop, image.size * 2)).astype(int).tolist()
-            image = image.crop((left, top, max(right, left + 1), max(bottom, top + 1)))
+            image = cropped(image, self.crop)
         image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
         pixels = np.stack([np.asarray(band) for band in image.split()])
         return pixels if self.keep is None else pixels * self.keep

@@ -21,3 +21,7 @@ def add_running_flags(add: Add, batches: bool = True) -> None:
     add("--device", choices=["auto", "cpu", "cuda", "mps"], default="auto", help="for the model")
     if batches:
         add("--batch-size", type=datasets.number(int, 1), default=BATCH_SIZE, help="default: %(default)s")
+
+
+def add_crop(add: Add) -> None:
+    add("--crop", type=datasets.crop_box, metavar="L,T,R,B", help="the part of each frame to keep, as fractions")

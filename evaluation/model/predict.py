@@ -16,6 +16,7 @@ import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning, warn
+from ..inputs.crop import with_crop
 from ..inputs.frames import in_batches, list_files, natural_order, read_files
 from ..inputs.image_files import ImageFiles
 from ..results.flags import add_label_map
@@ -26,7 +27,7 @@ from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
 from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
 from .calibration import Calibration
-from .flags import add_model, add_running_flags
+from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--classes", help="with --labeled: paper, all, or a,b,c")
     datasets.add_reading_flags(add)
     add_label_map(add)
+    add_crop(add)
     add_running_flags(add)
 
 
@@ -216,6 +218,7 @@ def run(args: argparse.Namespace) -> None:
 
         datasets.refuse_overwriting(args.out, OWN_HEADER)
         model = load_model(args.model, args.script, args.device)
+        model.framing = with_crop(model.framing, args.crop)
         rename = LabelMap(args.label_map)
         rename.join((name, 0) for name in model.classes)
         files = None

@@ -5,13 +5,14 @@ from dataclasses import fields
 from pathlib import Path
 
 from .. import UserError, datasets
-from ..model.flags import add_running_flags
+from ..inputs.crop import with_crop
+from ..model.flags import add_crop, add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
 from .findings import GAP
 from .names import ORGANS
 from .organ_table import OrganTables
 from .organs import choose_order
-from .record import file_digest
+from .record import CROP, file_digest
 from .scoring import model_normal
 from .settings import Settings
 from .steps import Models
@@ -31,6 +32,7 @@ def add_screening_flags(add: Add) -> None:
     add("--join", type=frames, default=0, metavar="N", help="true runs at most N frames apart are one lesion")
     add("--organs", type=Path, metavar="MODEL_OR_CSV", help="a model of organs, or its table of p_<class>")
     add("--organ-order", metavar="A,B,C", help=f"default: {','.join(ORGANS)}, as far as the model has them")
+    add_crop(add)
     add_table_flags(add)
     add_running_flags(add)
 
@@ -47,14 +49,20 @@ def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -
     if args.organs and is_table(args.organs):
         models.organ_tables = OrganTables(args.organs, names, args.filename_column)
     organ_model = None if models.organ_tables else args.organs
+    if args.crop:
+        if not (path or organ_model):
+            raise UserError("--crop needs a model. A table's scores are already made.")
+        models.digests[CROP] = ",".join(map(str, args.crop))
     if path or organ_model:
         from ..model.loading import load_model
     if path:
         models.findings = load_model(path, args.script, args.device)
+        models.findings.framing = with_crop(models.findings.framing, args.crop)
         models.digests["model"] = file_digest(path)
         model_normal(models.findings, args.normal)
     if organ_model:
         models.organs = load_model(organ_model, args.script, args.device)
+        models.organs.framing = with_crop(models.organs.framing, args.crop)
         models.digests["model of organs"] = file_digest(organ_model)
         choose_order(models.organs.classes, args.organ_order)
     return models

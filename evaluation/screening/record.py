@@ -12,6 +12,7 @@ from .settings import Settings
 
 RECORD = "screen.json"
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
+CROP = "--crop"  # an input only if it is given, and then as it is given
 
 
 @dataclass
@@ -80,8 +81,10 @@ def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_
     """Work that is there is added to only by the command that began it. Until it is finished, only its scores bind."""
     if not stored.inputs:
         raise UserError(f"--out {folder} is not empty, and nothing in it is replaced. Give a new folder.")
-    fixed = [key for key in wanted.inputs if key != ORGAN_TABLE]
+    fixed = [key for key in wanted.inputs if key not in (ORGAN_TABLE, CROP)]
     changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
+    if (crop := stored.inputs.get(CROP)) != wanted.inputs.get(CROP):
+        changes.append(f"{CROP} {crop}" if crop else f"no {CROP}")
     if not changes and stored.contents and stored.contents != wanted.contents:
         changes.append("another examination, whose files had the same names")
     for key, value in asdict(stored.settings).items():
