@@ -425,11 +425,15 @@ def starting_model(run: Run) -> nn.Module:
         side = model.features(torch.zeros(1, 3, args.image_size, args.image_size)).shape[-1]
         if math.lcm(side, *model.avgpool.output_size) > max(side, *model.avgpool.output_size):
             raise datasets.UserError(f"MPS cannot pool {args.arch} at this size. Use --image-size 224 or --device cpu.")
+    if is_timms and args.weights != "none":
+        run.normalize = timm_normalization(args)  # unless the weights state their own
     tensors = read_weights(run, read_timm_weights if is_timms else read_imagenet_weights)
     if isinstance(model, DinoV2):
         model.take_registers(run.checkpoint.get("model", {}))
         tensors = tensors and model.adapt(tensors)
     if tensors is not None and is_timms:
+        run.say(f"Normalisation: {','.join(f'{value:g}' for value in run.normalize)} (see --normalize)")
+        tensors = resize_timm_positions(args, model.encoder.state_dict(), tensors)
         removed = [name for name, layer in model.encoder.named_modules() if isinstance(layer, nn.Identity)]
         load_encoder(run, model.encoder, tensors, [x for x in removed if re.search("head|classif|fc$|last_linear", x)])
     elif tensors is not None:
@@ -730,18 +734,36 @@ WRITTEN_OUT: dict[str, Callable[[int, int], nn.Module]] = {
 }
 
 
-def timm_encoder(arch: str, size: int, pretrained: bool = False) -> Any:
+def timm_encoder(arch: str, size: int, pretrained: bool = False, **options: Any) -> Any:
     """One of timm's classifiers without its head. Their heads differ in form, so `build_classifier` adds ours."""
     timm = import_extra("timm", "timm", f"--arch {arch}")
     name = arch.removeprefix("timm:")
-    options = {"img_size": size} if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False) else {}
+    if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
+        options["img_size"] = size
     return timm.create_model(name, pretrained, num_classes=0, **options)
 
 
 def read_timm_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     """timm's weights, with positions for our size, and their normalisation."""
     encoder = timm_encoder(run.args.arch, run.args.image_size, pretrained=True)
-    return encoder.state_dict(), [*encoder.pretrained_cfg["mean"], *encoder.pretrained_cfg["std"]]
+    return encoder.state_dict(), run.normalize
+
+
+def timm_normalization(args: argparse.Namespace) -> Sequence[float]:
+    """What timm lists for the weights of hf:timm/NAME, or else for those of --arch."""
+    timm = importlib.import_module("timm")
+    name = args.weights.split("/")[1] if args.weights.startswith("hf:timm/") else ""
+    listed = timm.get_pretrained_cfg(name if name in timm.list_pretrained() else args.arch.removeprefix("timm:"))
+    return [*listed.mean, *listed.std] if listed else IMAGENET
+
+
+def resize_timm_positions(args: argparse.Namespace, own: dict[str, Tensor], tensors: dict[str, Tensor]) -> Any:
+    """A file with all of timm's own names, but for another image size, is fitted as timm fits its downloads."""
+    if own.keys() <= tensors.keys() and any(tensors[name].shape != own[name].shape for name in own):
+        with suppress(RuntimeError, ValueError):  # it is another network, which `load_encoder` then says
+            given = {"state_dict": dict(tensors)}
+            return timm_encoder(args.arch, args.image_size, True, pretrained_cfg_overlay=given).state_dict()
+    return tensors
 
 
 def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
@@ -752,6 +774,12 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
         if arch.startswith("timm:faster_vit") and importlib.util.find_spec("fastervit"):
             importlib.import_module("fastervit")  # which adds its networks to timm's
         known = [f"timm:{name}" for name in timm.list_models() + timm.list_pretrained()]
+    if hub := re.fullmatch(r"(?:timm:)?hf[-_]hub:([^/]+)/(.+)", str(arch)):
+        name = hub[2] if hub[1] == "timm" else "ARCHITECTURE"
+        way_out = f"Give --arch timm:{name} --weights hf:{hub[1]}/{hub[2]}"
+        if hub[1] != "timm":
+            way_out += ", with the architecture in its config.json, and --normalize with the mean and std there"
+        raise datasets.UserError(f"--arch names a network, and --weights its weights. {way_out}.")
     if arch not in known:
         nearest = difflib.get_close_matches(str(arch).lower(), known, n=4, cutoff=0)
         raise datasets.UserError(f"There is no --arch {arch}. The nearest names are {', '.join(nearest)}.")
@@ -1840,7 +1868,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     if path.suffix == ".safetensors":
         reader = import_extra("safetensors.torch", "hub", f"--weights {source}")
         try:
-            return reader.load_file(path), IMAGENET
+            return reader.load_file(path), run.normalize
         except Exception as error:  # its own type, from Rust
             raise datasets.UserError(f"{path} cannot be read ({error}).") from None
     content = load_file(path)
@@ -1861,7 +1889,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
         run.data.warn("probe_head_dropped", f"{text}. {advice}")
     elif "preprocessing" in content:
         run.say(f"Weights: only the encoder is taken, and the head is not kept. {advice}.")
-    return content, made.get("normalize") or IMAGENET
+    return content, made.get("normalize") or run.normalize
 
 
 def read_weights(run: Run, read_imagenet: Callable[[Run], tuple[Any, Any]]) -> dict[str, Tensor] | None:

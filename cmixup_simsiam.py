@@ -1294,7 +1294,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     if path.suffix == ".safetensors":
         reader = import_extra("safetensors.torch", "hub", f"--weights {source}")
         try:
-            return reader.load_file(path), IMAGENET
+            return reader.load_file(path), run.normalize
         except Exception as error:  # its own type, from Rust
             raise datasets.UserError(f"{path} cannot be read ({error}).") from None
     content = load_file(path)
@@ -1315,7 +1315,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
         run.data.warn("probe_head_dropped", f"{text}. {advice}")
     elif "preprocessing" in content:
         run.say(f"Weights: only the encoder is taken, and the head is not kept. {advice}.")
-    return content, made.get("normalize") or IMAGENET
+    return content, made.get("normalize") or run.normalize
 
 
 def read_weights(run: Run, read_imagenet: Callable[[Run], tuple[Any, Any]]) -> dict[str, Tensor] | None:

@@ -108,7 +108,35 @@ def test_synchronising_keeps_the_activations_inside_timms_batchnorms():
     torch.testing.assert_close(synchronised(images), wanted)
 
 
-@pytest.mark.parametrize("name, message", [("convnextv2_ato", "timm:convnextv2_atto"), ("hf-hub:a/b", "no --arch")])
+@pytest.mark.parametrize("size", [160, 32])  # its own, and one for which the positions are resized
+@pytest.mark.parametrize("weights", ["w.pth", "w.safetensors", "hf:timm/test_vit.r160_in1k"])
+def test_timms_weights_from_a_file_give_the_model_that_imagenet_gives(tmp_path, monkeypatch, size, weights):
+    tensors = timm.create_model("test_vit").state_dict()
+    torch.save(tensors, tmp_path / "w.pth")
+    pytest.importorskip("safetensors.torch").save_file(tensors, tmp_path / "w.safetensors")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(baselines, "download_weights", lambda source: tmp_path / "w.safetensors")
+    monkeypatch.setattr(timm.models._builder, "load_state_dict_from_hf", lambda *given, **options: dict(tensors))
+    flags = ["--arch", "timm:test_vit", "--image-size", size, "--weights"]
+    (run, model), (wanted_run, wanted) = started(*flags, weights), started(*flags, "imagenet")
+    assert run.normalize == wanted_run.normalize == [0.5] * 6
+    torch.testing.assert_close(model.state_dict(), wanted.state_dict(), atol=0, rtol=0)
+
+
+def test_the_hubs_name_decides_the_normalisation_and_no_weights_keep_imagenets():
+    flags = ["--arch", "timm:vit_base_patch16_224", "--weights", "hf:timm/vit_base_patch16_224.mae"]
+    assert baselines.timm_normalization(baselines.parse_args(flags)) == list(baselines.IMAGENET)
+    assert started("--arch", "timm:test_vit", "--image-size", 32)[0].normalize == list(baselines.IMAGENET)
+
+
+@pytest.mark.parametrize(
+    "name, message",
+    [
+        ("convnextv2_ato", "timm:convnextv2_atto"),
+        ("hf-hub:timm/resnet18.a1_in1k", "Give --arch timm:resnet18.a1_in1k --weights hf:timm/resnet18.a1_in1k"),
+        ("hf_hub:a/b", "Give --arch timm:ARCHITECTURE --weights hf:a/b, with"),
+    ],
+)
 def test_a_name_that_timm_does_not_list_is_refused(name, message):
     with pytest.raises(UserError, match=message):
         started("--arch", f"timm:{name}")
