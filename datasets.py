@@ -1008,7 +1008,8 @@ def _class_key(name: str) -> str:
     if re.fullmatch(r"[+-]?\d*[.,]?\d+", name):
         return str(float(name.replace(",", ".")))
     key = re.sub("[\u0300-\u0303\u0327]", "", unicodedata.normalize("NFD", name)).casefold()
-    key = {"true": "1.0", "false": "0.0"}.get(key, key).strip(" .,;:!?_'\"")
+    key = re.sub(r'^{"\w+":', "", key)  # a label tool's {"choices": ["polyp"]}
+    key = {"true": "1.0", "false": "0.0"}.get(key, key).strip(" .,;:!?_'\"[]{}")
     return re.sub(r"(?<=\w)[\s_.-]+(?=[^\W\d])|(?<=[^\W\d])[\s_.-]+(?=\d)", "", key)
 
 
@@ -1024,7 +1025,8 @@ def check_classes(names: set[str], combinations: bool = False) -> None:
     known = {loose(name) for name in names}
     for name in sorted(names):
         parts = {loose(part) for part in re.split(r"[;|+&/\n]|(?<!\d),|,(?!\d)| and ", name)} - {""}
-        if len(parts) > 1 and (re.search("[;|]", name) or parts <= known):
+        is_list = re.match(r"""[\[{(].*(,\s*["']|["'] +["'])""", name)  # as JSON, Python or NumPy writes one
+        if is_list or (len(parts) > 1 and (re.search("[;|]", name) or parts <= known)):
             way_out = "Choose one, or list the classes to keep with --classes, with or without this one"
             raise UserError(f"The label {name!r} names several classes, and an image takes one. {way_out}.")
 
