@@ -195,9 +195,18 @@ def some(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def composed(name: str) -> str:
+    """A Mac writes accents and Hangul in pieces (NFD), and a keyboard whole (NFC). This makes them agree."""
+    return unicodedata.normalize("NFC", name)
+
+
+def folded(name: str) -> str:
+    return composed(name).casefold()
+
+
 def loose(name: str) -> str:
     """A name without its case, spaces and punctuation: `Blood - fresh` and `blood_fresh` agree."""
-    return re.sub(r"[\W_]", "", name.casefold())
+    return re.sub(r"[\W_]", "", folded(name))
 
 
 def digest(content: bytes) -> int:
@@ -418,7 +427,7 @@ def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: lis
         cause = f"{path}, line {blank[0]}: the group is blank, or marked as missing ({len(blank):,} in all)"
         raise UserError(f"{cause}. Give each row its {column}, or name another column with --group-column.")
     groups = _join_reviews(data, groups, [cells for name, cells in ids.items() if name != column])
-    check_spelling("Groups", set(groups))
+    check_spelling("Groups", set(map(composed, groups)))
     text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
     data.warn("rounded_ids", text, set(filter(_has_lost_digits, written)), 3)
     for name in [name for name in kinds if name != column]:
@@ -616,6 +625,14 @@ def clean_filename(cell: str) -> str:
     return posixpath.normpath(cell.replace("\\", "/"))
 
 
+def as_on_disk(root: Path, name: str) -> str:
+    """A table's file name, with each part in the form of Unicode that it has on the disk."""
+    if name.isascii() or os.path.exists(root / name):
+        return name
+    forms = [{composed(part), unicodedata.normalize("NFD", part)} for part in name.split("/")]
+    return min(filter(lambda path: os.path.exists(root / path), map("/".join, itertools.product(*forms))), default=name)
+
+
 def config_beside(table: Path) -> dict[str, Any]:
     """The config of the run whose own table this is; empty for any other table."""
     with suppress(OSError, UserError):
@@ -710,7 +727,8 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         split = split_named(row[split_column]) if split_column else ""
         if split_column and not split:
             raise UserError(f"{path}, line {line}: the split is {row[split_column]!r}. It must be train, val or test.")
-        data.records.append(Record(clean_filename(row["filename"]), sys.intern(label), split=split))
+        filename = as_on_disk(data.root, clean_filename(row["filename"]))
+        data.records.append(Record(filename, sys.intern(label), split=split))
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
@@ -961,6 +979,9 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
         raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
     data = read_folder(source, flags.layout) if source.is_dir() else read_label_table(source, flags, flags.layout or "")
     data.records.sort(key=lambda record: record.filename)
+    codings = {composed(label): label for label in sorted({record.label for record in data.records})}
+    for record in data.records:
+        record.label = codings[composed(record.label)]
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
     for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
         if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
@@ -1065,7 +1086,7 @@ def select_classes(data: Data, choice: str | None) -> None:
 
 def _draw(seed: int, purpose: str, name: str) -> float:
     """A number in [0, 1) from a hash, so that no library version, file order or coding of accents changes a split."""
-    return digest(os.fsencode(unicodedata.normalize("NFC", f"{seed}/{purpose}/{name}"))) / 2**63
+    return digest(os.fsencode(composed(f"{seed}/{purpose}/{name}"))) / 2**63
 
 
 def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[float], seed: int) -> list[int]:
@@ -1157,7 +1178,7 @@ def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) 
     if learned and config_beside(table) and table.with_name("seen.npy").exists():  # a run's own: it knows their bytes
         sample = [digest((root / record.filename).read_bytes()) for record in learned[:: len(learned) // 50 + 1]]
         return 2 * np.isin(sample, np.load(table.with_name("seen.npy"))).sum() < len(sample)
-    paths = [sorted([f"/{ours.filename}", f"/{row.filename}"], key=len) for ours, row in pairs]
+    paths = [sorted([composed(f"/{ours.filename}"), composed(f"/{row.filename}")], key=len) for ours, row in pairs]
     columns = [(a.label, b.label) for a, b in pairs], [(a.group, b.group) for a, b in pairs]
     agree = all(_predicts(cells) or _predicts([(b, a) for a, b in cells]) for cells in columns)
     return not (agree and all(longer.endswith(shorter) for shorter, longer in paths))
@@ -1167,8 +1188,8 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
     path = Path(data.split).expanduser()
     table = _read_split(path, fold, NO_FLAGS if data.kind == "label table" else args)
     # Official tables, and runs that were given the data from another folder, agree on the last part of a name only.
-    whole = bool({row.filename for row in table.records} & {record.filename for record in data.records})
-    key: Callable[[str], str] = str if whole else posixpath.basename
+    whole = {composed(row.filename) for row in table.records} & {composed(record.filename) for record in data.records}
+    key = composed if whole else lambda name: composed(posixpath.basename(name))
     rows = {key(row.filename): row for row in table.records}
     data.folds = table.folds
     pairs = [(record, rows[key(record.filename)]) for record in data.records if key(record.filename) in rows]

@@ -3,9 +3,10 @@
 import unicodedata
 
 import pytest
-from support import load, write_csv
+from support import VIT, cli, load, read_csv, read_json, save_image, train, write_csv
 
 from datasets import UserError
+from evaluation.results.normal import normal_classes
 
 NORMAL, POLYP = "정상", "용종"
 
@@ -38,3 +39,32 @@ def test_a_list_in_a_label_cell_is_no_class_of_its_own(tmp_path, cell, message):
 def test_brackets_and_apostrophes_alone_make_no_list(tmp_path):
     labels = ["(5, 10] mm", "Barrett's, short", '{"choices": ["polyp"]}']
     assert load(labelled(tmp_path, labels)).classes == labels
+
+
+def test_both_codings_of_a_name_are_one_class_and_one_group(tmp_path):
+    codings = [str, as_on_a_mac]
+    rows = (
+        [f"{n}.jpg", codings[n % 2]([NORMAL, POLYP][n % 3 > 0]), codings[n % 2](f"환자{n // 6}")] for n in range(60)
+    )
+    table = write_csv(tmp_path / "t.csv", [["filename", "label", "group"], *rows])
+    data = load(table, "--classes", f"{NORMAL},{POLYP}")
+    assert len(data.classes) == 2 and len(data.records) == 60 and len({r.group for r in data.records}) == 10
+    assert normal_classes([as_on_a_mac(POLYP), as_on_a_mac(NORMAL)], NORMAL) == [as_on_a_mac(NORMAL)]
+
+
+def test_a_macs_folders_agree_with_typed_tables_and_flags(tmp_path, capsys):
+    rows = [[f"{[NORMAL, POLYP][n % 2]}/사진{n}.png", [NORMAL, POLYP][n % 2], "a"] for n in range(30)]
+    for number, (name, _, _) in enumerate(rows):
+        folder, file = name.split("/")
+        save_image(tmp_path / "data" / as_on_a_mac(folder) / file, number, channel=number % 2)
+    table = write_csv(tmp_path / "data/t.csv", [["filename", "label", "site"], *rows])
+    run = train(VIT, tmp_path / "data", tmp_path / "run", "--epochs", 1)
+    cli(capsys, "predict", run, table, "--labeled", "--label-map", f"{POLYP}=polyp", "--out", tmp_path / "p.csv")
+    assert [row["label"] for row in read_csv(tmp_path / "p.csv")].count("polyp") == 15
+    cli(capsys, "embed", run, table, "--out", tmp_path / "e.npz")
+    flags = ["--normal", NORMAL, "--truth", table, "--top", 1]
+    cli(capsys, "screen", run, tmp_path / "data", *flags, "--out", tmp_path / "out")
+    assert read_json(tmp_path / "out/metrics.json")["lesions"] == 1
+    sides = ([name, label, "test" if n < 6 else "train"] for n, (name, label, _) in enumerate(rows))
+    split = write_csv(tmp_path / "split.csv", [["filename", "label", "split"], *sides])
+    assert len(load(tmp_path / "data", "--split", split).subset("test")) == 6

@@ -55,7 +55,7 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
             raise UserError(f"{path}, line {line}: the filename is blank. Fill it in or remove the row.")
         names.add(datasets.clean_filename(row["filename"]))
     root = Path(image_root or datasets.config_beside(path).get("data_root", path.parent)).expanduser()
-    return root, sorted(sorted(names), key=natural_order)
+    return root, sorted(sorted({datasets.as_on_disk(root, name) for name in names}), key=natural_order)
 
 
 def open_file(path: Path) -> Image.Image:

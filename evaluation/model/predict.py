@@ -72,13 +72,13 @@ def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap)
     if not data.records:
         raise UserError(f"{args.images} has no labels. --labeled needs class folders or a label table.")
     datasets.select_classes(data, args.classes)
-    known = {rename(name).casefold(): rename(name) for name in classes}
-    if unknown := {name for name in data.classes if rename(name).casefold() not in known}:
+    known = {datasets.folded(rename(name)): rename(name) for name in classes}
+    if unknown := {name for name in data.classes if datasets.folded(rename(name)) not in known}:
         cause = f"The model has no class {some(unknown)}. It has {some(classes, 30)}; see --label-map and --classes."
         raise UserError("\n  ".join([cause, *data.notes]))
     rename.refuse_unused()
     for record in data.records:
-        record.label = known[rename(record.label).casefold()]
+        record.label = known[datasets.folded(rename(record.label))]
     data.records.sort(key=lambda record: natural_order(record.filename))
     return data
 
@@ -163,7 +163,7 @@ def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[d
     if not names:
         return {}
     lines = datasets.read_table(args.images, "filename", filename=args.filename_column)[1]
-    rows = {datasets.clean_filename(row["filename"]): row for _, row in lines}
+    rows = {datasets.as_on_disk(data.root, datasets.clean_filename(row["filename"])): row for _, row in lines}
     return {name: [rows[record.filename][key] for record in records] for key, name in names.items()}
 
 

@@ -27,11 +27,11 @@ def says_no_finding(name: str) -> bool:
 def normal_classes(classes: Sequence[str], chosen: str | None) -> list[str]:
     """The classes that are no finding: those of --normal, or else those with the word "normal" in their name."""
     if chosen:
-        spelled = {name.casefold(): name for name in classes}
+        spelled = {datasets.folded(name): name for name in classes}
         asked = [name.strip() for name in chosen.split(",")]
-        if unknown := {name for name in asked if name.casefold() not in spelled}:
+        if unknown := {name for name in asked if datasets.folded(name) not in spelled}:
             raise UserError(f"--normal names {some(unknown)}, but the classes are {some(classes, 30)}.")
-        normal = [name for name in classes if name.casefold() in map(str.casefold, asked)]
+        normal = [name for name in classes if datasets.folded(name) in map(datasets.folded, asked)]
     else:
         normal = list(filter(sounds_normal, classes))
     if not 0 < len(normal) < len(classes):

@@ -76,14 +76,14 @@ class LabelMap:
 
     def __init__(self, text: str | None = None) -> None:
         pairs = [[name.strip() for name in pair.rsplit("=", 1)] for pair in text.split(",")] if text else []
-        self.names = {pair[0].casefold(): pair[-1] for pair in pairs}
+        self.names = {datasets.folded(pair[0]): pair[-1] for pair in pairs}
         if any(len(pair) != 2 or not all(pair) for pair in pairs) or len(self.names) < len(pairs):
             raise UserError(f"--label-map {text} must be like old=new,other=new, with each old name once.")
         self.met: set[str] = set()
 
     def __call__(self, name: str) -> str:
         self.met.add(name)
-        return self.names.get(name.casefold(), name)
+        return self.names.get(datasets.folded(name), name)
 
     def join(self, probabilities: Iterable[tuple[str, float]]) -> dict[str, float]:
         joined: dict[str, float] = defaultdict(float)
@@ -98,7 +98,7 @@ class LabelMap:
         return () if renamed & findings else tuple(sorted(renamed))
 
     def refuse_unused(self) -> None:
-        if unused := self.names.keys() - {name.casefold() for name in self.met}:
+        if unused := self.names.keys() - {datasets.folded(name) for name in self.met}:
             raise UserError(f"--label-map names {some(unused)}, but the classes are {some(self.met, 30)}.")
 
 
@@ -124,8 +124,8 @@ def read_classes(table: ScoreTable, rename: LabelMap, is_own: bool) -> list[str]
         if set(map(rename, labels)).isdisjoint(map(rename, predicted)):
             raise UserError(f"In {path}, label and predicted have no class in common. Match them with --label-map.")
         return []
-    spelled = {name.casefold(): name for name in written}
-    classes = [spelled.get(name.casefold(), name) for name in table.classes]
+    spelled = {datasets.folded(name): name for name in written}
+    classes = [spelled.get(datasets.folded(name), name) for name in table.classes]
     others = sorted(named - set(map(rename, classes)))
     if others and (len(classes), len(others)) != (1, 1):
         raise UserError(f"{path} has no column p_<class> for {some(others)}. To rename classes, see --label-map.")

@@ -94,9 +94,13 @@ class FrameIndex:
     seconds: np.ndarray
 
 
+def path_key(name: str) -> str:
+    return datasets.composed(datasets.clean_filename(name))
+
+
 def telling_parts(path: str, label: str = "") -> list[str]:
     """A path without the folders that are plain, or that are named for the file's label."""
-    *folders, name = datasets.clean_filename(path).split("/")
+    *folders, name = path_key(path).split("/")
     silent = PLAIN_FOLDERS | {datasets.loose(label)}
     return [*(folder for folder in folders if datasets.loose(folder) not in silent), name]
 
@@ -106,7 +110,7 @@ def match_files(listed: Sequence[str], index: FrameIndex, labels: Sequence[str] 
 
     For the examination p2, `0005.jpg` and `data/p2/0005.jpg` name its frame 0005.jpg, and `p1/0005.jpg` does not.
     """
-    exact = {datasets.clean_filename(name): row for row, name in enumerate(index.names)}
+    exact = {path_key(name): row for row, name in enumerate(index.names)}
     by_name = defaultdict(list)
     for name, row in exact.items():
         by_name[posixpath.basename(name)].append(row)
@@ -120,7 +124,7 @@ def match_files(listed: Sequence[str], index: FrameIndex, labels: Sequence[str] 
 
     rows = []
     for name, label in zip(listed, labels or [""] * len(listed), strict=True):
-        if (path := datasets.clean_filename(name)) in exact:
+        if (path := path_key(name)) in exact:
             rows.append(exact[path])
             continue
         parts = telling_parts(path, label)

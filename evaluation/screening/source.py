@@ -150,7 +150,7 @@ class Source:
                 yield row, open_file(self.file(frames.names[row]))
 
     def file(self, name: str) -> Path:
-        return self.path / datasets.clean_filename(name)
+        return self.path / datasets.as_on_disk(self.path, datasets.clean_filename(name))
 
     def check_table(self, exam: Examination) -> list[Notice]:
         """Signs that a table is not that of this examination, or not of all of it."""

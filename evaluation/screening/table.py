@@ -93,7 +93,7 @@ def exclusive_classes(table: ScoreTable, chosen: str | None, stored: list[str]) 
         [name] = classes
         if not chosen and says_no_finding(name):
             chosen = name
-        is_normal = sounds_normal(name) or name.casefold() == str(chosen).casefold()
+        is_normal = sounds_normal(name) or datasets.folded(name) == datasets.folded(str(chosen))
         classes = [name, "finding" if is_normal else "normal"]
         probabilities = with_rest(probabilities)
     if not stored and "flagged" in table.cells:

@@ -114,7 +114,7 @@ def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings:
         return organ_key(label) in reported or not (is_anatomy(label) or organ_key(label) in organs)
 
     labels = {label for _, _, label in truth.ranges or truth.times} | {label for _, label in truth.files}
-    return {label: label.casefold() for label in labels if is_lesion(label)}
+    return {label: datasets.folded(label) for label in labels if is_lesion(label)}
 
 
 def runs_of_files(truth: Truth, as_lesion: dict[str, str], index: FrameIndex, notices: list[Notice]) -> list[Lesion]:
