@@ -1019,6 +1019,9 @@ def _layout_for_groups(name: str, has_label: bool = False) -> str:
 def check_root(root: Path, names: Sequence[str]) -> None:
     if names and not any(os.path.isfile(root / name) for name in names):
         cause = f"None of the {len(names):,} files is there: the first would be {root / names[0]}"
+        if re.match("/|[A-Za-z]:/", names[0]):
+            cause = f"The table's file names are absolute, so --image-root does not apply, and {names[0]} is not there"
+            raise UserError(f"{cause}. Remove the folders that they all begin with, and give --image-root.")
         if "/" not in names[0]:
             cause += ". If they lie in a folder for each class, give the folder of those instead"
         raise UserError(f"{cause}. --image-root gives the folder that a table's file names start from.")

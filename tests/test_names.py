@@ -3,8 +3,9 @@
 import unicodedata
 
 import pytest
-from support import VIT, cli, load, read_csv, read_json, save_image, train, write_csv
+from support import VIT, cli, load, read_csv, read_json, save_image, touch, train, write_csv
 
+import datasets
 from datasets import UserError
 from evaluation.results.normal import normal_classes
 
@@ -68,3 +69,9 @@ def test_a_macs_folders_agree_with_typed_tables_and_flags(tmp_path, capsys):
     sides = ([name, label, "test" if n < 6 else "train"] for n, (name, label, _) in enumerate(rows))
     split = write_csv(tmp_path / "split.csv", [["filename", "label", "split"], *sides])
     assert len(load(tmp_path / "data", "--split", split).subset("test")) == 6
+
+
+@pytest.mark.parametrize("name", ["/data/upload/3/a.jpg", "D:\\x\\a.jpg", "\\\\server\\x\\a.jpg"])
+def test_absolute_names_are_said_to_be_so(tmp_path, name):
+    with pytest.raises(UserError, match="are absolute, so --image-root"):
+        datasets.check_root(touch(tmp_path, ["a.jpg"]), [datasets.clean_filename(name)])
