@@ -675,12 +675,13 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
         raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
 
 
-def _keep_the_rarest(data: Data) -> None:
+def _keep_the_rarest(data: Data, columns: Iterable[str]) -> None:
     """Give each row the rarest of its classes. On entry, a label lists the row's columns that hold a 1, one a line."""
     counts = Counter(record.label for record in data.records)
     totals = Counter(name for record in data.records for name in record.label.splitlines())
     normal = next((name for name in totals if loose(name) == "normal"), "normal")
     rarest = {label: min(sorted(label.splitlines()), key=totals.__getitem__, default=normal) for label in counts}
+    data.warn("empty_columns", "No row has a 1 in these of --label-columns", set(columns) - totals.keys())
     text = "{count} rows have a 1 in several of --label-columns, and get the rarest of those classes"
     data.warn("several_labels", text, [record.filename for record in data.records if "\n" in record.label], 3)
     for record in data.records:
@@ -699,8 +700,10 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         _advise_on_labels(path, flags.filename_column)
         raise
     keys = _header_keys(header, chosen)
-    if marks.keys() - keys or (flags.label_column and not has_label):
-        raise UserError(f"Give the labels one way. For --label-columns, {path} has {some(filter(None, header), 50)}.")
+    if unknown := [name for key, name in marks.items() if key not in keys]:
+        raise UserError(f"--label-columns names {some(unknown)}, but {path} has {some(filter(None, header), 50)}.")
+    if flags.label_column and not has_label:
+        raise UserError("Give the labels one way: --label-column, --label-columns or --layout.")
 
     @functools.cache
     def marked(cells: tuple[str, ...]) -> str | None:
@@ -735,7 +738,7 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
     group_rows(data, path, ids, lines, flags.group_column)
     _drop_repeated_rows(path, data, getattr(flags, "classes", None))
     if marks:
-        _keep_the_rarest(data)
+        _keep_the_rarest(data, marks.values())
     if layout and data.records:
         _read_layout(data, layout)
     used = ("", "filename", "label", "group", split_column, *marks)

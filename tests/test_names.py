@@ -75,3 +75,16 @@ def test_a_macs_folders_agree_with_typed_tables_and_flags(tmp_path, capsys):
 def test_absolute_names_are_said_to_be_so(tmp_path, name):
     with pytest.raises(UserError, match="are absolute, so --image-root"):
         datasets.check_root(touch(tmp_path, ["a.jpg"]), [datasets.clean_filename(name)])
+
+
+@pytest.fixture
+def marked(tmp_path):
+    rows = ([f"{n // 3}/{n}.jpg", n % 2, 0, int(n % 3 == 0)] for n in range(30))
+    return write_csv(tmp_path / "t.csv", [["filename", "ulcer", "polyp", "Crohn's ulcer"], *rows])
+
+
+def test_a_label_column_that_is_missing_or_holds_no_1_is_named(marked):
+    with pytest.raises(UserError, match="--label-columns names polip, but"):
+        load(marked, "--label-columns", "ulcer,polip")
+    notices = load(marked, "--label-columns", "ulcer,polyp").notices
+    assert (notices[0].kind, notices[0].names) == ("empty_columns", ("polyp",))
