@@ -1151,7 +1151,7 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
             datasets.write_json(folder / "metrics.json", joined)
         say_scores(runs[0], folder)
     evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-    runs[0].say(f"Next: python {evaluate} report {shlex.quote(str(folder))}")
+    runs[0].say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
 
 
 @contextmanager
@@ -1390,7 +1390,9 @@ def save_encoder(run: Run, backbone: nn.Module) -> None:
     if run.rank == 0:
         save_file(run.folder / "encoder.pt", plain_weights(backbone))
     if not run.args.epochs and not run.folds_to_come:
-        folder = shlex.quote(str(run.folder.parent if run.folder.name == f"fold{run.args.fold}" else run.folder))
+        folder = datasets.shell_word(
+            str(run.folder.parent if run.folder.name == f"fold{run.args.fold}" else run.folder)
+        )
         run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {folder}")
 
 

@@ -19,6 +19,7 @@ import os
 import posixpath
 import random
 import re
+import shlex
 import shutil
 import sys
 import unicodedata
@@ -159,7 +160,7 @@ def crop_box(text: str) -> list[float]:
 
 def add_reading_flags(add: Callable[..., Any]) -> None:
     """The flags that `find` takes."""
-    add("--layout", metavar="PATTERN", help="how to read the files' paths, such as '{label}/{group}/*'")
+    add("--layout", metavar="PATTERN", help='how to read the paths of the files, such as "{label}/{group}/*"')
     add("--filename-column", help="the table's column of file names, if not filename")
     add("--label-column", help="the table's column of classes, if not label or class")
     add("--label-columns", metavar="A,B,C", help="the table's 0/1 columns, one for each class; no 1 means normal")
@@ -193,6 +194,11 @@ def some(names: Iterable[str], most: int = 8) -> str:
     """Names for a message: the first few, and how many more."""
     names = sorted(names)
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def shell_word(text: str) -> str:
+    """Quoted for a command that is to be pasted. Windows' cmd knows only double quotes."""
+    return f'"{text}"' if sys.platform == "win32" else shlex.quote(text)
 
 
 def composed(name: str) -> str:
@@ -669,9 +675,9 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
         raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
     marked = [title for title in header if all(MARK.fullmatch(row.get(column_key(title), "")) for row in first)]
     if len(marked) > 1:
-        flags = f"--label-columns '{','.join(marked)}'"
+        flags = f"--label-columns {shell_word(','.join(marked))}"
         if "/" in name:
-            flags += f" --layout '{_layout_for_groups(name)}'"
+            flags += f" --layout {shell_word(_layout_for_groups(name))}"
         raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
 
 
@@ -888,7 +894,7 @@ def _note_other_layouts(data: Data, splits: dict[str, str]) -> None:
         parts = [fields.get(place, "*") for place in range(len(levels))]
         if len({len(path) for path in paths.values()}) > 1:
             parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
-        return f"--layout '{'/'.join(parts)}/*' for the classes {some(levels[label], 4)}"
+        return f"--layout {shell_word('/'.join(parts) + '/*')} for the classes {some(levels[label], 4)}"
 
     named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
     upper = next((place for place in varying if place not in named), varying[0])
@@ -1250,7 +1256,7 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
             folders.values() if len(folders) > len(data.classes) else [""]
         )
         if layout := _layout_for_groups(next(iter(names)), data.kind != "label table"):
-            way_out += f". If the paths name patients or videos, give --layout '{layout}'"
+            way_out += f". If the paths name patients or videos, give --layout {shell_word(layout)}"
         text = "No groups are known: one patient may be in both the training and the test split, which flatters scores"
         data.warn("no_groups", text + way_out)
     for record in data.records:

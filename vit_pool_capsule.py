@@ -1086,7 +1086,7 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
             datasets.write_json(folder / "metrics.json", joined)
         say_scores(runs[0], folder)
     evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-    runs[0].say(f"Next: python {evaluate} report {shlex.quote(str(folder))}")
+    runs[0].say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
 
 
 @contextmanager

@@ -1,5 +1,7 @@
 """Names as other tools and systems write them: labels in JSON, a Mac's Unicode, absolute paths, and Windows' quotes."""
 
+import shlex
+import sys
 import unicodedata
 
 import pytest
@@ -88,3 +90,14 @@ def test_a_label_column_that_is_missing_or_holds_no_1_is_named(marked):
         load(marked, "--label-columns", "ulcer,polip")
     notices = load(marked, "--label-columns", "ulcer,polyp").notices
     assert (notices[0].kind, notices[0].names) == ("empty_columns", ("polyp",))
+
+
+def test_advice_can_be_pasted_on_linux_and_on_windows(marked, monkeypatch):
+    def advice():
+        with pytest.raises(UserError) as refused:
+            load(marked)
+        return str(refused.value).partition("of these: ")[2]
+
+    assert load(marked, *shlex.split(advice())).classes == ["Crohn's ulcer", "normal", "ulcer"]
+    monkeypatch.setattr(sys, "platform", "win32")
+    assert advice() == '--label-columns "ulcer,polyp,Crohn\'s ulcer" --layout "{group}/*"'

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import os
 import re
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -117,7 +116,7 @@ def render(
         "findings": page_findings(exam, listed, pictures, heat),
     }
     command = f"python baselines.py --preset probe --data {download}-decisions.csv --split none"
-    command += f" --image-root {shlex.quote(os.path.abspath(out))}"
+    command += f" --image-root {datasets.shell_word(os.path.abspath(out))}"
     title = f"{origin.parent.name}/{name}" if name == "frames" else name
     desk = tag(
         "div", header(title, exam, len(listed), len(findings) - len(listed)), asset(__file__, "review.html"), id="desk"
