@@ -52,6 +52,7 @@ MAX_PIXELS = 64_000_000
 MAX_TABLE_BYTES = 2**30
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
 OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
+NO_DICOM = "DICOM, which is not read as labelled data. Save its frames as PNG first: docs/reference/dicom.md shows how"
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
 SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
@@ -796,10 +797,22 @@ def walk(root: Path, prune: Callable[[str], bool] = lambda name: False) -> tuple
     return sorted(files), sorted(folders)
 
 
+def is_dicom(path: Path) -> bool:
+    """By its contents too, as archives often give a file no suffix, or a UID for its name."""
+    if path.suffix.lower() in IMAGE_SUFFIXES or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(132)[128:] == b"DICM":
+            return True
+    return path.suffix.lower() in (".dcm", ".dicom")
+
+
 def only_images(root: Path, files: list[str]) -> list[str]:
     images = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]
     if not images and (archives := [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]):
         raise UserError(f"{root} holds archives that are still packed: {some(archives, 3)}. Unpack them first.")
+    if not images and any(is_dicom(root / name) for name in files):
+        raise UserError(f"{root} holds {NO_DICOM}.")
     if not images:
         raise UserError(f"{root} holds no JPEG, PNG, BMP, TIFF or WebP images.")
     return images
@@ -983,6 +996,8 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
         raise UserError(f"{path} does not exist.")
     if source.name.lower().endswith(ARCHIVE_SUFFIXES) and source.is_file():
         raise UserError(f"{path} is an archive that is still packed. Unpack it, and give the folder.")
+    if is_dicom(source):
+        raise UserError(f"{path} is {NO_DICOM}.")
     has_table = not source.is_dir() or getattr(flags, "split", None) not in OWN_SPLITS
     if not has_table and any(getattr(flags, name) for name in READING_FLAGS if name != "layout"):
         raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
@@ -1621,6 +1636,8 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
     """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest`, its `format` and its `remarks`."""
     if not os.path.isfile(path):
         raise UserError("no such file")
+    if is_dicom(Path(path)):
+        raise UserError(NO_DICOM)
     with _decoding():
         content = Path(path).read_bytes()
         stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)

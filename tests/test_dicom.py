@@ -1,13 +1,14 @@
 """DICOM as archives hold it. The files are written with pydicom, and checked against the pixels that it decodes."""
 
 import io
+import re
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
-from support import cli, make_examination, probabilities, read_csv, read_json, write_csv
+from support import ROOT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 from datasets import Framing, UserError
 from evaluation.screening.source import Source
@@ -274,3 +275,11 @@ def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, f
 def test_files_of_other_writers_that_come_with_pydicom(name):
     path = Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
     assert np.array_equal(np.squeeze([frame.image for frame in read(path)[1]]), pydicom.dcmread(path).pixel_array)
+
+
+def test_the_docs_turn_dicom_into_frames_to_train_on(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = write_frames(tmp_path / "archive/polyp/IM1", NOISE[:3], "jpeg")
+    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/dicom.md").read_text("utf-8"))[1], {})
+    saved = [Image.open(file) for file in sorted(tmp_path.glob("frames/polyp/*.png"))]
+    assert np.array_equal(saved, pydicom.dcmread(path).pixel_array)

@@ -14,7 +14,7 @@ from PIL import Image
 from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note, warn
 from .dicom import import_pydicom, open_still, read_headers
-from .listing import is_dicom, list_folder, natural_order
+from .listing import list_folder, natural_order
 
 
 @dataclass(slots=True)
@@ -31,7 +31,7 @@ class Frame:
 def list_files(path: Path) -> tuple[Path, list[str]]:
     """An image or a DICOM file, or all those below a folder. DICOM files come last, by folder and by their tags."""
     if not path.is_dir():
-        if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not is_dicom(path):
+        if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not datasets.is_dicom(path):
             raise UserError(
                 f"{path} is no image or folder. A label table needs --labeled, and a video the command screen."
             )
@@ -60,7 +60,7 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
 
 def open_file(path: Path) -> Image.Image:
     """An image file or a DICOM still."""
-    return open_still(path) if is_dicom(path) else datasets.open_image(path)
+    return open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
 
 
 def read_files(
@@ -76,7 +76,7 @@ def read_files(
     An unreadable file is named and skipped. At the end, `notices` gets what there is to say of the others.
     """
     datasets.check_root(root, names)
-    if any(is_dicom(root / name) for name in names):
+    if any(datasets.is_dicom(root / name) for name in names):
         import_pydicom()
     remarks = np.zeros(len(names), int)
 

@@ -1,7 +1,6 @@
 """A folder's files by their kind, in natural order."""
 
 import re
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,8 +8,6 @@ from .. import Notice, datasets
 
 MPEG_SUFFIXES = (".mp4", ".m4v", ".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".3gp")
 VIDEO_SUFFIXES = (*MPEG_SUFFIXES, ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv")
-DICOM_SUFFIXES = (".dcm", ".dicom")
-DICOM_MAGIC = slice(128, 132)  # where a file says DICM
 NO_PICTURES = (".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xlsx", ".html", ".log", ".ini", ".db", "dicomdir")
 
 
@@ -32,19 +29,9 @@ def natural_order(name: str) -> list[int | str]:
     return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", name.casefold()))]
 
 
-def is_dicom(path: Path) -> bool:
-    """Archives often give a file no suffix, or a UID for its name."""
-    if path.suffix.lower() in datasets.IMAGE_SUFFIXES or not path.is_file():
-        return False
-    with suppress(OSError), path.open("rb") as file:
-        if file.read(DICOM_MAGIC.stop)[DICOM_MAGIC] == b"DICM":
-            return True
-    return path.suffix.lower() in DICOM_SUFFIXES
-
-
 def stem_of(path: Path) -> str:
     """A file's name without its suffix. The last number of a DICOM UID is none."""
-    return path.name if path.suffix[1:].isdecimal() and is_dicom(path) else path.stem
+    return path.name if path.suffix[1:].isdecimal() and datasets.is_dicom(path) else path.stem
 
 
 def list_folder(folder: Path) -> Listing:
@@ -54,7 +41,7 @@ def list_folder(folder: Path) -> Listing:
             listing.images.append(name)
         elif name.lower().endswith(NO_PICTURES):
             continue
-        elif is_dicom(folder / name):
+        elif datasets.is_dicom(folder / name):
             listing.dicom.append(name)
         elif name.lower().endswith(VIDEO_SUFFIXES):
             listing.videos.append(name)

@@ -9,7 +9,6 @@ from .. import UserError, datasets
 from ..console import note, owning, warn
 from ..inputs.frames import in_batches, list_files, list_table, natural_order
 from ..inputs.image_files import ImageFiles
-from ..inputs.listing import is_dicom
 from .flags import add_model, add_running_flags
 from .predict import exit_if_skipped
 
@@ -25,7 +24,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
     """Features need no labels, so of a table only the file names are read."""
-    is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or is_dicom(args.images)
+    is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or datasets.is_dicom(args.images)
     if args.images.is_file() and not is_picture:
         return list_table(args.images, args.filename_column, args.image_root)
     if args.layout:
