@@ -1,12 +1,15 @@
-"""How long the review page of a long examination takes to open in Chromium. See docs/results/speed.md.
+"""What the review page of a long examination costs, with and without --all-frames. See docs/results/speed.md.
 
-    python benchmarks/review_page.py [--frames 50000]
+    python benchmarks/review_page.py [--frames 50000] [--picture FILE] [--video]
 
-The scores are generated: fourteen classes, with a finding every fifty frames. Every frame is one generated picture.
-The time runs from asking for the page until its picture and timeline are painted, in a browser that is already open.
+The scores are generated: fourteen classes, with a finding every fifty frames. They are given as a table, so no model
+runs. Every frame is one picture, which is generated unless you give one. In the video it moves a little at each frame.
+The time to open runs from asking for the page until its picture is painted, in a browser that is already open.
 """
 
 import argparse
+import contextlib
+import io
 import shutil
 import statistics
 import sys
@@ -24,10 +27,11 @@ import datasets  # noqa: E402
 import evaluate  # noqa: E402
 
 CLASSES = ["normal", *(f"lesion {number}" for number in range(1, 14))]
+SIDE = 336  # pixels, as in Kvasir-Capsule
 PAINTED = "document.getElementById('picture').decode().then(() => new Promise(requestAnimationFrame))"
 
 
-def make_page(folder: Path, count: int) -> Path:
+def make_examination(folder: Path, count: int, picture: Path | None = None) -> None:
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(count, len(CLASSES))) + 7 * (np.arange(len(CLASSES)) == 0)
     for first in range(0, count, 50):
@@ -36,11 +40,29 @@ def make_page(folder: Path, count: int) -> Path:
     rows = [[f"{number}.jpg", *row] for number, row in enumerate(probabilities.tolist())]
     datasets.write_table(folder / "scores.csv", ["filename", *(f"p_{name}" for name in CLASSES)], rows)
     (folder / "exam").mkdir()
-    Image.fromarray(datasets.demo_image(0)[0]).resize((512, 512)).save(folder / "picture.jpg")
+    image = datasets.open_image(picture) if picture else Image.fromarray(datasets.demo_image(0)[0])
+    image.resize((SIDE, SIDE)).save(folder / "picture.jpg", quality=95)
     for name, *_ in rows:
         (folder / "exam" / name).symlink_to(folder / "picture.jpg")
-    evaluate.main(["screen", f"{folder}/scores.csv", f"{folder}/exam", "--out", f"{folder}/out", "--fps", "2"])
-    return folder / "out/review.html"
+
+
+def make_video(folder: Path, count: int) -> None:
+    import av
+
+    pixels = np.asarray(Image.open(folder / "picture.jpg"))
+    with av.open(str(folder / "exam.mp4"), "w") as container:
+        stream = container.add_stream("libx264", rate=25, options={"preset": "ultrafast", "g": "250"})
+        stream.width, stream.height = SIDE, SIDE
+        for number in range(count):
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(pixels, number, axis=1), format="rgb24")))
+        container.mux(stream.encode())
+
+
+def seconds_to_screen(folder: Path, exam: str, out: Path, *flags: str) -> float:
+    began = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        evaluate.main(["screen", f"{folder}/scores.csv", f"{folder}/{exam}", "--out", str(out), "--fps", "2", *flags])
+    return time.perf_counter() - began
 
 
 def seconds_to_open(browser: Any, path: Path) -> float:
@@ -58,12 +80,26 @@ def main() -> None:
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--frames", type=int, default=50_000)
+    parser.add_argument("--picture", type=Path, help="a real frame, for real file sizes")
+    parser.add_argument("--video", action="store_true", help="screen an H.264 video in place of a folder")
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
-        path = make_page(Path(scratch), parser.parse_args().frames)
+        folder = Path(scratch)
+        make_examination(folder, args.frames, args.picture)
+        if args.video:
+            make_video(folder, args.frames)
         browser = driver.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("google-chrome"))
-        times = [seconds_to_open(browser, path) for _ in range(5)]
-        print(f"{path.stat().st_size / 1e6:.2f} MB. It opens in {statistics.median(times):.2f} s, the median of five")
-        print(f"The slowest took {max(times):.2f} s")
+        for flags in ([], ["--all-frames"]):
+            out = folder / f"out{len(flags)}"
+            seconds = seconds_to_screen(folder, "exam.mp4" if args.video else "exam", out, *flags)
+            sizes = [path.stat().st_size for path in (out / "frames").iterdir()]
+            page = out / "review.html"
+            times = [seconds_to_open(browser, page) for _ in range(5)]
+            print(
+                f"screen {' '.join(flags)}: {seconds:.1f} s, and {len(sizes):,} pictures of {sum(sizes) / 1e6:,.0f} MB"
+            )
+            print(f"  The page is {page.stat().st_size / 1e6:.2f} MB. It opens in {statistics.median(times):.2f} s,")
+            print(f"  the median of five. The slowest took {max(times):.2f} s")
 
 
 if __name__ == "__main__":

@@ -4,19 +4,22 @@ import csv
 from pathlib import Path
 
 import numpy as np
-from support import make_examination
+from support import save_image
 
-from evaluation.screening.examination import Examination
+from evaluation.screening.examination import Examination, Section
 from evaluation.screening.findings import Finding
 from evaluation.screening.frame_table import FrameTable
-from evaluation.screening.review.page import render
+from evaluation.screening.review.page import Review, render
+from evaluation.screening.settings import Settings
 from evaluation.screening.source import Source
 
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
 THREE = [(0, 60, 69, 64, 0.95), (1, 70, 72, 70, 0.8), (0, 9, 9, 9, 0.7)]  # class, first, last, peak and its score
+SECTIONS = [Section("stomach", 0, 19, 10.0), Section("small intestine", 20, 89, 35.0), Section("colon", 90, 99, 5.0)]
+ARROWS = {"<": "ArrowLeft", ">": "ArrowRight", "v": "ArrowDown", "^": "ArrowUp"}
 
 
-def rendered(folder, spans=THREE, count=100, top=100, pictures=True, model=None, **fields):
+def rendered(folder, spans=THREE, count=100, top=100, pictures=True, all_frames=False, **fields):
     """The page's address. A finding's other frames score a tenth less than its peak, and there are two a second."""
     fields = {"classes": [BLEEDING, "ulcer", "normal"], "normal": ["normal"]} | fields
     probabilities = np.zeros((count, len(fields["classes"])))
@@ -29,15 +32,40 @@ def rendered(folder, spans=THREE, count=100, top=100, pictures=True, model=None,
     findings = [Finding(kind, np.arange(first, last + 1), peak) for kind, first, last, peak, _ in spans]
     source, out = folder / "exam", folder / "out"
     if pictures and not source.exists():
-        make_examination(source)
+        picture = save_image(source / names[0], 1).read_bytes()
+        for name in names:
+            (source / name).write_bytes(picture)
     out.mkdir(parents=True, exist_ok=True)
-    render(out, source, exam, findings, top, Source(source) if pictures else None, model)
+    settings = Settings(top=top, all_frames=all_frames)
+    render(out, Review(source, exam, findings, settings, Source(source) if pictures else None, None))
     return (out / "review.html").as_uri()
+
+
+def look(page):
+    """Wait for the picture, as a reader does."""
+    page.evaluate("document.getElementById('picture').decode().catch(() => null)")
 
 
 def press(page, keys):
     for key in keys.split():
-        page.keyboard.press({"<": "ArrowLeft", ">": "ArrowRight", "v": "ArrowDown", "^": "ArrowUp"}.get(key, key))
+        look(page)
+        page.keyboard.press(ARROWS.get(key, key))
+    look(page)
+
+
+def click(page, selector):
+    look(page)
+    page.click(selector)
+    look(page)
+
+
+def click_timeline(page, number, count=100):
+    width = page.locator("#lanes").bounding_box()["width"]
+    page.click("#lanes", position={"x": width * (number + 0.5) / count, "y": 5})
+
+
+def words(page, selector):
+    return " ".join(page.inner_text(selector).split())
 
 
 def download(page, key):
@@ -48,6 +76,8 @@ def download(page, key):
 
 def labels(page):
     """By frame. The class BLEEDING is given as B."""
+    if page.is_disabled("#download"):
+        return {}
     rows = download(page, "d")
     found = {int(Path(row["filename"]).stem[-6:]): row["label"].replace(f"'{BLEEDING}", "B") for row in rows}
     assert len(found) == len(rows) and list(rows[0]) == ["filename", "label", "group"]

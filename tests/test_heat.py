@@ -170,6 +170,7 @@ def test_the_page_lays_the_map_on_the_blood_in_a_wide_frame(tmp_path, page, caps
     blood = (plain == (255, 0, 0)).all(2)
     press(page, "> h")
     assert "hint" in page.wait_for_selector("#hint").inner_text() and frame(page) == 1
+    assert "Moved from frame 2 to 1" in page.inner_text("#said")
     heat = on_screen()[..., 2] - plain[..., 2] > 0.35 * (255 - plain[..., 2])  # half the strongest cyan, or more
     assert (heat & blood).sum() / (heat | blood).sum() > 0.6
     press(page, ">")

@@ -1,58 +1,63 @@
-"""A label is what the reader said of a frame, and it is not lost."""
+"""A key labels the frame on the screen, and a finding's verdict follows from its frames."""
 
-import json
 import shlex
-import shutil
 
-import numpy as np
-from reviewing import BLEEDING, download, frame, labels, press, rendered, verdicts
-from support import cli, make_examination, read_json, write_csv
-
-import baselines
-import datasets
+from reviewing import BLEEDING, click, click_timeline, download, frame, labels, look, press, rendered, verdicts
 
 pytest_plugins = ["browser"]
 
 
-def test_a_decision_labels_the_best_frame_and_looking_changes_nothing(tmp_path, page):
+def test_one_key_decides_a_finding_by_its_best_frame_and_looking_changes_nothing(tmp_path, page):
     page.goto(rendered(tmp_path))
-    press(page, "> > a < r")
+    press(page, "a r")
+    assert page.inner_text("#said") == "Frame 70 labelled normal. Finding 2 is rejected." and frame(page) == 9
+    press(page, "^ ^ < Shift+ArrowLeft Space")
+    page.wait_for_function("document.getElementById('place').textContent.startsWith('Frame 63,')")
+    press(page, "r")
+    assert "were playing. Nothing was labelled" in page.inner_text("#said")
     assert labels(page) == {64: "B", 70: "normal"}
-    press(page, "^ ^ < < Space")
-    page.wait_for_function("document.getElementById('place').textContent.startsWith('Frame 64,')")
-    page.reload()
-    assert labels(page) == {64: "B", 70: "normal"}
+    assert verdicts(page) == {64: "accepted", 70: "rejected", 9: "undecided"}
 
 
-def test_marks_say_which_frames_before_or_after_the_decision_and_undo_takes_each_step_back(tmp_path, page):
+def test_rejecting_debris_labels_that_frame_and_leaves_the_finding_to_its_best_frame(tmp_path, page):
     page.goto(rendered(tmp_path))
-    press(page, "m > Shift+ArrowRight Shift+ArrowRight")
-    page.reload()
-    assert page.inner_text("#covers") == "A decision labels 3 marked frames: 65–67"
-    press(page, "a 2 ^ ^")
-    page.locator("#marks button").first.click()  # a frame below the threshold
-    assert frame(page) == 58 and labels(page) == {58: "B", 65: "B", 66: "B", 67: "B", 70: "ulcer"}
-    press(page, "r u u")
-    assert labels(page) == {65: "B", 66: "B", 67: "B", 70: "ulcer"}
-    press(page, "u u")
-    assert page.inner_text("#left").startswith("3 of 3") and page.inner_text("#covers").endswith("65–67")
+    press(page, "< < < r")
+    assert page.inner_text("#said") == "Frame 61 labelled normal. Finding 1 is undecided: its best frame is 64."
+    assert frame(page) == 61 and labels(page) == {61: "normal"}
+    press(page, "b a")
+    assert labels(page) == {61: "normal", 64: "B"} and verdicts(page)[64] == "accepted"
 
 
-def test_a_frame_that_two_findings_show_has_the_label_that_it_was_given_last(tmp_path, page):
+def test_a_frame_that_a_click_on_the_timeline_shows_is_the_one_that_is_labelled(tmp_path, page):
     page.goto(rendered(tmp_path))
-    press(page, "> > > > > > m a")
-    assert labels(page) == {64: "B", 70: "B"}
-    press(page, "a ^ ^ < m")
-    assert labels(page) == {63: "B", 64: "B", 70: "ulcer"}
+    click_timeline(page, 67)
+    press(page, "a ^ r")
+    assert page.inner_text("#said") == "Frame 64 labelled normal. Finding 1 is accepted, by frame 67."
+    assert labels(page) == {64: "normal", 67: "B"}
+    row = download(page, "f")[0]
+    assert (row["decision"], row["labelled_frames"]) == ("accepted", "67")
+    assert row["picture"].endswith("_000067.png") and (tmp_path / "out" / row["picture"]).is_file()
 
 
-def test_a_frame_that_was_never_on_the_screen_gets_no_label(tmp_path, page):
+def test_a_run_takes_a_key_a_frame_and_a_frame_counts_for_the_finding_in_which_it_is_flagged(tmp_path, page):
     page.goto(rendered(tmp_path))
-    width = page.locator("#lanes").bounding_box()["width"]
-    page.click("#lanes", position={"x": width * 12.5 / 100, "y": 5})
-    assert frame(page) == 12
-    press(page, "a a")
-    assert labels(page) == {64: "B"} and verdicts(page)[9] == "accepted"
+    press(page, "> > Shift+A Shift+A Shift+R")
+    click(page, "#by-frame")
+    press(page, "r")
+    assert page.inner_text("#role") == "belongs to finding 2"
+    click(page, "#relabel >> text=ulcer")
+    assert labels(page) == {66: "B", 67: "B", 68: "normal", 69: "normal", 70: "ulcer"}
+    assert verdicts(page) == {64: "accepted", 70: "accepted", 9: "undecided"}
+
+
+def test_undo_takes_back_the_last_step_of_any_kind_and_says_which(tmp_path, page):
+    page.goto(rendered(tmp_path))
+    press(page, "a > r n o k Enter x")
+    for said in ("clearing frame 71. It is normal again", "the comment on frame 70", "the label normal on frame 71"):
+        look(page)
+        page.dblclick("#undo")
+        assert page.inner_text("#said").startswith(f"Undone: {said}.")
+    assert frame(page) == 71 and labels(page) == {64: "B"}
 
 
 def test_a_double_click_or_a_held_key_decides_once_and_space_works_only_a_button_reached_by_keys(tmp_path, page):
@@ -60,6 +65,7 @@ def test_a_double_click_or_a_held_key_decides_once_and_space_works_only_a_button
     page.dblclick("#accept")
     press(page, "Space")
     assert page.inner_text("#left").startswith("2 of 3") and "Pause" in page.inner_text("#play")
+    press(page, "b")
     page.focus("#reject")
     press(page, "Space")
     assert page.inner_text("#left").startswith("1 of 3")
@@ -67,8 +73,21 @@ def test_a_double_click_or_a_held_key_decides_once_and_space_works_only_a_button
         press(page, "u u")
         for _ in range(3):
             page.keyboard.down(key)
+            look(page)
         page.keyboard.up(key)
         assert page.inner_text("#left").startswith("2 of 3")
+
+
+def test_a_picture_that_has_not_appeared_or_is_out_of_view_gets_no_label(tmp_path, page):
+    page.set_viewport_size({"width": 390, "height": 500})
+    page.goto(rendered(tmp_path))
+    page.evaluate(
+        "for (const key of 'ca') document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: 1}))"
+    )
+    assert "still loading" in page.inner_text("#said")
+    page.evaluate("window.scrollTo(0, document.body.scrollHeight)")
+    press(page, "a")
+    assert "out of view" in page.inner_text("#said") and labels(page) == {}
 
 
 def test_the_reader_chooses_among_several_normal_classes(tmp_path, page):
@@ -80,13 +99,15 @@ def test_the_reader_chooses_among_several_normal_classes(tmp_path, page):
 
 def test_a_page_without_pictures_downloads_its_decisions_by_finding(tmp_path, page):
     page.goto(rendered(tmp_path, pictures=False))
-    press(page, "m 2 r")
+    page.fill("#comment", '=1, "so"')
+    press(page, "Enter 2 r")
     rows = download(page, "f")
-    assert [list(row.values())[:-1] for row in rows] == [
-        ["1", f"'{BLEEDING}", "60", "69", "64", "f64.png", "32", "0.95", "", "relabelled", "ulcer", ""],
-        ["2", "ulcer", "70", "72", "70", "f70.png", "35", "0.8", "", "rejected", "normal", ""],
+    assert [list(row.values())[:12] for row in rows] == [
+        ["1", f"'{BLEEDING}", "60", "69", "64", "f64.png", "32", "0.95", "", "relabelled", "ulcer", "64"],
+        ["2", "ulcer", "70", "72", "70", "f70.png", "35", "0.8", "", "rejected", "normal", "70"],
         ["3", f"'{BLEEDING}", "9", "9", "9", "f9.png", "4.5", "0.7", "", "undecided", "", ""],
     ]
+    assert list(rows[0])[12:] == ["group", "picture", "comment", "reader"] and rows[0]["comment"] == '\'=1, "so"'
     assert "scores alone" in page.inner_text("#stage") and page.is_hidden("#download")
 
 
@@ -102,80 +123,51 @@ def test_two_tabs_share_their_decisions_and_another_examination_has_none(tmp_pat
     assert page.inner_text("#left").startswith("3 of 3") and page.title() != "1"
 
 
-def test_the_pages_command_trains_on_the_download(tmp_path, page, monkeypatch):
-    page.goto(rendered(tmp_path))
-    press(page, "a r 2")
+def give_name(page, name, answer=None):
+    page.fill("#reader", name)
+    press(page, "Enter")
+    if answer:
+        page.click(answer)
+        page.wait_for_selector("#whose", state="hidden")
+
+
+def download_name(page):
     with page.expect_download() as started:
-        page.click("#download")
-    monkeypatch.chdir(tmp_path)
-    started.value.save_as(started.value.suggested_filename)
-    words = shlex.split(page.text_content("#command"))
-    assert words[:2] == ["python", "baselines.py"]
-    baselines.main([*words[2:], "--weights", "none", "--image-size", "14", "--run-dir", "run"])
-    assert read_json(tmp_path / "run/metrics.json")["classes"] == [BLEEDING, "normal", "ulcer"]
+        press(page, "d")
+    return started.value.suggested_filename
 
 
-# The page of format 1 stored this for the scores below. It took the peaks at 20 and 36 for one finding, of which the
-# reader looked at four frames. They accepted it, and rejected the one at 80.
-FORMAT_1 = (
-    r'{"labels":{"[\"finding\",10,45]":"finding","[\"finding\",80,80]":null},'
-    r'"shown":{"[\"finding\",10,45]":[20,21,22,36],"[\"finding\",80,80]":[80]},'
-    r'"history":[["[\"finding\",10,45]",[]],["[\"finding\",80,80]",[]]],"byTime":false,"current":"[\"finding\",80,80]"}'
-)
-
-
-def test_decisions_of_format_1_survive_a_finding_that_is_split_and_invent_no_label(tmp_path, page, capsys):
-    scores = np.full(100, 0.01)
-    scores[10:46], scores[[20, 36, 80]] = 0.2, (0.9999, 0.999, 0.9)
-    rows = [[f"f{number}.png", score] for number, score in enumerate(scores.tolist())]
-    table, exam = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows]), make_examination(tmp_path / "exam")
-    store = f"cleanendo-review-{datasets.digest(bytes(exam.resolve()) + scores.tobytes()):016x}"
-
-    def visit(*flags):
-        shutil.rmtree(tmp_path / "out", ignore_errors=True)
-        cli(capsys, "screen", table, exam, "--out", tmp_path / "out", *flags)
-        page.goto((tmp_path / "out/review.html").as_uri())
-
-    page.goto(exam.as_uri())  # all pages on a disk share one storage
-    page.evaluate("([store, stored]) => localStorage.setItem(store, stored)", [store, FORMAT_1])
-    visit("--threshold", 0.15, "--gap", 5)
-    assert verdicts(page) == {20: "accepted", 36: "undecided", 80: "rejected"}
-    assert labels(page) == {20: "finding", 80: "normal"} and "part of a longer finding" in page.inner_text("#said")
-
-    visit("--threshold", 0.15, "--top", 1)
-    assert verdicts(page) == {20: "accepted", 80: "rejected"} and "1 earlier decision" in page.inner_text("#unlisted")
-
-    visit("--threshold", 0.5, "--gap", 5)
-    press(page, "u")
-    page.reload()
-    assert verdicts(page) == {20: "accepted", 36: "undecided", 80: "undecided"}
-    assert page.evaluate("(store) => localStorage[store]", store) == FORMAT_1
-
-
-def test_a_decision_does_not_pass_to_the_frame_that_has_its_number_in_another_numbering(tmp_path, page):
-    page.goto(rendered(tmp_path, pictures=False))
+def test_two_readers_do_not_see_each_others_decisions_and_their_downloads_differ_in_name(tmp_path, page):
+    page.goto(address := rendered(tmp_path))
     press(page, "a")
-    page.goto(rendered(tmp_path, pictures=False, is_numbered_by_name=True))
-    assert page.inner_text("#left").startswith("3 of 3")
-
-
-def store_as_format_1(page, decided, shown):
-    by_id = [
-        {json.dumps(key, separators=(",", ":")): value for key, value in part.items()} for part in (decided, shown)
-    ]
-    stored = json.dumps({"labels": by_id[0], "shown": by_id[1], "history": [], "byTime": False, "current": None})
-    page.evaluate("(stored) => localStorage.setItem(`cleanendo-review-${data.key}`, stored)", stored)
+    give_name(page, "Dr. Ana <b>", "#whose-mine")
     page.reload()
+    assert labels(page) == {64: "B"} and download_name(page) == "exam-Dr-Ana-b-decisions.csv"
+    give_name(page, "Bo", "#whose-other")
+    press(page, "r")
+    assert labels(page) == {64: "normal"} and download_name(page) == "exam-Bo-decisions.csv"
+
+    later = page.context.new_page()
+    later.goto(address)
+    assert labels(later) == {} and "Dr. Ana <b>" in later.inner_text("#others")
+    give_name(later, "Dr. Ana <b>")
+    assert labels(later) == {64: "B"} and download(later, "f")[0]["reader"] == "Dr. Ana <b>"
 
 
-def test_a_rejection_does_not_pass_to_a_higher_peak_that_has_joined_its_finding(tmp_path, page):
+def test_a_browser_that_stores_nothing_says_so_and_still_takes_decisions(tmp_path, page):
+    page.add_init_script("Object.defineProperty(window, 'localStorage', { get() { throw new Error() } })")
     page.goto(rendered(tmp_path))
-    store_as_format_1(page, {(BLEEDING, 60, 61): None}, {(BLEEDING, 60, 61): [60, 61, 64]})
-    assert verdicts(page) == {64: "undecided", 70: "undecided", 9: "undecided", 60: "rejected"}
-    assert labels(page) == {60: "normal"}
+    press(page, "a")
+    give_name(page, "Ana", "#whose-mine")
+    assert page.is_visible("#unsaved") and labels(page) == {64: "B"}
 
 
-def test_decisions_of_format_1_survive_on_a_page_without_pictures(tmp_path, page):
-    page.goto(rendered(tmp_path, pictures=False))
-    store_as_format_1(page, {(BLEEDING, 5, 69): "ulcer", ("ulcer", 70, 72): None}, {})
-    assert verdicts(page) == {64: "relabelled", 70: "rejected", 9: "undecided"}
+def test_the_pages_command_adapts_a_model_to_the_download_in_any_shell(tmp_path, page):
+    page.goto(rendered(tmp_path / "Ana's cases"))
+    press(page, "a")
+    command = page.text_content("#command")
+    folder = str(tmp_path / "Ana's cases/out")
+    assert command == f'python evaluate.py adapt MODEL {download_name(page)} --image-root "{folder}" --out adapted.pt'
+    assert shlex.split(command)[6] == folder
+    page.goto(rendered(tmp_path / "$HOME"))
+    assert '--image-root "FOLDER"' in page.text_content("#command")

@@ -5,10 +5,11 @@ import shutil
 import numpy as np
 import pytest
 import review_page as benchmark
-from reviewing import BLEEDING, THREE, download, frame, press, rendered
+from reviewing import BLEEDING, SECTIONS, THREE, click_timeline, download, frame, labels, look, press, rendered, words
+from support import cli, read_csv, read_json, save_image, write_csv
 
-from datasets import Notice
-from evaluation.screening.examination import Section
+from datasets import Notice, UserError
+from evaluation.screening import source
 
 pytest_plugins = ["browser"]
 NOTICES = [
@@ -16,34 +17,60 @@ NOTICES = [
     Notice("flooded", "Over half the frames reach the threshold, so lesions can hide within long findings"),
     Notice("unfamiliar", "{count} frames look unlike what the model trained on, so its scores mean little", count=80),
 ]
-SECTIONS = [Section("stomach", 0, 19, 10.0), Section("small intestine", 20, 89, 35.0), Section("colon", 90, 99, 4.5)]
 
 
-def click_timeline(page, number, count=100):
-    width = page.locator("#lanes").bounding_box()["width"]
-    page.click("#lanes", position={"x": width * (number + 0.5) / count, "y": 5})
+def kept_frames(out):
+    return sorted(int(path.stem[-6:]) for path in (out / "frames").iterdir())
 
 
 def test_a_reader_steps_orders_and_plays_in_a_copy_of_the_folder(tmp_path, page):
     rendered(tmp_path)
     page.goto((shutil.move(tmp_path / "out", tmp_path / "moved") / "review.html").as_uri())
     assert page.inner_text("#heading").strip() == f"1. {BLEEDING}"
-    assert page.inner_text("#facts") == "Score 0.950 at 0:00:32.0; 10 frames"
+    assert page.inner_text("#facts") == "Score 0.950 at 0:00:32.0; 10 flagged frames"
     press(page, "> > o")
     assert frame(page) == 66 and page.locator("#list li").first.inner_text().startswith("3. ")
     press(page, "^ Space")
     page.wait_for_function("document.getElementById('place').textContent.startsWith('Frame 11,')")
-    page.wait_for_function("document.getElementById('picture').naturalWidth == 64")
+    page.wait_for_function("document.getElementById('picture').naturalWidth > 0")
+
+
+def test_a_finding_has_all_its_flagged_frames_up_to_200_and_says_so_if_it_has_fewer(tmp_path, page):
+    page.goto(rendered(tmp_path, [(0, 10, 209, 30, 0.9), (0, 300, 899, 500, 0.8)], 1000))
+    assert set(range(10, 210)) <= set(kept_frames(tmp_path / "out"))
+    assert page.locator("#strip i").count() == 200 and "Only" not in page.inner_text("#title")
+    press(page, "v")
+    shown = sum(300 <= number <= 899 for number in kept_frames(tmp_path / "out"))
+    assert 200 <= shown <= 215 and f"Only {shown} of them" in page.inner_text("#title")
 
 
 def test_a_click_on_the_timeline_opens_the_nearest_frame_that_the_page_has(tmp_path, page):
-    page.goto(rendered(tmp_path, [(0, 10, 69, 12, 0.9)]))
-    kept = np.array(sorted(int(path.stem[-6:]) for path in (tmp_path / "out/frames").iterdir()))
-    for number in (0, 13, 31, 46, 69, 99):
-        click_timeline(page, number)
+    page.goto(rendered(tmp_path, [(0, 10, 69, 12, 0.9)], 1000))
+    kept = np.array(kept_frames(tmp_path / "out"))
+    for number in (0, 400, 999):
+        click_timeline(page, number, 1000)
         assert frame(page) == kept[np.abs(kept - number).argmin()]
     assert "no frame there" in page.inner_text("#said")
-    assert page.inner_text("#extent").startswith(f"Only {(kept >= 10).sum()} of its 60 frames are shown")
+
+
+BAR_PIXELS = """() => [...document.querySelectorAll(".lane canvas")].map((canvas) => {
+    const row = canvas.getContext("2d").getImageData(0, canvas.height - 2, canvas.width, 1).data;
+    const box = canvas.getBoundingClientRect();
+    const solid = [...Array(canvas.width).keys()].filter((x) => row[4 * x + 3] == 255);
+    return solid.map((x) => [box.left + x, box.bottom - 2]);
+})"""
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize("count", [100, 333, 50_000])
+def test_a_click_on_the_edge_of_a_bar_of_one_frame_opens_that_frame(tmp_path, page, width, count):
+    peaks = [count // 3, 2 * count // 3 + 1]
+    page.set_viewport_size({"width": width, "height": 900})
+    page.goto(rendered(tmp_path, [(kind, at, at, at, 0.9) for kind, at in enumerate(peaks)], count, pictures=False))
+    for edge in (0, -1):
+        for lane, peak in enumerate(peaks):
+            page.mouse.click(*page.evaluate(BAR_PIXELS)[lane][edge])
+            assert frame(page) == peak
 
 
 def test_one_frame_in_50000_shows_on_the_timeline_and_one_that_is_left_out_looks_different(tmp_path, page):
@@ -66,7 +93,7 @@ def test_one_frame_in_50000_shows_on_the_timeline_and_one_that_is_left_out_looks
     assert "not read" in page.inner_text("#done") and "1 finding" in page.inner_text("#done")
 
 
-@pytest.mark.parametrize("width, height", [(360, 700), (800, 600), (1280, 720)])
+@pytest.mark.parametrize("width, height", [(360, 700), (700, 700), (800, 600), (1280, 720)])
 def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width, height):
     page.set_viewport_size({"width": width, "height": height})
     page.goto(rendered(tmp_path, classes=["bleeding", "ulcer", "normal"], notices=list(NOTICES), sections=SECTIONS))
@@ -75,10 +102,10 @@ def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width
         boxes = [page.locator(selector).bounding_box() for selector in selectors]
         return all(box["y"] > -1 and box["y"] + box["height"] < height + 1 for box in boxes)
 
-    assert in_view(".alarm", "#picture", "#place", "#play", "#accept")
+    assert in_view(".alarm", "#picture", "#place") and (width < 640 or in_view("#accept"))
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     page.locator("#list li").last.click()
-    assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept", "#relabel")
+    assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept", "#relabel", "#left", "#organs")
     assert page.locator("#picture").bounding_box()["height"] >= 170
 
 
@@ -87,7 +114,7 @@ def test_the_readers_warnings_are_in_sight_and_the_trainers_are_folded_away(tmp_
     assert page.inner_text(".alarm") == str(NOTICES[2]) and "not a clean examination" in page.inner_text("header")
     assert "Over half" in page.inner_text("body") and "few lesions" not in page.inner_text("body")
     assert page.is_hidden("#command")
-    page.focus("summary")
+    page.focus("#trainer summary")
     press(page, "Space")
     assert "few lesions" in page.inner_text("body") and page.is_visible("#command")
 
@@ -97,8 +124,18 @@ def test_a_missing_folder_of_frames_is_explained_and_labels_nothing(tmp_path, pa
     shutil.rmtree(tmp_path / "out/frames")
     page.goto(address)
     assert "folder frames/" in page.wait_for_selector("#no-picture").inner_text()
-    press(page, "m a")
-    assert page.is_disabled("#download") and download(page, "f")[0]["decision"] == "accepted"
+    press(page, "a Shift+ArrowRight Shift+A")
+    assert labels(page) == {} and page.inner_text("#said") == "This frame has no picture. Nothing was labelled."
+
+
+def test_a_finding_whose_peak_cannot_be_read_opens_on_another_frame_and_can_be_rejected(tmp_path, page):
+    rendered(tmp_path)
+    shutil.rmtree(tmp_path / "out")
+    (tmp_path / "exam/f64.png").write_bytes((tmp_path / "exam/f64.png").read_bytes()[:80])  # a sound header
+    page.goto(rendered(tmp_path))
+    assert frame(page) == 60 and "1 frames of the table could not be read" in page.inner_text("header")
+    press(page, "r")
+    assert download(page, "f")[0]["decision"] == "rejected"
 
 
 def test_rendering_again_mends_a_half_written_folder(tmp_path):
@@ -111,28 +148,70 @@ def test_rendering_again_mends_a_half_written_folder(tmp_path):
     assert {path: path.read_bytes() for path in (tmp_path / "out").rglob("*.*")} == whole
 
 
-def test_organs_lie_on_the_timeline_and_narrow_the_list(tmp_path, page):
-    page.goto(rendered(tmp_path, sections=SECTIONS))
-    lanes, band = page.locator("#lanes").bounding_box(), page.locator("#sections span").nth(1).bounding_box()
-    assert (band["x"] - lanes["x"], band["width"]) == pytest.approx((0.2 * lanes["width"], 0.7 * lanes["width"]), abs=1)
-    assert "small intestine 20 89 0:00:10.0 0:00:35.0" in " ".join(page.inner_text("#transit").split())
-    assert [row["organ"] for row in download(page, "f")] == ["small intestine", "small intestine", "stomach"]
-
-    press(page, "g")
-    assert frame(page) == 9 and page.locator("#list li").count() == 1 and "stomach" in page.inner_text("#facts")
-    press(page, "a")
-    assert frame(page) == 9 and page.inner_text("#left") == "2 of 3 left to decide; 0 of 1 in stomach"
-    page.click("#organs >> text=small intestine")
-    assert frame(page) == 64 and page.locator("#list li").count() == 2 and page.is_disabled("#organs >> text=colon")
-    click_timeline(page, 9)
-    assert frame(page) == 9 and page.locator("#list li").count() == len(THREE)
-
-
-def test_a_page_without_findings_does_not_call_the_examination_clean(tmp_path, page):
+def test_a_page_without_findings_does_not_call_the_examination_clean_and_offers_its_checks(tmp_path, page):
     page.goto(rendered(tmp_path, [], sections=SECTIONS))
-    press(page, "a > d")
-    assert page.is_visible("#nothing") and page.is_hidden("#accept") and page.is_visible("#sections")
+    assert page.is_visible("#nothing") and page.is_visible("#sections")
+    press(page, "v g b h r a")
+    assert labels(page) == {2: "normal", 7: "B"} and page.locator("#list li").count() == 1
+
+
+def test_a_page_with_neither_findings_nor_pictures_still_gives_its_report(tmp_path, page):
+    page.goto(rendered(tmp_path, [], pictures=False))
+    assert page.is_visible("#nothing") and page.is_hidden("#accept")
+    press(page, "a > d c u p")
+    assert "does not make the examination clean" in words(page, "#report")
+
+
+def test_the_checks_are_unflagged_and_spread_and_their_labels_are_downloaded(tmp_path, page):
+    page.goto(rendered(tmp_path, THREE, 2000))
+    press(page, "c" + " r" * 20)
+    checked = labels(page)
+    assert set(checked.values()) == {"normal"} and np.histogram(list(checked), 10, (0, 2000))[0].tolist() == [2] * 10
+    assert words(page, "#check").endswith("20/20") and page.inner_text("#left").startswith("3 of 3")
+    assert len(download(page, "f")) == 3
+
+
+def test_with_all_frames_a_click_shows_any_frame_and_a_missed_lesion_becomes_a_finding(tmp_path, page):
+    page.goto(rendered(tmp_path, THREE, 200, top=2, all_frames=True))
+    press(page, "< < < < < < <")
+    assert frame(page) == 57  # past the finding's own frames
+    click_timeline(page, 133, 200)
+    press(page, "Shift+Digit2 Shift+Digit2 Shift+R")
+    click_timeline(page, 9, 200)
+    assert "--top left its finding out" in page.inner_text("#facts")
+    press(page, "a")
+    assert labels(page) == {9: "B", 133: "ulcer", 134: "ulcer", 135: "normal"}
+    added = [(row["rank"], row["first_frame"], row["last_frame"], row["decision"]) for row in download(page, "f")[2:]]
+    assert added == [("", "9", "9", "added"), ("", "133", "134", "added")]
+    page.locator("#list li").last.click()
+    look(page)
+    assert frame(page) == 133 and words(page, "#heading") == "ulcer added"
+
+
+def test_all_frames_copies_without_decoding_and_changes_no_count(tmp_path, capsys, monkeypatch):
+    for number in range(60):
+        save_image(tmp_path / f"exam/f{number}.png", number)
+    rows = [[f"f{number}.png", 0.9 * (number == 30)] for number in range(60)]
+    table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])
+    truth = write_csv(tmp_path / "truth.csv", [["first_frame", "last_frame", "label"], [0, 20, "polyp"]])
+    command = ["screen", table, tmp_path / "exam", "--truth", truth, "--out"]
+    cli(capsys, *command, tmp_path / "some")
+    decoded, decode = [], source.open_file
+    monkeypatch.setattr(source, "open_file", lambda path: decoded.append(path) or decode(path))
+    cli(capsys, *command, tmp_path / "all", "--all-frames")
+    metrics = read_json(tmp_path / "all/metrics.json")
+    assert metrics == read_json(tmp_path / "some/metrics.json")
+    assert (metrics["frames_to_read"], metrics["lesions_shown"], len(decoded)) == (13, 0, 13)
+    assert kept_frames(tmp_path / "all") == list(range(60)) and len(kept_frames(tmp_path / "some")) == 13 + 20
+    assert read_csv(tmp_path / "all/findings.csv") == read_csv(tmp_path / "some/findings.csv")
+    with pytest.raises(UserError, match="made with no --all-frames,"):
+        cli(capsys, *command, tmp_path / "some", "--resume", "--all-frames")
+    for name in ("screen", "study"):
+        with pytest.raises(UserError, match="--all-frames needs"):
+            cli(capsys, name, table, "--all-frames", "--out", tmp_path / "none")
 
 
 def test_the_benchmark_opens_its_page(tmp_path, chromium):
-    assert benchmark.seconds_to_open(chromium, benchmark.make_page(tmp_path, 300)) > 0
+    benchmark.make_examination(tmp_path, 300)
+    benchmark.seconds_to_screen(tmp_path, "exam", tmp_path / "out", "--all-frames")
+    assert benchmark.seconds_to_open(chromium, tmp_path / "out/review.html") > 0

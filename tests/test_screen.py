@@ -12,6 +12,7 @@ from datasets import UserError, decode
 from evaluation.console import owning
 from evaluation.model.classifier import Classifier
 from evaluation.screening import scoring
+from evaluation.screening.review.selection import CHECKS
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +45,7 @@ def test_a_folder_gives_its_lesions_and_its_table_gives_them_again(tmp_path, fol
         1,
         2,
     ]
-    assert metrics["frames_to_read"] == len(list((tmp_path / "a/frames").iterdir()))
+    assert metrics["frames_to_read"] + CHECKS == len(list((tmp_path / "a/frames").iterdir()))
 
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b", "--top", 2)
     assert read_csv(tmp_path / "b/findings.csv") == read_csv(tmp_path / "a/findings.csv")[:2]
@@ -100,7 +101,7 @@ def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_pat
     cli(capsys, "screen", write_csv(tmp_path / "t.csv", [["filename", "score"], *rows]), "--out", tmp_path / "a")
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.8)
-    assert [(tmp_path / name / "review.html").read_text("utf-8").count("Over half") for name in "abc"] == [1, 1, 0]
+    assert [(tmp_path / name / "review.html").read_text("utf-8").count(">Over half") for name in "abc"] == [1, 1, 0]
     assert listed(tmp_path / "c") == [("finding", 40, 40)]
 
 

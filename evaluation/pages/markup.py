@@ -18,7 +18,9 @@ def escape(text: Any) -> str:
 def tag(element: str, *children: Any, **attributes: Any) -> Html:
     written = "".join(f' {key.strip("_").replace("_", "-")}="{escape(v)}"' for key, v in attributes.items())
     inside = "".join(child if isinstance(child, Html) else escape(child) for child in children)
-    return Html(f"<{element}{written}>" + ("" if element in ("img", "meta", "br") else f"{inside}</{element}>"))
+    return Html(
+        f"<{element}{written}>" + ("" if element in ("img", "meta", "br", "input") else f"{inside}</{element}>")
+    )
 
 
 def html_table(header: Sequence[Any], rows: Iterable[Sequence[Any]], kind: str = "") -> Html:

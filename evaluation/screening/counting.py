@@ -35,7 +35,7 @@ class Counts:
     lesions_hit: int  # by a finding's peak
     false_peaks: int  # the false positives: peaks in no lesion
     lesions_found: int  # by any part of a finding
-    lesions_shown: int  # by any frame on the review page
+    lesions_shown: int  # by any frame that the review page shows for a finding
     false_findings: int  # that touch no lesion
 
 

@@ -33,6 +33,7 @@ def add_screening_flags(add: Add) -> None:
     add("--organs", type=Path, metavar="MODEL_OR_CSV", help="a model of organs, or its table of p_<class>")
     add("--organ-order", metavar="A,B,C", help=f"default: {','.join(ORGANS)}, as far as the model has them")
     add_crop(add)
+    add("--all-frames", action="store_true", help="keep every frame for the review page, and not only the findings'")
     add_table_flags(add)
     add_running_flags(add)
 

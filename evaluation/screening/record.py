@@ -24,7 +24,7 @@ class ScreenRecord:
     has_all_pictures: bool = True
     findings: list[Mark] = field(default_factory=list)  # all, listed or not
     lesions: list[Lesion] = field(default_factory=list)
-    shown: list[int] | None = None  # the frames on the page. Release 0.3 kept neither this nor the next two
+    shown: list[int] | None = None  # the frames to read. Release 0.3 kept neither this nor the next two
     contents: str = ""  # a digest of the bytes of a folder's files
     stamp: str = ""  # and one of their times. While it stays the same, the bytes need not be read again
 
@@ -90,5 +90,8 @@ def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_
     for key, value in asdict(stored.settings).items():
         if is_finished and getattr(wanted.settings, key) != value:
             flag = f"--{key.replace('_', '-')}"
-            changes.append(f"no {flag}" if value is None else f"{flag} {value}")
+            if value is None or value is False:
+                changes.append(f"no {flag}")
+            else:
+                changes.append(flag if value is True else f"{flag} {value}")
     refuse_changed(folder, changes)

@@ -54,7 +54,8 @@ def say_outcome(outcome: Outcome, out: Path) -> None:
                 line += f", in the {section.organ}"
         print(line)
     for section in metrics.sections:
-        how_long = "" if section.seconds is None else f", for {clock(section.seconds)}"
+        at_least = "" if section in metrics.sections[1:-1] else "at least "  # the recording begins or ends in it
+        how_long = "" if section.seconds is None else f", for {at_least}{clock(section.seconds)}"
         print(f"{section.organ}: frames {section.first_frame} to {section.last_frame}{how_long}")
     if metrics.independent:
         note("The table's classes are independent, so a frame's score is that of its most probable finding.")
@@ -76,6 +77,8 @@ def run(args: argparse.Namespace) -> None:
         raise UserError("screen needs a model and an examination (or --demo), or a table of frames.")
     if not (exam or args.demo) and args.organs and not is_table(args.organs):
         raise UserError("A model of organs needs the examination. Give it after the table.")
+    if not (exam or args.demo) and args.all_frames:
+        raise UserError("--all-frames needs the examination, for its pictures. Give it after the table.")
     if exam and args.out.resolve().is_relative_to(exam.resolve()):
         raise UserError(f"--out {args.out} lies within the examination, where its pictures would be taken for frames.")
 

@@ -17,3 +17,4 @@ class Settings:
     frame_numbers: str | None = None
     organ_order: str | None = None
     filename_column: str | None = None
+    all_frames: bool = False

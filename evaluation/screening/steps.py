@@ -29,7 +29,7 @@ from .record import (
     refuse_changes,
     write_record,
 )
-from .review.page import frames_on_page, render
+from .review.page import Review, frames_on_page, render
 from .scoring import model_normal, score_frames
 from .settings import Settings
 from .source import Source, name_of, telling_name
@@ -69,6 +69,7 @@ class Job:
     source: Source | None
     models: Models
     settings: Settings
+    is_in_study: bool = False
 
     @property
     def origin(self) -> Path:
@@ -200,7 +201,10 @@ def write_screen(job: Job, exam: Examination, record: ScreenRecord) -> None:
     exam.notices = list(dict.fromkeys(exam.notices))
     write_frames_table(job.out / "frames.csv", exam)
     write_findings(job.out / "findings.csv", exam, findings[:top])
-    shown = render(job.out, job.origin.resolve(), exam, findings, top, job.source, job.models.findings)
+    review = Review(
+        job.origin.resolve(), exam, findings, job.settings, job.source, job.models.findings, job.is_in_study
+    )
+    shown = render(job.out, review)
     write_metrics(job.out, screen_metrics(exam, len(findings), top, len(shown.rows)))
     record.findings = as_marks(exam, findings)
     record.shown = exam.frames.numbers[shown.rows].tolist()

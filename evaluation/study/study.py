@@ -57,8 +57,8 @@ def name_examinations(paths: list[Path], from_tables: bool, out: Path) -> dict[s
 
 def make_job(out: Path, path: Path, models: Models, settings: Settings) -> Job:
     if models.findings:
-        return Job(out, None, Source(path), models, settings)
-    return Job(out, path, None, models, settings)
+        return Job(out, None, Source(path), models, settings, is_in_study=True)
+    return Job(out, path, None, models, settings, is_in_study=True)
 
 
 def finished_screens(out: Path) -> dict[str, ScreenRecord]:
@@ -141,6 +141,8 @@ def run(args: argparse.Namespace) -> None:
     paths = name_examinations([args.model, *args.exams] if from_tables else args.exams, from_tables, args.out)
     if from_tables and args.organs and not is_table(args.organs):
         raise UserError("A model of organs needs the examinations. With tables of scores, give --organs a table.")
+    if from_tables and args.all_frames:
+        raise UserError("--all-frames needs a model and the examinations: tables of scores have no pictures.")
     if not from_tables:
         for path in paths.values():
             with suppress(OSError):  # that examination fails by itself

@@ -3,128 +3,180 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from ... import UserError, datasets
-from ...inputs.video import clock
-from ...pages.markup import Html, asset, html_table, page, tag
+from ... import Notice, UserError, datasets
+from ...pages.markup import Html, asset, page, tag
 from ..examination import Examination
 from ..findings import Finding
+from ..settings import Settings
 from ..source import Source, review_group
-from .data import page_findings, rows_to_show, timeline
-from .pictures import heat_maps, keep_pictures
+from .data import Json, page_findings, page_frames, page_organs, timeline
+from .pictures import damaged_files, heat_maps, keep_pictures
+from .selection import Selection, select
 
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
 
-SCRIPTS = ("review-basics.js", "review-decisions.js", "review-timeline.js", "review-drawing.js", "review.js")
+SCRIPTS = (  # each builds on those before it
+    "review-basics.js",
+    "review-storage.js",
+    "review-log.js",
+    "review-labels.js",
+    "review-earlier.js",
+    "review-organs.js",
+    "review-comments.js",
+    "review-downloads.js",
+    "review-timeline.js",
+    "review-drawing.js",
+    "review-list.js",
+    "review-looking.js",
+    "review-deciding.js",
+    "review-borders.js",
+    "review-report.js",
+    "review-readers.js",
+    "review.js",
+)
 # Kinds of notice that are for whoever trained the model, and folded away. Any other may change how one reads.
 FOR_THE_TRAINER = {"threshold", "unfinished_folds", "seen", "seen_group"}
 
 
 @dataclass
+class Review:
+    """What a page is made of. No truth is among it."""
+
+    origin: Path  # names the page: the examination, or else the table
+    exam: Examination
+    findings: list[Finding]  # all, listed or not
+    settings: Settings
+    source: Source | None
+    model: Classifier | None
+    is_in_study: bool = False
+
+    @property
+    def listed(self) -> list[Finding]:
+        return self.findings[: self.settings.top]
+
+    @property
+    def left_out(self) -> int:
+        return len(self.findings) - len(self.listed)
+
+    @property
+    def name(self) -> str:
+        return self.origin.stem if self.origin.is_file() else self.origin.name
+
+    @property
+    def title(self) -> str:
+        return f"{self.origin.parent.name}/frames" if self.name == "frames" else self.name
+
+    def key(self) -> str:
+        """With this in their names, two examinations share neither decisions nor kept frames.
+
+        Browsers hold decisions under it, by the frames' numbers, so it must stay what it is for the same examination,
+        scores and numbers.
+        """
+        numbering = b"by name" if self.exam.is_numbered_by_name else b""
+        return f"{datasets.digest(bytes(self.origin) + self.exam.scores().tobytes() + numbering):016x}"
+
+
+@dataclass
 class Shown:
-    rows: list[int]  # those on the page, in order
-    missing: int  # how many of their pictures could not be read
+    rows: list[int]  # those that a reader is asked to read: the frames of the listed findings, in order
+    missing: int  # how many of the page's pictures could not be read
 
 
-def header(title: str, exam: Examination, listed: int, left_out: int) -> Html:
-    summary = f"{len(exam.frames):,} frames. Findings: {listed:,}"
-    summary += f"; --top left out {left_out:,} more." if left_out else "."
+def header(review: Review) -> Html:
+    exam = review.exam
+    summary = f"{len(exam.frames):,} frames. Findings: {len(review.listed):,}"
+    summary += f"; --top left out {review.left_out:,} more." if review.left_out else "."
     alarms = [tag("p", notice, class_="alarm", role="alert") for notice in exam.notices if notice.kind == "unfamiliar"]
     others = [notice for notice in exam.notices if notice.kind not in {"unfamiliar", *FOR_THE_TRAINER}]
+    way_back = tag("a", "← Study", href="../index.html", id="study") if review.is_in_study else ""
+    reader = tag("input", id="reader", list="readers", placeholder="Your name", aria_label="The reader's name")
     return tag(
         "header",
-        tag("h1", title),
+        tag("div", way_back, tag("h1", review.title), reader, id="top"),
         tag("p", tag("b", "This is pre-screening, not diagnosis: a short list is not a clean examination. "), summary),
         *alarms,
         *(tag("p", notice, class_="wary") for notice in others),
     )
 
 
-def organ_table(exam: Examination) -> Html:
-    """What a capsule report starts with."""
-    rows = []
-    for section in exam.sections:
-        times = [
-            "" if seconds is None else clock(seconds) for seconds in (exam.frames.time(section.first), section.seconds)
-        ]
-        rows.append([section.organ, exam.frames.numbers[section.first], exam.frames.numbers[section.last], *times])
-    table = html_table(["Organ", "First frame", "Last frame", "Reached at", "Transit time"], rows)
-    return tag("section", tag("h2", "Organs, as a model places them"), table, id="transit")
-
-
-def advice(exam: Examination, command: str | None) -> Html:
+def advice(exam: Examination) -> Html:
     notices = [notice for notice in exam.notices if notice.kind in FOR_THE_TRAINER]
-    training = (
-        "To train on the downloaded labels, give this folder's present place after --image-root. "
-        "Training needs two classes or more."
-    )
+    adapting = "To adapt the model to the downloaded labels, put its file in place of MODEL:"
     return tag(
         "details",
         tag("summary", "For whoever trained the model", f" (warnings: {len(notices)})" if notices else ""),
         tag("p", f"Model: {exam.model}. Threshold: {exam.threshold:.4g}."),
         *(tag("p", notice, class_="wary") for notice in notices),
-        *([tag("p", training), tag("code", command, id="command")] if command else []),
+        tag("div", tag("p", adapting), tag("code", id="command"), id="adapting"),
+        id="trainer",
     )
 
 
-def scripts(data: dict[str, Any]) -> list[Html]:
+def scripts(data: Json) -> list[Html]:
     as_json = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")  # so that no name can end the element
     code = [tag("script", asset(__file__, name)) for name in SCRIPTS]
     return [tag("script", Html(as_json), type="application/json", id="data"), *code]
 
 
-def render(
-    out: Path,
-    origin: Path,
-    exam: Examination,
-    findings: list[Finding],
-    top: int,
-    source: Source | None,
-    model: Classifier | None,
-) -> Shown:
-    """Keep the pictures of the first `top` findings, and write their page. What is in `out` already is written over.
-
-    `origin` names the page: the examination, or else the table.
-    """
-    scores, listed = exam.scores(), findings[:top]
-    rows = sorted({row for finding in listed for row in rows_to_show(finding, scores)})
-    # With this in their names, two examinations share neither decisions nor kept frames. Browsers hold decisions
-    # under it, by the frames' numbers, so it must stay what it is for the same examination, scores and numbers.
-    numbering = b"by name" if exam.is_numbered_by_name else b""
-    key = f"{datasets.digest(bytes(origin) + scores.tobytes() + numbering):016x}"
-    pictures = keep_pictures(out, key, exam, rows, source) if source else {}
-    heat = heat_maps(out, model, listed, pictures) if model else {}
-
-    name = origin.stem if origin.is_file() else origin.name
-    download = re.sub(r"[^\w.-]+", "-", name).strip("-.")
-    data = {
-        "key": key,
-        "group": review_group(origin),
-        "download": download,
+def page_data(review: Review, selection: Selection, pictures: dict[int, str], heat: dict[int, str]) -> Json:
+    exam = review.exam
+    crop = review.model.framing.crop if review.model else None
+    return {
+        "key": review.key(),
+        "title": review.title,
+        "group": review_group(review.origin),
+        "download": re.sub(r"[^\w.-]+", "-", review.name).strip("-.") or "examination",
+        "model": exam.model,
+        "threshold": exam.threshold,
         "classes": [name for name in exam.classes if name not in exam.normal],
         "normal": exam.normal,
-        "hasPictures": source is not None,
-        "crop": list(model.framing.crop) if model and model.framing.crop else [0, 0, 1, 1],
-        "leftOut": len(findings) - len(listed),
-        "timeline": timeline(exam, findings, top),
-        "findings": page_findings(exam, listed, pictures, heat),
+        "warnings": [{"kind": notice.kind, "text": str(notice)} for notice in exam.notices],
+        "hasPictures": review.source is not None,
+        "crop": list(crop or [0, 0, 1, 1]),
+        "gap": review.settings.gap,
+        "frameCount": len(exam.frames),
+        "leftOut": review.left_out,
+        "timeline": timeline(exam, review.findings, review.settings.top),
+        "organs": page_organs(exam),
+        "frames": page_frames(exam, selection.rows, pictures),
+        "findings": page_findings(exam, review.listed, selection.by_finding, heat),
+        "checks": [int(exam.frames.numbers[row]) for row in selection.checks if row in pictures],
     }
-    command = f"python baselines.py --preset probe --data {download}-decisions.csv --split none"
-    command += f" --image-root {datasets.shell_word(os.path.abspath(out))}"
-    title = f"{origin.parent.name}/{name}" if name == "frames" else name
-    desk = tag(
-        "div", header(title, exam, len(listed), len(findings) - len(listed)), asset(__file__, "review.html"), id="desk"
-    )
-    footer = tag("footer", organ_table(exam) if exam.sections else "", advice(exam, command if pictures else None))
-    body = tag("main", desk, asset(__file__, "review-list.html")), footer, *scripts(data)
-    datasets.write_text(out / "review.html", page(f"Review of {title}", asset(__file__, "review.css"), *body))
-    return Shown(rows, len(rows) - len(pictures) if source else 0)
+
+
+def render(out: Path, review: Review) -> Shown:
+    """Keep the page's pictures, and write the page. What is in `out` already is written over."""
+    exam = review.exam
+    selection = select(exam, review.listed, review.source is not None, review.settings.all_frames)
+    pictures: dict[int, str] = {}
+    missing = 0
+    if review.source:
+        # A model has just decoded every frame. Beside a table, the findings' frames are put to that test.
+        damaged = set() if review.model else damaged_files(exam, selection.to_read, review.source)
+        rows = [row for row in selection.rows if row not in damaged]
+        pictures = keep_pictures(out, review.key(), exam, rows, review.source)
+        missing = len(selection.rows) - len(pictures)
+    if missing:
+        text = "{count} frames of the table could not be read in the examination"
+        exam.notices.append(Notice("missing_pictures", text, count=missing))
+    heat = heat_maps(out, review.model, review.listed, pictures) if review.model else {}
+
+    desk = tag("div", header(review), asset(__file__, "review.html"), id="desk")
+    body = [
+        tag("main", desk, asset(__file__, "review-list.html")),
+        tag("footer", asset(__file__, "review-help.html"), advice(exam)),
+        asset(__file__, "review-report.html"),
+        *scripts(page_data(review, selection, pictures, heat)),
+    ]
+    style = Html(asset(__file__, "review.css") + asset(__file__, "review-report.css"))
+    datasets.write_text(out / "review.html", page(f"Review of {review.title}", style, *body))
+    return Shown(selection.to_read, missing)
 
 
 def frames_on_page(out: Path) -> list[int]:

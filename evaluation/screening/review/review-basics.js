@@ -6,20 +6,76 @@ const data = JSON.parse($("data").textContent);
 
 const COLOURS = ["#ff7a6b", "#62b0ff", "#f2c94c", "#6fd6a0", "#c792ff", "#ff9fd0", "#5fd8e0", "#c9b08a"];
 const colour = (name) => COLOURS[data.classes.indexOf(name) % COLOURS.length];
-const frameOf = (finding, number) => finding.frames.find((frame) => frame.number === number);
-const bestFrame = (finding) => frameOf(finding, finding.peak);
+const isNormal = (name) => data.normal.includes(name);
 const holds = (span, number) => span.first <= number && number <= span.last;
 const counted = (count, thing) => `${count.toLocaleString("en")} ${thing}${count === 1 ? "" : "s"}`;
+const sentences = (...parts) => parts.filter(Boolean).join(" ");
 
-function element(name, text = "", className = "") {
-  return Object.assign(document.createElement(name), { textContent: text, className });
+// ---- The page's frames and findings
+
+const frameAt = new Map(data.frames.map((frame) => [frame.number, frame]));
+const checks = data.checks.map((number) => frameAt.get(number));
+const flaggedIn = new Map(); // the listed finding of a flagged frame, by the frame's number
+
+function highest(items, merit) {
+  return items.reduce((best, item) => (merit(item) > merit(best) ? item : best), items[0]);
+}
+
+for (const finding of data.findings) {
+  finding.frames = finding.numbers.map((number) => frameAt.get(number));
+  finding.flaggedNumbers.forEach((number) => flaggedIn.set(number, finding));
+  // Its best frame is its peak, unless that could not be read.
+  const peak = frameAt.get(finding.peak);
+  const readable = finding.frames.filter((frame) => frame.picture && flaggedIn.get(frame.number) === finding);
+  finding.best = peak.picture ? peak : (highest(readable, (frame) => frame.score) ?? peak);
+}
+
+// ---- Words
+
+function clock(seconds) {
+  const tenths = Math.round(seconds * 10);
+  const hours = Math.floor(tenths / 36000);
+  const minutes = String(Math.floor(tenths / 600) % 60).padStart(2, "0");
+  const rest = ((tenths % 600) / 10).toFixed(1).padStart(4, "0");
+  return `${hours}:${minutes}:${rest}`;
 }
 
 function when({ number, seconds }) {
-  if (seconds === null) return `frame ${number}`;
-  const tenths = Math.round(seconds * 10);
-  const minutes = String(Math.floor(tenths / 600) % 60).padStart(2, "0");
-  return `${Math.floor(tenths / 36000)}:${minutes}:${((tenths % 600) / 10).toFixed(1).padStart(4, "0")}`;
+  return seconds === null ? `frame ${number}` : clock(seconds);
+}
+
+// [[3, 3], [7, 9]], from 3, 7, 8 and 9
+function runsOf(numbers) {
+  const runs = [];
+  for (const number of [...numbers].sort((a, b) => a - b)) {
+    if (runs.at(-1)?.[1] === number - 1) runs.at(-1)[1] = number;
+    else runs.push([number, number]);
+  }
+  return runs;
+}
+
+// "3, 7–9"
+function asRanges(numbers) {
+  return runsOf(numbers)
+    .map(([first, last]) => (first === last ? first : `${first}–${last}`))
+    .join(", ");
+}
+
+// ---- Elements
+
+// Its content is a text, or a list of texts and elements.
+function element(name, content = [], className = "") {
+  const made = Object.assign(document.createElement(name), { className });
+  made.append(...[content].flat());
+  return made;
+}
+
+// The second click of a double click does nothing.
+function onSingleClick(target, action) {
+  target.onclick = (event) => {
+    if (event.detail < 2) action();
+  };
+  return target;
 }
 
 // An element that has nothing to say takes no room.
@@ -28,10 +84,6 @@ function tell(id, text) {
   $(id).hidden = !text;
 }
 
-function saveTable(name, header, rows) {
-  // As in all our tables, an apostrophe keeps a spreadsheet from running a cell, and --data takes it off.
-  const cell = (text) => `"${(/^'*[=+\-@\t\r]/.test(text) ? `'${text}` : text).replaceAll('"', '""')}"`;
-  const lines = [header, ...rows.map((row) => row.map((value) => cell(String(value ?? ""))).join(","))];
-  const file = new Blob([`${lines.join("\n")}\n`], { type: "text/csv;charset=utf-8" });
-  Object.assign(element("a"), { href: URL.createObjectURL(file), download: name }).click();
+function say(...parts) {
+  $("said").textContent = sentences(...parts);
 }

@@ -1,0 +1,70 @@
+"""The examination's report, on the screen and on paper."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+from reviewing import BLEEDING, SECTIONS, press, rendered, words
+
+from datasets import Notice
+from evaluation.screening.examination import Section
+
+pytest_plugins = ["browser"]
+
+
+def test_the_report_has_what_was_accepted_and_counts_the_rest(tmp_path, page):
+    notices = [Notice("threshold", "The threshold rests on few lesions")]
+    page.goto(rendered(tmp_path, sections=SECTIONS, notices=notices))
+    page.fill("#reader", "Ana")
+    press(page, "Enter")
+    page.fill("#comment", "<i>fresh</i>")
+    press(page, "Enter > a r c r 2 p")
+    page.fill("#report-comment textarea", "See again in a week")
+    page.reload()
+    page.evaluate("window.dispatchEvent(new Event('beforeprint'))")  # as Ctrl-P does, with the report closed
+    page.emulate_media(media="print")
+    report = words(page, "body")
+    for part in (
+        "For research only",
+        "The examination was not read in full",
+        "Reader Ana Date ",
+        "m, at a threshold of 0.5 Comment See again in a week",
+        "not finished: 1 finding left",
+        "few lesions",
+        "3 findings: 1 accepted, 1 rejected, 1 undecided. The reader added 1 finding.",
+        "100 frames, 7 were on the reader's screen",
+        "2 were labelled, 1 of them as a lesion",
+        f"{BLEEDING} 0:00:32.5, frame 65, small intestine At 64% of the small-bowel time.",
+        "<i>fresh</i>",
+        "Added by the reader",
+    ):
+        assert part in report
+    assert re.search(r"Date \d+ \w+ 20\d\d", report) and "frame 70" not in report and "Download" not in report
+    assert page.locator("#report-findings img").last.get_attribute("src").endswith("_000065.png")
+
+
+def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
+    spans = [(0, at, at, at, 0.9) for at in range(20, 620, 20)]
+    sections = [
+        Section("stomach", 0, 9, 5.0),
+        Section("small intestine", 10, 629, 310.0),
+        Section("colon", 630, 639, 5),
+    ]
+    page.goto(rendered(tmp_path, spans, 640, classes=["bleeding", "normal"], sections=sections))
+    press(page, "a " * 30 + "p")
+    page.locator("#report-findings textarea").nth(4).fill("A long comment. " * 40 + "Finis")
+    page.evaluate("window.print = () => { window.printed = [...document.images].filter((one) => one.alt).length }")
+    page.click("#report-print")
+    page.wait_for_function("window.printed == 31")
+    page.pdf(path=tmp_path / "report.pdf", format="A4")
+    if not shutil.which("pdftotext"):
+        pytest.skip("needs Poppler to read the PDF")
+
+    def read(*command):
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+
+    text = " ".join(read("pdftotext", "-raw", "report.pdf", "-").split())
+    assert re.findall(r"frame (\d+),", text) == [str(span[3]) for span in spans]
+    assert "Finis" in text and text.count("of the small-bowel") == 30 and "Print, or save" not in text
+    assert len(read("pdfimages", "-list", "report.pdf").splitlines()) == 2 + 30  # one cut by a page's end counts twice
