@@ -153,4 +153,4 @@ def test_the_public_names_have_their_documented_arguments():
         for name, arguments in re.findall(r"`(\w+)\((.*?)\)`", names):
             assert ", ".join(inspect.signature(getattr(importlib.import_module(module), name)).parameters) == arguments
             checked += 1
-    assert checked == 7
+    assert checked == 8
