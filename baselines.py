@@ -57,12 +57,14 @@ SGD = {"optimizer": "sgd", "lr": 0.001}
 ADAM = {"optimizer": "adam", "lr": 0.001, "warmup": 0.1}
 ADAMW = {"optimizer": "adamw", "lr": 1e-4, "head_lr": 1e-3, "layer_decay": 0.8, "weight_decay": 0.05, "warmup": 0.15}
 QUICK_MOCO = {"pretrain_epochs": 8, "pretrain_lr": 0.1, "moco_momentum": 0.99}
+STRONG = {**DINOV2, "batch_size": 32, "clip_grad": 1.0, "augment": "varied", "keep": "last", **ADAMW}
 PRESETS: dict[str, dict[str, Any]] = {  # by default, the ViT paper's image size and `strong_epochs`
     "paper-cmixup": {"arch": "resnet50", "weights": "imagenet", "image_size": 512, **PAPERS, **SGD},
     "paper-vit": {"arch": "resnet32", "weights": "none", "batch_size": 128, "augment": "capsule", **PAPERS, **ADAM},
     "quick": {"arch": "resnet18", "weights": "none", "image_size": 48, "epochs": 16, **QUICK_MOCO, **ADAM},
     "probe": {**DINOV2, "method": "linear"},
-    "strong": {**DINOV2, "batch_size": 32, "clip_grad": 1.0, "augment": "varied", "keep": "last", **ADAMW},
+    "strong": STRONG,
+    "robust": {**STRONG, "color_features": True},
 }
 METHODS: dict[str, dict[str, Any]] = {  # and the settings that each fixes
     "supervised": {"pretrain_epochs": 0},
@@ -83,6 +85,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     add = parser.add_argument_group("the baseline").add_argument
     add("--method", choices=METHODS, default="supervised", help="how to train")
     add("--arch", help=f"a torchvision classifier, timm:NAME, or one of {', '.join(WRITTEN_OUT)}")
+    add("--color-features", action="store_true", help="the head also reads colour statistics of the frame")
     add("--layer-decay", type=datasets.number(float, 1e-3, 1), default=1.0, help="a layer's rate over the next one's")
     add("--head-lr", type=datasets.number(float, 0), help="the head's peak rate; by default --lr")
     add("--clip-grad", type=datasets.number(float, 0), default=0.0, help="the gradient's greatest norm; 0 for no limit")
@@ -116,11 +119,16 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         hint = f"hf:facebook/{args.arch.replace('_', '-')}" if args.arch.startswith("dinov2") else "none"
         raise datasets.UserError(f"{args.arch} has no ImageNet weights. Give --weights {hint}, or --weights PATH.")
     settle_pretraining(parser, args, stored or {})
-    args.name = args.name or datasets.default_name(SCRIPT, f"{args.method}-{args.arch}")
+    network = f"{args.arch}-color" if args.color_features else args.arch
+    args.name = args.name or datasets.default_name(SCRIPT, f"{args.method}-{network}")
     return args
 
 
 # ---- The methods
+
+
+NETWORK_SHARE = 0.5  # of a trained network's logits, beside those of colour. It is too sure of itself on a new camera
+HALF_TRUST = 50  # training images a class, at which colour has half its say: the means of fewer are noisy
 
 
 def strong_epochs(images: int) -> int:
@@ -178,11 +186,18 @@ def fit_logistic(x: Tensor, y: Tensor, weights: Tensor, classes: int, inverse_pe
     return results
 
 
-def fit_linear_head(features: Tensor, y: Tensor, weights: Tensor, parts: Tensor) -> tuple[Tensor, Tensor, float]:
-    """The weight, bias and C of a regression on standardised features. C has the least loss on the held-out `parts`."""
+def fit_linear_head(
+    features: Tensor, y: Tensor, weights: Tensor, parts: Tensor, colors: int = 0
+) -> tuple[Tensor, Tensor, float]:
+    """The weight, bias and C of a regression on standardised features. C has the least loss on the held-out `parts`.
+
+    The last `colors` features together get the same variance as all the others.
+    """
     mean = features.double().mean(0)
     deviation = features.double().std(0, correction=0)
     deviation[deviation < 1e-6] = 1  # a constant feature
+    if colors:
+        deviation[-colors:] *= math.sqrt(colors / (len(deviation) - colors))
     x = (features - mean) / deviation
     rotation = torch.linalg.eigh(x.T @ x).eigenvectors  # PCA leaves the penalty as it is, and speeds up L-BFGS
     x = F.pad(x @ rotation, (0, 1), value=1)
@@ -197,6 +212,105 @@ def fit_linear_head(features: Tensor, y: Tensor, weights: Tensor, parts: Tensor)
     solution = fit_logistic(x, y, weights[:, None], classes, [chosen])[0][:, 0]
     weight = (rotation @ solution[:-1]).T / deviation
     return weight, solution[-1] - weight @ mean, chosen
+
+
+class ColorStatistics(nn.Module):
+    """From normalised images to [N, 64]: quantiles of four colour maps and their local contrast, in the field of view.
+
+    Pretraining teaches a network to ignore colour, but in endoscopy it is the signal, and it holds across hospitals.
+    """
+
+    QUANTILES = (0.02, 0.10, 0.25, 0.50, 0.75, 0.90, 0.98, 0.997)
+    COUNT = 8 * len(QUANTILES)
+    SIDE = 28  # of the maps. Finer ones did no better
+    BLACK = 0.08  # a pixel with no channel above it is outside the field of view
+    FLOOR = 0.02  # added under each logarithm, against the noise of dark pixels
+
+    def __init__(self, normalize: Sequence[float]) -> None:
+        super().__init__()
+        places = torch.arange(self.SIDE)
+        window = (places[:, None] - places).abs() <= self.SIDE // 8  # sums over a quarter of the frame's width
+        self.window = nn.Buffer(window.float(), persistent=False)
+        self.quantiles = nn.Buffer(torch.tensor(self.QUANTILES), persistent=False)
+        self.mean = nn.Buffer(torch.tensor(normalize[:3]).float().view(3, 1, 1), persistent=False)
+        self.deviation = nn.Buffer(torch.tensor(normalize[3:]).float().view(3, 1, 1), persistent=False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        small = F.avg_pool2d(F.interpolate(images.float().contiguous(), 2 * self.SIDE, mode="bilinear"), 2)
+        rgb = (small * self.deviation + self.mean).clamp(min=0)
+        is_black = (rgb.amax(1, keepdim=True) < self.BLACK).float()
+        inside = 1 - F.max_pool2d(is_black, 3, 1, 1)  # without its rim, into which the black has bled
+        red, green, blue = (rgb + self.FLOOR).log().unbind(1)
+        brightness = (rgb.mean(1) + self.FLOOR).log()
+        maps = torch.stack([red - green, green - blue, red - 2 * green + blue, brightness], dim=1)
+        around = self.window @ (maps * inside) @ self.window / (self.window @ inside @ self.window).clamp(min=1)
+        maps = torch.cat([maps, maps - around], dim=1)
+        ordered = torch.where(inside > 0, maps, 100).flatten(2).sort(2).values  # the outside comes last
+        count = inside.sum((2, 3))[..., None]
+        ranks = ((count - 1).clamp(min=0) * self.quantiles).round().long()
+        return (ordered.gather(2, ranks.expand(-1, maps.shape[1], -1)) * (count > 0)).flatten(1)
+
+
+class WithColor(nn.Module):
+    """A classifier whose head reads the colour statistics after the network's features. It starts by ignoring them."""
+
+    def __init__(self, network: nn.Module, image_size: int, normalize: Sequence[float]) -> None:
+        super().__init__()
+        head = remove_head(network, image_size)[1]
+        self.encoder = network
+        self.colors = ColorStatistics(normalize)
+        weight = F.pad(head.weight.flatten(1), (0, ColorStatistics.COUNT))
+        self.head = nn.Linear(weight.shape[1], len(weight))
+        self.head.load_state_dict({"weight": weight, "bias": head.bias})
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.head(torch.cat([self.encoder(images).float(), self.colors(images)], dim=1))
+
+
+def fit_nearest_mean(features: Tensor, y: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """The weight and bias of a nearest-mean classifier on standardised features, with a fitted scale and biases.
+
+    Unlike a regression, it cannot set one feature against a correlated one, which would hold for only one camera.
+    """
+    mean = features.double().mean(0)
+    deviation = features.double().std(0, correction=0).clamp(min=1e-6)
+    x = (features - mean) / deviation
+    counts = y.bincount(minlength=classes).clamp(min=1).double()
+    centers = F.one_hot(y, classes).T.double() @ x / counts[:, None]
+    weight = centers / x.shape[1]
+    bias = -centers.square().mean(1) / 2
+    logits = F.linear(x, weight, bias)
+    scale = x.new_ones(1, requires_grad=True)
+    shift = x.new_zeros(classes, requires_grad=True)
+    optimizer = torch.optim.LBFGS([scale, shift], max_iter=200, history_size=10, line_search_fn="strong_wolfe")
+
+    def objective() -> Tensor:
+        optimizer.zero_grad()
+        penalty = 0.01 * scale.square().sum() / len(y)  # keeps the scale finite where the classes lie apart
+        loss = F.cross_entropy(scale * logits + shift, y, weight=1 / counts) + penalty
+        loss.backward()
+        return loss.detach()
+
+    optimizer.step(objective)
+    weight = scale.detach() * weight / deviation
+    return weight, (scale * bias + shift).detach() - weight @ mean
+
+
+def add_color(run: Run, network: nn.Module) -> nn.Module:
+    """Add a classifier of colour to a trained network's logits. Fitted together, the network would crowd it out."""
+    if run.best:
+        set_weights(network, run.best.weights)
+    model = WithColor(network.eval(), run.args.image_size, run.normalize).to(run.device)
+    y = torch.from_numpy(run.splits["train"].labels)
+    classes = len(run.data.classes)
+    weight, bias = fit_nearest_mean(infer(run, model.colors, run.splits["train"]), y, classes)
+    trust = len(y) / (len(y) + HALF_TRUST * classes)
+    with torch.no_grad():
+        model.head.weight.mul_(NETWORK_SHARE)[:, -ColorStatistics.COUNT :] = (trust * weight).float().to(run.device)
+        model.head.bias.mul_(NETWORK_SHARE).add_((trust * bias).float().to(run.device))
+    if run.best:
+        run.best.weights = plain_weights(model)
+    return model
 
 
 class MoCo(nn.Module):
@@ -349,13 +463,16 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     began = time.monotonic()
     records = run.data.subset("train")
     y = torch.from_numpy(run.splits["train"].labels)
+    if args.color_features:
+        model = WithColor(model, args.image_size, run.normalize)
     name, head = remove_head(model, args.image_size)
     features = frozen_features(run, model.to(run.device), known)
     balancing = len(y) / len(run.data.classes) / y.bincount().double()[y]
     weights = torch.ones_like(balancing) if args.balance == "none" else balancing
     by_group = run.data.split != "random" and all(record.group for record in records)
     parts = datasets.stratified_group_kfold(records, by_group, [1 / datasets.FOLDS] * datasets.FOLDS, args.split_seed)
-    weight, bias, inverse_penalty = fit_linear_head(features["train"], y, weights, torch.tensor(parts))
+    colors = ColorStatistics.COUNT if args.color_features else 0
+    weight, bias, inverse_penalty = fit_linear_head(features["train"], y, weights, torch.tensor(parts), colors)
     head.load_state_dict({"weight": weight.reshape(head.weight.shape), "bias": bias})
     model.set_submodule(name, head)
 
@@ -401,7 +518,7 @@ def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np
     return {"neighbors": x, "scale": scale, "neighbor_limit": np.percentile(medians, [95])}
 
 
-def feature_summary(run: Run, model: Any, features: Tensor | None = None) -> dict[str, Tensor]:
+def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) -> dict[str, Tensor]:
     """A summary of up to 256 training images' features, with which evaluate.py notices out-of-distribution frames."""
     every = slice(None, None, math.ceil(len(run.splits["train"]) / 256))
     if run.best:
@@ -409,7 +526,8 @@ def feature_summary(run: Run, model: Any, features: Tensor | None = None) -> dic
     name, head = remove_head(model, run.args.image_size)
     sample = infer(run, model, run.splits["train"][every]) if features is None else features[every]
     model.set_submodule(name, head)
-    early = infer(run, model.early_layers(), run.splits["train"][every]) if hasattr(model, "early_layers") else sample
+    dino = next((module for module in model.modules() if isinstance(module, DinoV2)), None)
+    early = infer(run, dino.early_layers(), run.splits["train"][every]) if dino else sample
     groups = [record.group for record in run.data.subset("train")[every]]
     summary = summarize_features(sample.numpy(), groups) | summarize_neighbors(early.numpy(), groups)
     return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
@@ -420,7 +538,7 @@ def starting_model(run: Run) -> nn.Module:
     args = run.args
     is_timms = args.arch.startswith("timm:")
     torch.manual_seed(args.seed)
-    model: Any = build_classifier(vars(args), max(1, len(run.data.classes)))
+    model: Any = build_network(vars(args), max(1, len(run.data.classes)))
     if run.device.type == "mps" and args.arch.startswith(("alexnet", "vgg")):  # MPS's pooling needs sizes that divide
         side = model.features(torch.zeros(1, 3, args.image_size, args.image_size)).shape[-1]
         if math.lcm(side, *model.avgpool.output_size) > max(side, *model.avgpool.output_size):
@@ -464,6 +582,8 @@ def main(argv: list[str] | None = None) -> None:
                     train_linear(run, model, features.setdefault(weights_source(args), {}))
                 elif args.epochs:
                     train_supervised(run, model)
+                    if args.color_features:
+                        model = add_color(run, model)
                     test_and_save(run, model, feature_summary=feature_summary(run, model))
 
 
@@ -766,7 +886,7 @@ def resize_timm_positions(args: argparse.Namespace, own: dict[str, Tensor], tens
     return tensors
 
 
-def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
+def build_network(settings: dict[str, Any], classes: int) -> nn.Module:
     arch, size = settings["arch"], settings["image_size"]
     known = [*WRITTEN_OUT, *torchvision.models.list_models(torchvision.models)]
     if str(arch).startswith("timm:"):
@@ -802,9 +922,17 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
         raise datasets.UserError(f"{arch} cannot take {size} px images ({error}). {way_out}.") from None
     if arch.startswith(("efficientnet", "mnasnet", "inception")):  # torchvision draws their heads far too large
         cast(nn.Linear, model.get_submodule(head_name(model, size))).reset_parameters()
-    if arch.startswith("squeezenet") and settings.get("method") == "linear":
+    if arch.startswith("squeezenet") and (settings.get("method") == "linear" or settings.get("color_features")):
         model.set_submodule("classifier.2", nn.Identity())  # with this ReLU, the head would not be linear
     return model.train()
+
+
+def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
+    """What model.pt holds the weights of."""
+    network = build_network(settings, classes)
+    if settings.get("color_features"):
+        return WithColor(network, settings["image_size"], settings["normalize"])
+    return network
 
 
 # ---- The functions from here on have the same text in all training scripts. This one may not use every branch.

@@ -50,7 +50,7 @@ def test_what_stands_in_two_scripts_has_the_same_text(one, other):
 
 @pytest.mark.parametrize("script", TINY)
 def test_a_script_holds_only_what_it_uses(script):
-    nodes, reached, waiting = definitions(script), set(), ["main", "run_as_command"]
+    nodes, reached, waiting = definitions(script), set(), ["main", "run_as_command", "build_classifier"]
     while waiting:
         reached.add(name := waiting.pop())
         waiting += ({node.id for node in ast.walk(nodes[name]) if isinstance(node, ast.Name)} & nodes.keys()) - reached
