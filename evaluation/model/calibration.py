@@ -1,8 +1,11 @@
 """Fitting a temperature and a threshold, measuring them, and saying what they rest on."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,6 +14,9 @@ from ..results.normal import finding_scores
 from ..results.operating import operating_point
 from ..results.statistics import calibration, decimal, span
 from ..results.tables import Prediction
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Rows = list[Prediction]
 
@@ -36,12 +42,17 @@ class Calibration:
     threshold: float
     normal: list[str]
     sensitivity: float  # as it was asked for
-    on: str = "val"  # the frames that it was fitted on: val or folds
+    on: str = "val"  # the frames that it was fitted on: val, folds, or local for those of `adapt`
     validation_images: int = 0
     lesion_images: int = 0
     lesion_groups: int | None = None
     test: Measured | None = None
     warnings: list[str] = field(default_factory=list)
+    biases: list[float] | None = None  # one for each class, from `adapt`
+
+    def apply(self, logits: Tensor) -> Tensor:
+        logits = logits / self.temperature
+        return logits + logits.new_tensor(self.biases) if self.biases else logits
 
     def scores(self, probabilities: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         return finding_scores(probabilities, classes, self.normal)
@@ -51,7 +62,7 @@ class Calibration:
 
     def notice(self) -> Notice:
         """The one line that is worth repeating whenever the threshold is used."""
-        source = "test" if self.on == "folds" else "validation"
+        source = {"folds": "test", "val": "validation", "local": "local"}[self.on]
         text = (
             f"The threshold was set to flag {100 * self.sensitivity:g}% of the lesion frames among the "
             f"model's own {source} images. With other patients or another camera it may flag fewer"

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import Notice, datasets
+from ..results.normal import normal_classes
 from ..results.runs import fold_folders
 from .contract import early_layers, head_name, logits_and_features
 from .ood import neighbor_distances, ood_scores
@@ -94,10 +95,14 @@ class Classifier(nn.Module):
         if len(self.folds) > 1:
             words.append(f"the mean of {len(self.folds)} folds")
         if self.calibration:
-            words.append("calibrated")
+            words.append("adapted" if self.calibration.on == "local" else "calibrated")
         if self.saved.compression:
             words.append("compressed")
         return ", ".join(words)
+
+    def normal(self, chosen: str | None) -> list[str]:
+        """The classes that are no finding: those of --normal, of the calibration, or else by their names."""
+        return self.calibration.normal if self.calibration and not chosen else normal_classes(self.classes, chosen)
 
     def normalize(self, images: Tensor) -> Tensor:
         return (images.float() - self.mean) * self.gain
@@ -114,7 +119,7 @@ class Classifier(nn.Module):
         return logits.unflatten(1, (len(self.folds), -1)).log_softmax(2).logsumexp(1)
 
     def calibrated(self, logits: Tensor) -> Tensor:
-        return logits / self.calibration.temperature if self.calibration else logits
+        return self.calibration.apply(logits) if self.calibration else logits
 
     def as_probabilities(self, logits: Tensor) -> np.ndarray:
         return self.calibrated(logits).cpu().double().softmax(1).numpy().copy()

@@ -13,7 +13,6 @@ from .names import ORGANS
 from .organ_table import OrganTables
 from .organs import choose_order
 from .record import CROP, file_digest
-from .scoring import model_normal
 from .settings import Settings
 from .steps import Models
 from .table import is_table
@@ -60,7 +59,7 @@ def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -
         models.findings = load_model(path, args.script, args.device)
         models.findings.framing = with_crop(models.findings.framing, args.crop)
         models.digests["model"] = file_digest(path)
-        model_normal(models.findings, args.normal)
+        models.findings.normal(args.normal)
     if organ_model:
         models.organs = load_model(organ_model, args.script, args.device)
         models.organs.framing = with_crop(models.organs.framing, args.crop)

@@ -11,7 +11,6 @@ from .. import Notice, UserError, datasets, some
 from ..console import note
 from ..inputs.frames import Frame, in_batches
 from ..model.ood import distant_notices, ood_notices, sample_step
-from ..results.normal import normal_classes
 from .examination import Examination
 from .frame_table import FrameTable
 from .journal import JOURNAL, Batch, append_batch, read_journal
@@ -23,13 +22,6 @@ if TYPE_CHECKING:
     from ..model.classifier import Classifier
 
 STEP_IF_UNCOUNTED = 32  # between the sampled frames of a video whose header does not count them
-
-
-def model_normal(model: Classifier, chosen: str | None) -> list[str]:
-    """The classes that are no finding: those of --normal, of the model's calibration, or else by their names."""
-    if model.calibration and not chosen:
-        return model.calibration.normal
-    return normal_classes(model.classes, chosen)
 
 
 def score_batch(

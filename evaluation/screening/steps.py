@@ -30,7 +30,7 @@ from .record import (
     write_record,
 )
 from .review.page import Review, frames_on_page, render
-from .scoring import model_normal, score_frames
+from .scoring import score_frames
 from .settings import Settings
 from .source import Source, name_of, telling_name
 from .table import read_frames_table
@@ -120,7 +120,7 @@ def from_model(job: Job, source: Source, model: Classifier, truth: Truth) -> tup
     """With what the model of organs made of some rows."""
     settings = job.settings
     index = job.index(None, truth)
-    normal = model_normal(model, settings.normal)
+    normal = model.normal(settings.normal)
     true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
     exam, organs = score_frames(source, model, job.models.organs, normal, job.models.batch_size, job.out)
     if settings.frame_numbers == "name" and not source.recording:

@@ -34,12 +34,14 @@ def correct_head(network: nn.Module, name: str, weight: Tensor, bias: Tensor) ->
 
 def certainty(logits: Tensor, classes: list[str], calibration: Calibration | None) -> Tensor:
     """[N]: how far each frame's logits are from another decision, be it another class or the threshold's other side."""
+    if calibration:
+        logits = calibration.apply(logits)
     first, second = logits.topk(2).values.unbind(1)
     if not calibration:
         return first - second
     normal = [place for place, name in enumerate(classes) if name in calibration.normal]
     lesions = [place for place in range(len(classes)) if place not in normal]
-    tempered = logits / calibration.temperature
-    odds = tempered[:, lesions].logsumexp(1) - tempered[:, normal].logsumexp(1)
+    odds = logits[:, lesions].logsumexp(1) - logits[:, normal].logsumexp(1)
     threshold = min(max(calibration.threshold, 1e-300), 1 - 1e-15)
-    return torch.minimum(first - second, (odds - math.log(threshold / (1 - threshold))).abs() * calibration.temperature)
+    from_threshold = (odds - math.log(threshold / (1 - threshold))).abs()
+    return torch.minimum(first - second, from_threshold) * calibration.temperature
