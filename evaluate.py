@@ -23,6 +23,7 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
     "compare": ("results.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
+    "adapt": ("model.adaptation.adapt", "fit a model to some labelled frames from another hospital"),
     "compress": ("model.compression.compress", "one fast model from a run, its folds or a calibrated model"),
     "predict": ("model.predict", "classify a file or a folder tree"),
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),

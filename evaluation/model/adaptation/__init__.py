@@ -1,0 +1,1 @@
+"""`adapt`: fitting a model to some labelled frames from another hospital."""

@@ -1,0 +1,184 @@
+"""adapt, on a hospital whose camera adds red, so that the tiny ViT takes normal frames for bleeding."""
+
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from support import cli, make_examination, probabilities, read_csv, save_image, write_csv
+
+import evaluate
+from datasets import UserError
+from evaluation.model.adaptation import fitting
+from evaluation.model.calibration import Calibration
+from evaluation.model.loading import load_model
+
+CLASSES = ["bleeding", "normal", "ulcer"]
+
+
+def local_table(folder, count=60, seed=9000, groups=6, name="f{}.png"):
+    rows = [["filename", "label", "patient"]]
+    for number in range(count):
+        path = save_image(folder / name.format(number), seed + number, channel=number)
+        redder = np.asarray(Image.open(path)) + np.array([70, -50, 0])
+        Image.fromarray(redder.clip(0, 255).astype(np.uint8)).save(path)
+        rows.append([name.format(number), CLASSES[number % 3], f"local {seed} {number * groups // count}"])
+    return write_csv(folder / "labels.csv", rows)
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, folds):
+    """`given.pt`, as a collaborator gets it, with no run or image; and `local/labels.csv`."""
+    folder = tmp_path_factory.mktemp("adapt")
+    evaluate.main(["calibrate", str(folds), "--out", str(folder / "m.pt")])
+    evaluate.main(["export", str(folder / "m.pt"), "--out", str(folder / "given.pt")])
+    local_table(folder / "local")
+    return folder
+
+
+def adapt(capsys, model, *words):
+    return json.loads(cli(capsys, "adapt", model, *words, "--json"))
+
+
+def scored(capsys, model, table):
+    """Sensitivity, specificity and balanced accuracy, counted from predict's table."""
+    cli(capsys, "predict", model, table, "--labeled", "--out", table.with_name("out.csv"))
+    rows = read_csv(table.with_name("out.csv"))
+    sensitivity = np.mean([row["flagged"] == "1" for row in rows if row["label"] != "normal"])
+    specificity = np.mean([row["flagged"] == "0" for row in rows if row["label"] == "normal"])
+    return sensitivity, specificity, np.mean([row["predicted"] == row["label"] for row in rows])
+
+
+def test_the_adapted_model_does_better_on_new_patients_and_before_is_predicts(tmp_path, made, capsys):
+    figures = adapt(capsys, made / "given.pt", made / "local/labels.csv", "--out", tmp_path / "a.pt")
+    before = [figures["before"][key] for key in ("sensitivity", "specificity", "balanced_accuracy")]
+    assert before == pytest.approx(scored(capsys, made / "given.pt", made / "local/labels.csv"))
+    assert figures["after"]["balanced_accuracy"] > figures["before"]["balanced_accuracy"] + 0.2
+    new = local_table(tmp_path / "new", seed=20_000)
+    old, adapted = (scored(capsys, model, new) for model in (made / "given.pt", tmp_path / "a.pt"))
+    assert adapted[0] >= 0.9 and adapted[1] >= 0.9 and adapted[2] > old[2] + 0.2
+
+
+def test_the_result_is_a_model_for_every_command_and_has_seen_its_frames(tmp_path, made, capsys):
+    table, out = made / "local/labels.csv", tmp_path / "a.pt"
+    said = cli(capsys, "adapt", made / "m.pt", table, "--out", out)
+    assert "Its price is a specificity of" in said and "before" in said
+    assert "learned from 60 of these" in cli(capsys, "predict", out, table, "--labeled", "--out", tmp_path / "a.csv")
+    same_patients = local_table(tmp_path / "later", count=12, seed=30_000)
+    same_patients.write_text(same_patients.read_text().replace("30000", "9000"))
+    assert "some of these ids" in cli(capsys, "predict", out, same_patients, "--labeled", "--out", tmp_path / "b.csv")
+    card = json.loads(cli(capsys, "describe", out, "--json"))
+    assert card["images"] == 120 + 60 and "local images" in card["scored_on"] and "9000" not in json.dumps(card)
+    cli(capsys, "screen", out, make_examination(tmp_path / "exam"), "--out", tmp_path / "screen")
+    assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("adapted")
+
+    wanted = probabilities(tmp_path / "a.csv")
+    pixels = np.stack([np.asarray(Image.open(table.parent / name)).transpose(2, 0, 1) for name in wanted])
+    cli(capsys, "export", out, "--out", tmp_path / "a.pt2")
+    exported = torch.export.load(tmp_path / "a.pt2").module()(torch.from_numpy(pixels))
+    np.testing.assert_allclose(exported, list(wanted.values()), atol=1e-4)
+    cli(capsys, "compress", out, "--out", tmp_path / "fast.pt")
+    assert load_model(tmp_path / "fast.pt").calibration.biases == load_model(out).calibration.biases
+    again = adapt(capsys, tmp_path / "fast.pt", table, "--out", out)
+    assert any("already learned from 60" in text for text in again["warnings"])
+
+
+def test_several_tables_are_one_and_a_frame_given_twice_counts_once(tmp_path, made, capsys):
+    header, *rows = (made / "local/labels.csv").read_text().splitlines()
+    parts = [tmp_path / "first.csv", tmp_path / "second.csv"]
+    for path, own in zip(parts, (rows[:40], rows[30:]), strict=True):
+        path.write_text("\n".join([header, *own]).replace("bleeding", "blood"))
+    flags = ["--out", tmp_path / "a.pt", "--image-root", made / "local"]
+    whole = adapt(capsys, made / "given.pt", made / "local/labels.csv", *flags)
+    assert adapt(capsys, made / "given.pt", *parts, *flags, "--label-map", "blood=bleeding") == whole
+
+
+def test_labels_that_cannot_serve_are_refused_and_nothing_is_written(tmp_path, made, capsys):
+    table = made / "local/labels.csv"
+    rows = [list(row.values()) for row in read_csv(table)]
+    for message, own in {
+        "3 lesion and 1 normal": rows[:4],
+        "0 lesion and 20 normal": rows[1::3],
+        "20 lesion and 0 normal": rows[::3],
+        "no class 'polyp'|no class polyp": [*rows[1:], [rows[0][0], "polyp", "p"]],
+    }.items():
+        write_csv(tmp_path / "t.csv", [["filename", "label", "patient"], *own])
+        with pytest.raises(UserError, match=message):
+            adapt(capsys, made / "m.pt", tmp_path / "t.csv", "--image-root", table.parent, "--out", tmp_path / "a.pt")
+    assert not (tmp_path / "a.pt").exists()
+    with pytest.raises(UserError, match="only a model that adapt wrote"):
+        adapt(capsys, made / "m.pt", table, "--out", made / "m.pt")
+
+
+def test_a_reviews_labels_are_known_by_their_names(tmp_path, made, capsys):
+    table = local_table(tmp_path, groups=1, name="frames/0708ebbf_{:06}.png")
+    figures = adapt(capsys, made / "given.pt", table, "--out", tmp_path / "a.pt")
+    assert "cannot measure sensitivity" in " ".join(figures["warnings"]) and not figures["head_moved"]
+
+
+def simulated(seed, groups, frames, logit_gap, feature_gap, spread=1.0):
+    """Frames of two classes, whose logits and features tell them apart by the given gaps. Each group has an offset."""
+    rng = np.random.default_rng(seed)
+    group = np.repeat(np.arange(groups), frames)
+    labels = np.arange(len(group)) % 2
+    log_odds = logit_gap * (0.5 - labels) - 2 + rng.normal(size=len(group)) + spread * rng.normal(size=groups)[group]
+    features = rng.normal(size=(len(group), 8))
+    features[:, 0] += feature_gap * labels
+    logits = torch.tensor(np.c_[log_odds, 0 * log_odds])[:, None]
+    return fitting.Labeled(logits, torch.tensor(features)[:, None], torch.tensor(labels), group)
+
+
+OLD = Calibration(1.0, 0.5, ["normal"], 0.95, on="local")
+
+
+def test_the_scale_and_biases_are_scikit_learns_regression_when_labels_outweigh_the_prior():
+    linear_model = pytest.importorskip("sklearn.linear_model")
+    frames = simulated(0, 100, 100, logit_gap=1, feature_gap=0)
+    x = frames.logits[:, 0, :1].numpy()
+    wanted = linear_model.LogisticRegression(C=1e6).fit(x, frames.labels).predict_proba(x)
+    np.testing.assert_allclose(fitting.fit_logits(frames, OLD, False).probabilities(frames), wanted, atol=0.01)
+
+
+@pytest.mark.parametrize("logit_gap, feature_gap, moves", [(4, 0, False), (0.5, 4, True)])
+def test_the_head_moves_only_if_other_groups_gain(logit_gap, feature_gap, moves):
+    for seed in range(3):
+        fitted = fitting.adapt(simulated(seed, 6, 12, logit_gap, feature_gap), OLD, CLASSES[:2], False)
+        assert bool(fitted.head) == moves
+
+
+def test_after_a_review_whatever_was_flagged_stays_flagged():
+    frames = simulated(0, 4, 20, logit_gap=8, feature_gap=0)
+    frames.logits[:, 0, 0] += 5
+    before = OLD.flags(fitting.Adaptation(OLD).probabilities(frames), CLASSES[:2])
+    for is_review in (True, False):
+        fitted = fitting.adapt(frames, OLD, CLASSES[:2], is_review)
+        assert fitted.calibration.flags(fitted.probabilities(frames), CLASSES[:2])[before].all() == is_review
+
+
+def test_a_moved_head_is_saved_as_it_was_fitted(tmp_path, made, capsys, monkeypatch):
+    fitted = []
+    fit = fitting.fit_logits
+    monkeypatch.setattr(fitting, "head_helps", lambda frames, old: True)
+    monkeypatch.setattr(fitting, "fit_logits", lambda *given: fitted.append((fit(*given), given[0])) or fitted[-1][0])
+    assert adapt(capsys, made / "given.pt", made / "local/labels.csv", "--out", tmp_path / "a.pt")["head_moved"]
+    ours = evaluate.load(tmp_path / "a.pt").predict([made / f"local/f{number}.png" for number in range(60)])
+    adaptation, frames = fitted[0]
+    np.testing.assert_allclose(ours.probabilities, adaptation.probabilities(frames), atol=1e-4)
+
+
+def test_the_threshold_holds_for_new_patients_where_the_plain_one_falls_short():
+    def lesions(seed, groups):
+        frames = simulated(seed, groups, 10, logit_gap=2, feature_gap=0)
+        return frames.logits[::2, 0, 0].sigmoid().numpy(), np.zeros(5 * groups), frames.groups[::2]
+
+    new = lesions(999, 2000)[0]
+    draws = [lesions(seed, 4) for seed in range(200)]
+    plain = np.mean([(new >= fitting.fit_threshold(scores, 0.95)).mean() for scores, *_ in draws])
+    ours = np.mean([(new >= fitting.threshold_for_new_patients(*draw, 0.95)).mean() for draw in draws])
+    assert plain < 0.89 and 0.92 < ours < 0.97
+
+
+@pytest.mark.parametrize("degrees, wanted", [(1, 6.314), (4, 2.132), (19, 1.729), (10_000, 1.645)])
+def test_students_quantile_is_the_tables(degrees, wanted):
+    assert fitting.t_quantile(0.95, degrees) == pytest.approx(wanted, abs=0.005)
