@@ -1,6 +1,7 @@
 """Videos as recorders write them: every frame is read as a player shows it, or a message says what is missing."""
 
 import struct
+import threading
 from fractions import Fraction
 
 import numpy as np
@@ -52,6 +53,16 @@ def read(path):
     video = Video(path)
     seconds = [frame.seconds for frame in video.frames(Framing(8))]
     return seconds, [notice.kind for notice in video.notices()]
+
+
+def test_colours_are_converted_beside_the_decoders_thread_and_each_frame_keeps_its_own(tmp_path, monkeypatch):
+    path, threads, upright = write_video(tmp_path / "a.mp4", "libx264"), set(), Video.upright
+    monkeypatch.setattr(Video, "upright", lambda *given: threads.add(threading.get_ident()) or upright(*given))
+    ours = [frame.pixels for frame in Video(path).frames(Framing(48))]
+    assert threads and threading.get_ident() not in threads
+    with av.open(path) as container:
+        wanted = [Framing(48).apply(frame.to_image()) for frame in container.decode(video=0)]
+    np.testing.assert_array_equal(ours, wanted)
 
 
 def cut_before(path, frame):

@@ -56,7 +56,7 @@ class DicomFrames(Recording):
 
     def images(self, start: int = 0) -> Iterator[TimedImage]:
         for number, image in self.each(lambda number: number >= start):
-            yield number, self.header.seconds(number), image
+            yield number, self.header.seconds(number), image.copy
         self.length = self.header.count
         self.end = self.duration
 

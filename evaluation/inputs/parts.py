@@ -28,8 +28,8 @@ class Parts(Recording):
         first = 0
         began = 0.0
         for part in self.parts.values():
-            for number, seconds, image in part.images(max(0, start - first)):
-                yield first + number, began + (seconds or 0) if self.rate else None, image
+            for number, seconds, picture in part.images(max(0, start - first)):
+                yield first + number, began + (seconds or 0) if self.rate else None, picture
             first += part.length
             began += part.end
         self.length = first

@@ -3,7 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,9 +12,10 @@ from PIL import Image
 from .. import Notice, datasets
 from .frames import Frame
 
-AHEAD = 8  # frames that are being resized while the next is decoded
+AHEAD = 8  # frames that are being converted to RGB and resized while the next is decoded
 
-TimedImage = tuple[int, float | None, Image.Image]  # a frame's number, its seconds from the start, and its picture
+# A frame's number, its seconds from the start, and a function that gives its picture in any thread.
+TimedImage = tuple[int, float | None, Callable[[], Image.Image]]
 
 
 class Recording(ABC):
@@ -52,17 +53,18 @@ class Recording(ABC):
     def frames(self, framing: datasets.Framing, start: int = 0, keep_every: int = 0) -> Iterator[Frame]:
         """As `read_files` gives them. Framing makes every picture square, so the pixels' own shape does not matter."""
 
-        def prepare(number: int, seconds: float | None, image: Image.Image) -> Frame:
+        def prepare(number: int, seconds: float | None, picture: Callable[[], Image.Image]) -> Frame:
+            image = picture()
             kept = image if keep_every and number % keep_every == 0 else None
             rounded = None if seconds is None else round(seconds, 6)
             return Frame(number, self.name(number), framing.apply(image), rounded, image=kept)
 
         coming: deque[Future[Frame]] = deque()
         with ThreadPoolExecutor(min(AHEAD, os.cpu_count() or 1)) as pool:
-            for number, seconds, image in self.images(start):
-                coming.append(pool.submit(prepare, number, seconds, image))
+            for number, seconds, picture in self.images(start):
+                coming.append(pool.submit(prepare, number, seconds, picture))
                 if len(coming) > AHEAD:
                     yield coming.popleft().result()
             if keep_every and coming:  # the last too, which could cost a second reading of the whole recording
-                coming[-1].result().image = image
+                coming[-1].result().image = picture()
             yield from (future.result() for future in coming)

@@ -6,10 +6,12 @@ import os
 import re
 import statistics
 import struct
+import threading
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,7 +92,7 @@ class Video(Recording):
         super().__init__(path, path.stem)
         refuse_pages(path)
         self.av = import_av()
-        self.converter = self.av.video.reformatter.VideoReformatter()
+        self.per_thread = threading.local()
         self.damaged_from: float | None = None  # the time of the first damage, in seconds
         self.read_until = 0.0
         self.stream_index, self.other_streams = self.choose_stream()
@@ -263,7 +265,9 @@ class Video(Recording):
             self.end = max(self.end, self.duration)
 
     def upright(self, frame: Any, pixel_width: float = 1) -> Image.Image:
-        plane = self.converter.reformat(frame, format="rgb24", threads=1).planes[0]
+        if not hasattr(self.per_thread, "converter"):  # it keeps its tables between frames, and cannot be shared
+            self.per_thread.converter = self.av.video.reformatter.VideoReformatter()
+        plane = self.per_thread.converter.reformat(frame, format="rgb24", threads=1).planes[0]
         image = Image.frombytes("RGB", (plane.width, plane.height), plane, "raw", "RGB", plane.line_size)
         if pixel_width != 1:
             image = image.resize((max(1, round(image.width * pixel_width)), image.height), Image.Resampling.BICUBIC)
@@ -272,7 +276,7 @@ class Video(Recording):
     def images(self, start: int = 0) -> Iterator[TimedImage]:
         for number, (seconds, frame) in enumerate(self.timed()):
             if number >= start:
-                yield number, seconds, self.upright(frame)
+                yield number, seconds, partial(self.upright, frame)
 
     def notices(self) -> list[Notice]:
         found = []
