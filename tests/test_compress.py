@@ -22,6 +22,7 @@ from evaluation.model.compression import cascade, classifier, fitting, precision
 from evaluation.model.compression.figures import Figures
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
+from evaluation.screening import scoring
 
 SIZE = 56
 
@@ -276,19 +277,50 @@ def test_lower_precision_changes_little_and_no_frame_depends_on_its_batch(tmp_pa
 
 
 @pytest.mark.parametrize(
-    "capability, bf16, vnni, wanted",
+    "capability, bf16, vnni, seconds, wanted",
     [
-        ("AVX2", False, False, "fp32"),
-        ("AVX512", False, False, "fp32"),
-        ("AVX512", False, True, "int8"),
-        ("AVX512", True, True, "bf16"),
+        ("AVX2", False, False, {}, "fp32"),
+        ("AVX512", False, False, {}, "fp32"),
+        ("AVX512", False, True, {"fp32": 10, "int8": 6}, "int8"),
+        ("AVX512", False, True, {"fp32": 10, "int8": 9}, "fp32"),
+        ("AVX512", True, True, {"fp32": 10, "bf16": 3, "int8": 6}, "bf16"),
+        ("AVX512", True, True, {"fp32": 10, "bf16": 16, "int8": 6}, "int8"),
     ],
 )
-def test_only_instructions_that_exist_are_used(monkeypatch, capability, bf16, vnni, wanted):
+def test_the_fastest_is_chosen_and_only_instructions_that_exist_are_tried(
+    monkeypatch, capability, bf16, vnni, seconds, wanted
+):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
     monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
+    monkeypatch.setattr(precision, "trial_seconds", seconds.__getitem__)
     assert (precision.fastest(torch.device("cpu")), precision.fastest(torch.device("cuda"))) == (wanted, "fp32")
+
+
+@pytest.mark.parametrize("kind, wanted", [("fp32", torch.float32), ("bf16", torch.bfloat16), ("int8", torch.float32)])
+def test_the_trial_runs_in_the_precision_that_it_times(monkeypatch, kind, wanted):
+    outputs = []
+    monkeypatch.setattr(precision.timeit, "repeat", lambda work, **counts: outputs.append(work()) or [2, 1])
+    with mock.patch.object(torch, "_int_mm", wraps=torch._int_mm) as in_integers:
+        assert precision.trial_seconds.__wrapped__(kind) == 1
+    assert outputs[0].dtype == wanted and in_integers.called == (kind == "int8")
+
+
+def test_a_screen_says_its_precision_and_goes_on_in_it(tmp_path, made, capsys, monkeypatch):
+    words = ["screen", made / "fast.pt", make_examination(tmp_path / "exam"), "--out"]
+    monkeypatch.setattr(classifier, "supported", lambda device: ["fp32", "int8"])
+    monkeypatch.setattr(classifier, "fastest", lambda device: "int8")
+    evaluate.main(list(map(str, [*words, tmp_path / "whole"])))
+    assert "Precision: int8" in capsys.readouterr().err
+    append = scoring.append_batch
+    stopping = mock.patch.object(scoring, "append_batch", lambda *given: append(*given) or 1 / 0)
+    with stopping, pytest.raises(ZeroDivisionError):
+        cli(capsys, *words, tmp_path / "stopped")
+    monkeypatch.setattr(classifier, "fastest", lambda device: "fp32")
+    cli(capsys, *words, tmp_path / "stopped", "--resume")
+    cli(capsys, *words, tmp_path / "other")
+    whole, stopped, other = (read_csv(tmp_path / name / "frames.csv") for name in ("whole", "stopped", "other"))
+    assert whole == stopped != other
 
 
 @pytest.mark.gpu

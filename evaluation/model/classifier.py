@@ -104,6 +104,10 @@ class Classifier(nn.Module):
         """The classes that are no finding: those of --normal, of the calibration, or else by their names."""
         return self.calibration.normal if self.calibration and not chosen else normal_classes(self.classes, chosen)
 
+    def keep_precision(self, earlier: str) -> str:
+        """Take the precision in which a screen began, if this device has it. Returns the one that will be used."""
+        return "fp32"
+
     def normalize(self, images: Tensor) -> Tensor:
         return (images.float() - self.mean) * self.gain
 

@@ -42,4 +42,7 @@ def command_device(wanted: str) -> torch.device:
 
 def load_model(path: Path, script: Path | None = None, device: str = "cpu") -> Classifier:
     """For a command."""
-    return open_model(path, script, command_device(device))
+    model = open_model(path, script, command_device(device))
+    if isinstance(model, Compressed):
+        note(f"Precision: {model.precision}, the fastest here for this model")
+    return model

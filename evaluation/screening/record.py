@@ -19,6 +19,7 @@ CROP = "--crop"  # an input only if it is given, and then as it is given
 class ScreenRecord:
     inputs: dict[str, str] = field(default_factory=dict)  # a digest of each: the model, the examination and so on
     settings: Settings = Settings()
+    precisions: dict[str, str] = field(default_factory=dict)  # of the model of findings, and of that of organs
     truth: str = ""  # a digest of what it was counted against
     is_finished: bool = False
     has_all_pictures: bool = True

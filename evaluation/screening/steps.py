@@ -59,6 +59,11 @@ class Models:
     batch_size: int = 32
     digests: dict[str, str] = field(default_factory=dict)
 
+    def keep_precisions(self, earlier: dict[str, str]) -> dict[str, str]:
+        """So that all of an examination's frames are scored alike, if its screen was stopped."""
+        models = {"findings": self.findings, "organs": self.organs}
+        return {role: model.keep_precision(earlier.get(role, "")) for role, model in models.items() if model}
+
 
 @dataclass
 class Job:
@@ -291,6 +296,7 @@ def screen_examination(job: Job, truth: Truth | None) -> Outcome:
         if record != stored:
             write_record(job.out, record)
     else:
+        record.precisions = job.models.keep_precisions(stored.precisions)
         write_record(job.out, record)
         try:
             exam = score(job, truth or Truth())

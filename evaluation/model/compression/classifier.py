@@ -6,12 +6,13 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from ...console import note
 from .. import contract
 from ..classifier import Classifier
 from ..contract import logits_and_features
 from ..saved import LowResolutionStage, SavedModel
 from .cascade import certainty, correct_head, resized
-from .precision import converted, fastest
+from .precision import converted, fastest, supported
 
 
 class Compressed(Classifier):
@@ -24,7 +25,7 @@ class Compressed(Classifier):
         self.small: nn.Module | None = None  # the network of the low-resolution stage
         if self.compression.stage:
             self.set_stage(self.compression.stage)
-        self.fast: dict[nn.Module, nn.Module] = {}  # each network in the chosen precision, once it is needed
+        self.fast: dict[tuple[nn.Module, str], nn.Module] = {}  # each network in a precision, once that is needed
         self.frames = 0
         self.escalated = 0
 
@@ -39,12 +40,19 @@ class Compressed(Classifier):
     def precision(self) -> str:
         return fastest(self.device) if contract.low_precision_part(self.networks[0]) else "fp32"
 
+    def keep_precision(self, earlier: str) -> str:
+        if earlier and earlier != self.precision:
+            if earlier in supported(self.device):
+                self.precision = earlier
+            note(f"The screen began in {earlier}, and goes on in {self.precision}.")
+        return self.precision
+
     def quickly(self, network: nn.Module, x: Tensor) -> tuple[Tensor, Tensor]:
         if self.precision == "fp32":
             return logits_and_features(network, self.head, x)
-        if network not in self.fast:
-            self.fast[network] = converted(network, self.head, self.precision)
-        return logits_and_features(self.fast[network], self.head, x)
+        if (key := (network, self.precision)) not in self.fast:
+            self.fast[key] = converted(network, self.head, self.precision)
+        return logits_and_features(self.fast[key], self.head, x)
 
     def traceable(self, images: Tensor) -> Tensor:
         if not (self.small and (stage := self.compression.stage)):

@@ -1,11 +1,15 @@
-"""Lower precision for a compressed model, where the processor has instructions for it."""
+"""Lower precision for a compressed model, where that is faster on the processor at hand."""
 
 import copy
+import timeit
+from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from ..contract import low_precision_part
+
+WORTHWHILE = 0.8  # of the time, at most, for a coarser precision to be chosen. Chance must not tip the choice
 
 
 class Int8Linear(nn.Module):
@@ -24,13 +28,41 @@ class Int8Linear(nn.Module):
         return sums.float().mul_(scales).mul_(self.scales).add_(self.bias).unflatten(0, tokens.shape[:-1])
 
 
-def fastest(device: torch.device) -> str:
-    """bf16, int8 or fp32. Without its instructions, either of the first two is many times slower than fp32."""
+def supported(device: torch.device) -> list[str]:
+    """From the finest to the coarsest. Without its instructions, bf16 or int8 is many times slower than fp32."""
     if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
-        return "fp32"  # a GPU waits for the decoder anyway
-    if torch.cpu._is_avx512_bf16_supported():
-        return "bf16"
-    return "int8" if torch.cpu._is_vnni_supported() else "fp32"
+        return ["fp32"]  # a GPU waits for the decoder anyway
+    has = {"fp32": True, "bf16": torch.cpu._is_avx512_bf16_supported(), "int8": torch.cpu._is_vnni_supported()}
+    return list(filter(has.get, has))
+
+
+@cache
+@torch.no_grad()
+def trial_seconds(precision: str) -> float:
+    """For a transformer's MLP on one batch of tokens, as the best of several trials."""
+    with torch.random.fork_rng(devices=[]):
+        block = nn.Sequential(nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
+        tokens = torch.randn(32, 17, 384)
+    if precision == "bf16":
+        block, tokens = block.bfloat16(), tokens.bfloat16()
+    elif precision == "int8":
+        quantize(block)
+    return min(timeit.repeat(lambda: block(tokens), number=1, repeat=10))
+
+
+def fastest(device: torch.device) -> str:
+    """By trial, as instructions alone do not tell: bf16 is the fastest with AMX, and can be the slowest without."""
+    best, *others = supported(device)
+    for other in others:
+        if trial_seconds(other) < WORTHWHILE * trial_seconds(best):
+            best = other
+    return best
+
+
+def quantize(part: nn.Module, exact: nn.Module | None = None) -> None:
+    for name, layer in list(part.named_modules()):
+        if isinstance(layer, nn.Linear) and layer is not exact:
+            part.set_submodule(name, Int8Linear(layer))
 
 
 def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
@@ -46,7 +78,5 @@ def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
         part.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
         exact.register_forward_pre_hook(lambda _, given: given[0].float())
     elif precision == "int8":
-        for name, layer in list(part.named_modules()):
-            if isinstance(layer, nn.Linear) and layer is not head:
-                part.set_submodule(name, Int8Linear(layer))
+        quantize(part, exact=head)
     return network
