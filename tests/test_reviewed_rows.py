@@ -1,5 +1,7 @@
 """The rows that a review page gives for download belong to their examination, whatever else a table holds."""
 
+import json
+
 import pytest
 from support import (
     VIT,
@@ -80,3 +82,9 @@ def test_a_run_that_began_with_the_rows_apart_resumes_on_its_own_split(tmp_path,
         stop_after(2, VIT, table, tmp_path / "run")
     train(VIT, table, tmp_path / "run", "--resume")
     assert "The run keeps its own split.csv" in capsys.readouterr().out
+
+
+def test_a_table_of_predictions_counts_a_reviewed_examination_with_its_patient(tmp_path, capsys):
+    rows = [["a.jpg", "a", "p1", "a"], ["frames/0708ebbf_000016.jpg", "b", "p1 400e6b", "a"], ["c.jpg", "b", "p2", "b"]]
+    table = write_csv(tmp_path / "t.csv", [["filename", "label", "group", "predicted"], *rows])
+    assert json.loads(cli(capsys, "report", table, "--json"))["groups"] == 2

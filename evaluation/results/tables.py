@@ -147,7 +147,8 @@ def read_groups(result: Result, header: list[str], table: ScoreTable, chosen: st
     if result.config and not chosen:
         return table.cells.get("group", [""] * len(table))
     ids = {name: table.cells[key] for key, name in columns.items() if key in table.cells}
-    data = datasets.Data(records=[datasets.Record("", "") for _ in table.lines], notices=result.notices)
+    names = map(datasets.clean_filename, table.cells.get("filename", [""] * len(table)))  # which tell a review's rows
+    data = datasets.Data(records=[datasets.Record(name, "") for name in names], notices=result.notices)
     datasets.group_rows(data, result.path, ids, list(table.lines), chosen)
     if not data.grouped_by and (unused := [name for name, cells in ids.items() if 1 < len(set(cells)) < len(cells)]):
         text = f"The column {unused[0]} is not taken as the groups. If it names patients or videos, see --group-column"
