@@ -124,7 +124,9 @@ def test_a_missing_folder_of_frames_is_explained_and_labels_nothing(tmp_path, pa
     shutil.rmtree(tmp_path / "out/frames")
     page.goto(address)
     assert "folder frames/" in page.wait_for_selector("#no-picture").inner_text()
-    press(page, "a Shift+ArrowRight Shift+A")
+    press(page, "a Shift+ArrowRight")
+    page.wait_for_selector("#no-picture:has-text('_000065.png is missing')")
+    press(page, "Shift+A")
     assert labels(page) == {} and page.inner_text("#said") == "This frame has no picture. Nothing was labelled."
 
 
