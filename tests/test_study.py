@@ -5,6 +5,7 @@ import xml.etree.ElementTree as ElementTree
 
 import numpy as np
 import pytest
+from reviewing import words
 from support import cli, make_examination, read_csv, read_json, write_csv
 
 from datasets import UserError
@@ -104,19 +105,19 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
     assert read_json(tmp_path / "out/events.json")["videos"][1] == {"video_id": "007", "events": []}
 
     tables[1].write_text(whole)
-    read, reader = [], steps.read_frames_table
-    monkeypatch.setattr(steps, "read_frames_table", lambda path, *rest: read.append(path) or reader(path, *rest))
+    read, score = [], steps.score
+    monkeypatch.setattr(steps, "score", lambda job, truth: read.append(job.table) or score(job, truth))
     metrics = study()
     assert (read, metrics["lesions"], metrics["failed"]) == ([tables[1]], 4, {})
     assert (study(), read) == (metrics, [tables[1]])
-    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read[1:]) == (5, [tmp_path / "out/d/frames.csv"])
+    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read) == (5, [tables[1]])
     with pytest.raises(UserError, match="made with no --threshold"):
         study("--threshold", 0.7)
     assert "lesions" not in study(truth=None) and not (tmp_path / "out/froc.csv").exists()
 
 
 @pytest.mark.parametrize(
-    "more, truth, words",
+    "more, truth, message",
     [
         (["other/A.csv"], TRUTH, "a name of its own"),
         (["a.mp4"], TRUTH, "only tables"),
@@ -125,8 +126,8 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
         ([], [*TRUTH, ["007", 1, 2, "polyp"]], "as 7 and as 007"),
     ],
 )
-def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_path, more, truth, words):
-    with pytest.raises(UserError, match=words):
+def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_path, more, truth, message):
+    with pytest.raises(UserError, match=message):
         study(*more, truth=truth)
     assert not (tmp_path / "out").exists()
 
@@ -167,9 +168,9 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
     exams = [new, shutil.copytree(new, tmp_path / "Video_03"), folds.parent / "data/frames", tmp_path / "gone"]
     loads, load = [], loading.load_model
     monkeypatch.setattr(loading, "load_model", lambda *given: loads.append(given) or load(*given))
-    words = ["study", folds, *exams, "--out", tmp_path / "out", "--top", 3, "--threshold", 0.6]
+    command = ["study", folds, *exams, "--out", tmp_path / "out", "--top", 3, "--threshold", 0.6]
     with pytest.raises(SystemExit, match="3"):
-        cli(capsys, *words)
+        cli(capsys, *command)
     metrics = read_json(tmp_path / "out/metrics.json")
     learned = [text.split(":")[0] for text in metrics["warnings"] if "has learned from" in text]
     assert (len(loads), learned, list(metrics["failed"])) == (1, ["In Video_03", "In frames"], ["gone"])
@@ -177,7 +178,7 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
     monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
     truth = write_csv(tmp_path / "truth.csv", [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"]])
     before = (tmp_path / "out/new/frames.csv").read_bytes()
-    cli(capsys, *words[:5], *words[6:], "--truth", truth)
+    cli(capsys, *command[:5], *command[6:], "--truth", truth)
     assert read_json(tmp_path / "out/metrics.json")["sensitivity"] == 0.5
     assert (tmp_path / "out/new/frames.csv").read_bytes() == before
 
@@ -186,31 +187,23 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
     assert [text.split(":")[0] for text in again if "has learned from" in text] == learned
 
 
-def test_the_index_leads_to_each_review_page_wherever_the_folder_is_moved(study, tables, tmp_path, page):
+def test_the_index_leads_to_each_review_page_and_back_wherever_the_folder_is_moved(study, tables, tmp_path, page):
     tables.append(write_csv(tmp_path / "<i>broken.csv", [["filename", "score"]]))
     with pytest.raises(SystemExit, match="3"):
         study()
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(((tmp_path / "out").rename(tmp_path / "moved") / "index.html").as_uri())
-    assert page.locator("#examinations a").all_inner_texts() == list(PEAKS)
-    assert page.locator("#examinations tbody tr").first.inner_text().split() == [
-        "a",
-        "100",
-        "3",
-        "0",
-        "39",
-        "2",
-        "2",
-        "1",
-    ]
+    assert page.locator("#examinations a").all_inner_texts() == [ODD, "a", "007", "d"]
+    assert words(page, "#examinations tbody tr:nth-child(2)") == "a lesion, 0.90 3 of 100 3 0 39 2 2 2 1"
     assert "3 of 4 lesions hit" in page.locator(".verdict").first.inner_text()
     assert page.locator("#failed b").inner_text() == "<i>broken" and page.locator("#froc svg:visible").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
     for name, peaks in PEAKS.items():
-        page.get_by_role("link", name=name, exact=True).click()
+        page.locator("#examinations").get_by_role("link", name=name, exact=True).click()
         page.wait_for_url("**/review.html")
         assert name in page.title() and page.locator("#list li").count() == len(peaks)
-        page.go_back()
+        page.click("#study")
+        page.wait_for_url("**/moved/index.html")
 
 
 def test_an_examination_that_failed_is_not_said_to_have_no_lesion(study, tables, tmp_path):

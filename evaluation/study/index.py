@@ -1,20 +1,25 @@
-"""index.html of a study: a row for each examination, which leads to its review page."""
+"""index.html of a study: what to read first, the warnings, the examinations, and the lesions hit."""
 
-import os
 from collections.abc import Sequence
-from urllib.parse import quote
 
-from ..inputs.video import clock
+from .. import Notice
 from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
-from ..screening.metrics import SectionMetrics
-from ..screening.names import organ_key
+from .examinations_table import examinations_table, review_link
 from .froc import FrocPoint, Sensitivity, StudyScores
 from .metrics import Screened, StudyMetrics
+from .notices import Alike, alike_notices, is_of_all
+from .priority import RULE, in_reading_order, why_first
 
-COUNTS = {"frames": "Frames", "findings": "Findings", "findings_left_out": "Left out", "frames_to_read": "To read"}
-COUNTS |= {"lesions": "Lesions", "lesions_hit": "Hit", "false_peaks": "False positives"}
 CAUTION = "This is pre-screening, not diagnosis: a short list is not a clean examination."
+OF_FINDINGS = (
+    "Flagged: frames that reach the threshold. Left out: findings that --top does not list. "
+    "To read: the frames of the listed findings."
+)
+OF_LESIONS = (
+    "Hit: lesions in which a listed finding has its peak. Shown: lesions with any frame among those to read. "
+    "False positives: listed findings whose peak is in no lesion."
+)
 
 
 def share_words(share: float | None, bounds: list[float] | None) -> str:
@@ -43,35 +48,65 @@ def verdict(metrics: StudyMetrics) -> list[str]:
     ]
 
 
-def transit(sections: list[SectionMetrics]) -> str:
-    """How long the capsule was in the small bowel. If the examination starts or ends there, it was longer."""
-    for place, section in enumerate(sections):
-        if organ_key(section.organ) == "smallintestine":
-            frames = f"{section.last_frame - section.first_frame + 1:,} frames"
-            length = frames if section.seconds is None else clock(section.seconds)[:-2]
-            return length if 0 < place < len(sections) - 1 else f"at least {length}"
-    return "–"
+def about(screened: dict[str, Screened], metrics: StudyMetrics) -> str:
+    models = list(dict.fromkeys(own.metrics.model for own in screened.values()))
+    thresholds = sorted({f"{own.metrics.threshold:.4g}" for own in screened.values()}, key=float)
+    text = f"Examinations screened: {metrics.examinations:,}, with {metrics.totals['frames']:,} frames. "
+    if thresholds:
+        text += f"Threshold: {' to '.join(dict.fromkeys([thresholds[0], thresholds[-1]]))}. "
+    if len(models) == 1:
+        text += f"Scores: {models[0]}."
+    return text
 
 
-def examinations_table(screened: dict[str, Screened], metrics: StudyMetrics) -> Html:
-    keys = [key for key in COUNTS if key in metrics.totals]
-    has_organs = any(own.metrics.sections for own in screened.values())
-    header = ["Examination", *(COUNTS[key] for key in keys)]
-    if has_organs:
-        header.append("Small bowel")
-    bodies = []
-    for name, own in screened.items():
-        link = tag("a", name, href=f"{quote(os.fsencode(name))}/review.html")
-        cells = [f"{own.counts()[key]:,}" for key in keys]
-        if has_organs:
-            cells.append(transit(own.metrics.sections))
-        rows = [tag("tr", tag("th", link, scope="row"), *(tag("td", cell) for cell in cells))]
-        for notice in own.metrics.notices:
-            if notice not in metrics.notices:
-                rows.append(tag("tr", tag("td", tag("p", notice), colspan=len(header)), class_="own"))
-        bodies.append(tag("tbody", *rows))
-    head = tag("thead", tag("tr", *(tag("th", name) for name in header)))
-    return tag("div", tag("table", head, *bodies, id="examinations"), class_="scroll")
+def lead(ordered: dict[str, Screened]) -> Html:
+    if not ordered:
+        return tag("p", "No examination could be screened.", id="lead")
+    name, first = next(iter(ordered.items()))
+    if not first.top:
+        return tag("p", "No examination has a finding. That does not make them clean.", id="lead")
+    return tag("p", tag("b", "Read first: ", review_link(name), "."), " ", why_first(list(ordered.values())), id="lead")
+
+
+def with_commas(parts: Sequence[str]) -> list[str]:
+    return [each for part in parts for each in (", ", part)][1:]
+
+
+def study_warning(notice: Notice, screened: dict[str, Screened]) -> list[str]:
+    """One about the study itself, whose names are those of examinations."""
+    if not notice.names or not screened.keys() >= set(notice.names):
+        return [str(notice)]
+    more = notice.count - len(notice.names)
+    links = with_commas([review_link(name) for name in notice.names])
+    return [f"{notice.text}: ", *links, f" and {more:,} more." if more else "."]
+
+
+def examinations_warning(notices: Alike) -> list[str]:
+    (name, first), *others = notices.items()
+    parts = ["In ", review_link(name), f": {first}"]
+    if others:
+        parts += [" Likewise in ", *with_commas([review_link(name, title=str(own)) for name, own in others]), "."]
+    return parts
+
+
+def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[list[Html], dict[str, list[int]]]:
+    """The list's items, and the numbers of those that are about each examination in particular."""
+    items = []
+    warned: dict[str, list[int]] = {name: [] for name in ordered}
+
+    def add(parts: list[str], names: Sequence[str]) -> None:
+        items.append(tag("li", *parts, id=f"warning-{len(items) + 1}"))
+        for name in warned.keys() & names:
+            warned[name].append(len(items))
+
+    for notice in notices:
+        add(study_warning(notice, ordered), notice.names)
+    for alike in alike_notices(ordered):
+        if is_of_all(alike, len(ordered)):
+            add([str(next(iter(alike.values())))], [])
+        else:
+            add(examinations_warning(alike), list(alike))
+    return items, warned
 
 
 def froc_section(scores: StudyScores, charts: Sequence[Html]) -> list[Html]:
@@ -91,27 +126,25 @@ def froc_section(scores: StudyScores, charts: Sequence[Html]) -> list[Html]:
     ]
 
 
-def index_page(title: str, screened: dict[str, Screened], metrics: StudyMetrics, charts: Sequence[Html]) -> str:
-    models = list(dict.fromkeys(own.metrics.model for own in screened.values()))
-    thresholds = sorted({f"{own.metrics.threshold:.4g}" for own in screened.values()}, key=float)
-    about = f"{metrics.examinations:,} examinations, {metrics.totals['frames']:,} frames. "
-    if thresholds:
-        about += f"Threshold: {' to '.join(dict.fromkeys([thresholds[0], thresholds[-1]]))}. "
-    if len(models) == 1:
-        about += f"Scores: {models[0]}."
-    body = [tag("h1", f"Study: {title}"), tag("p", tag("b", CAUTION), " ", about)]
+def index_page(
+    title: str, screened: dict[str, Screened], metrics: StudyMetrics, notices: list[Notice], charts: Sequence[Html]
+) -> str:
+    """`notices` are the study's own, without those of its examinations."""
+    ordered = in_reading_order(screened)
+    body = [tag("h1", f"Study: {title}"), tag("p", tag("b", CAUTION), " ", about(screened, metrics)), lead(ordered)]
     if metrics.scores:
         body += [tag("p", text, class_="verdict") for text in verdict(metrics)]
         body.append(tag("p", "Intervals are 95%, over examinations.", class_="quiet"))
-    if metrics.notices:
-        body.append(tag("ul", *(tag("li", notice) for notice in metrics.notices), class_="wary", id="warnings"))
     if metrics.failed:
         causes = (tag("li", tag("b", name), f": {cause}") for name, cause in metrics.failed.items())
-        body += [tag("h2", "Not screened"), tag("ul", *causes, class_="wary", id="failed")]
+        body += [tag("h2", "Not screened, and so in no count"), tag("ul", *causes, class_="wary", id="failed")]
+    warnings, warned = warnings_list(ordered, notices)
+    if warnings:
+        body += [tag("h2", "Warnings"), tag("ol", *warnings, class_="wary", id="warnings")]
     if screened:
-        advice = "Left out: findings above the threshold that --top does not list. To read: the frames on its page."
-        body += [tag("h2", "Examinations"), tag("p", advice, class_="quiet")]
-        body.append(examinations_table(screened, metrics))
+        legend = f"{OF_FINDINGS} {OF_LESIONS}" if metrics.scores else OF_FINDINGS
+        body += [tag("h2", "Examinations"), tag("p", RULE), tag("p", legend, class_="quiet legend")]
+        body.append(examinations_table(ordered, warned))
     if metrics.scores and metrics.scores.listed.lesions:
         body += froc_section(metrics.scores, charts)
     return page(f"Study: {title}", asset(__file__, "study.css"), *body)

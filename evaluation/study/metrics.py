@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from .. import Notice, datasets
+from ..screening.counting import Mark
+from ..screening.examination import Examination
 from ..screening.metrics import METRICS, ScreenMetrics
 from ..screening.steps import Outcome
 from .froc import StudyScores, Tally, tally
@@ -20,14 +22,22 @@ class Screened:
     tally: Tally
     is_complete: bool
     identity: str
+    top: Mark | None  # its highest finding
+    flagged: int  # how many frames reach the threshold
 
     @staticmethod
-    def of(outcome: Outcome) -> "Screened":
+    def of(outcome: Outcome, exam: Examination) -> "Screened":
         metrics = outcome.metrics
         events = [(mark.first, mark.last, mark.label) for mark in outcome.marks[: metrics.findings]]
         events += [(section.first_frame, section.last_frame, section.organ) for section in metrics.sections]
         own = tally(outcome.lesions, outcome.marks, metrics.findings)
-        return Screened(metrics, events, own, outcome.is_complete, outcome.identity)
+        top = outcome.marks[0] if outcome.marks else None
+        flagged = int((exam.scores() >= metrics.threshold).sum())
+        return Screened(metrics, events, own, outcome.is_complete, outcome.identity, top, flagged)
+
+    @property
+    def flagged_share(self) -> float:
+        return self.flagged / self.metrics.frames
 
     def counts(self) -> dict[str, int]:
         """Its row of examinations.csv."""

@@ -22,7 +22,7 @@ from ..screening.record import (
 )
 from ..screening.settings import Settings
 from ..screening.source import Source, name_of
-from ..screening.steps import Job, Models, is_finished, refuse_other_organs, screen_examination
+from ..screening.steps import Job, Models, is_finished, read_screen, refuse_other_organs, screen_examination
 from ..screening.table import is_table
 from ..screening.truth import Truths, read_truth
 from .index import CAUTION, verdict
@@ -86,7 +86,7 @@ def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings)
     if dropped := finished.keys() - paths.keys():
         raise UserError(
             f"{out} also holds {some(dropped, 3)}, which the new summary would lose. Give every examination again: "
-            "finished ones take no time. To leave one out, move its folder away."
+            "finished ones take little time. To leave one out, move its folder away."
         )
     for name, stored in finished.items():
         digest = models.organ_tables.digest(name) if models.organ_tables else ""
@@ -105,11 +105,11 @@ def screen_each(
             with owning(out / name, is_folder=True):
                 job = make_job(out / name, path, models, settings)
                 outcome = screen_examination(job, truths.by_name[name] if truths else None)
+                screened[name] = Screened.of(outcome, read_screen(job.out))
         except (UserError, OSError) as error:
             failed[name] = str(error)
             note(f"{place}/{len(paths)} {name} failed: {error}")
             continue
-        screened[name] = Screened.of(outcome)
         metrics = outcome.metrics
         said = f"{metrics.frames:,} frames, {metrics.findings:,} findings"
         if metrics.counts:

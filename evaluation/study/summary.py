@@ -1,8 +1,6 @@
 """What a study writes beside its examinations' folders."""
 
 import json
-import re
-from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -12,29 +10,11 @@ from .froc import Tally, by_class, curve, study_scores
 from .froc_chart import froc_charts
 from .index import index_page
 from .metrics import COUNTS, Screened, StudyMetrics, write_study_metrics
+from .notices import gather_notices
 
 TRUTH_FILES = ("froc.csv", "froc_by_class.csv", "froc.svg")
 FILES = ("index.html", "examinations.csv", "metrics.json", "events.json", *TRUTH_FILES)
 FROC_HEADER = ["threshold", "sensitivity", "false_peaks_per_examination"]
-
-
-def gather_notices(screened: dict[str, Screened]) -> list[Notice]:
-    """Each warning once. One that is not the same for all is given for the first, with the names of the others."""
-    alike: dict[tuple[str, str], dict[str, Notice]] = defaultdict(dict)
-    for name, own in screened.items():
-        for notice in own.metrics.notices:
-            alike[notice.kind, re.sub(r"[\d.,]+", "", notice.text)].setdefault(name, notice)
-    gathered = []
-    for notices in alike.values():
-        (name, first), *others = notices.items()
-        if len(notices) == len(screened) and len(set(notices.values())) == 1:
-            gathered.append(first)
-        else:
-            text = f"In {name}: {str(first)[:-1]}"
-            if others:
-                text += ". Likewise in"
-            gathered.append(Notice.about(first.kind, text, dict(others)))
-    return gathered
 
 
 def write_events(path: Path, names: list[str], screened: dict[str, Screened]) -> None:
@@ -73,9 +53,8 @@ def write_summary(
     write_events(out / "events.json", names, screened)
 
     totals = {key: sum(row[key] for row in rows.values()) for key in columns}
-    if failed:
-        notices = [Notice.about("failed", "Not screened, and so in no count", failed), *notices]
-    metrics = StudyMetrics(len(screened), totals, None, failed, notices + gather_notices(screened))
+    failures = [Notice.about("failed", "Not screened, and so in no count", failed)] if failed else []
+    metrics = StudyMetrics(len(screened), totals, None, failed, failures + notices + gather_notices(screened))
     charts = []
     for file in TRUTH_FILES:
         (out / file).unlink(missing_ok=True)
@@ -86,5 +65,5 @@ def write_summary(
         charts = froc_charts(tallies)
         datasets.write_text(out / "froc.svg", charts[0])
     write_study_metrics(out, metrics)
-    datasets.write_text(out / "index.html", index_page(out.resolve().name, screened, metrics, charts))
+    datasets.write_text(out / "index.html", index_page(out.resolve().name, screened, metrics, notices, charts))
     return metrics

@@ -1,0 +1,64 @@
+"""The index's table: a row for each examination, which leads to its review page."""
+
+import os
+from urllib.parse import quote
+
+from ..inputs.video import clock
+from ..pages.markup import Html, tag
+from ..screening.metrics import SectionMetrics
+from ..screening.names import organ_key
+from .metrics import Screened
+from .priority import top_finding
+
+COUNTS = {
+    "findings": "Findings",
+    "findings_left_out": "Left out",
+    "frames_to_read": "To read",
+    "lesions": "Lesions",
+    "lesions_hit": "Hit",
+    "lesions_shown": "Shown",
+    "false_peaks": "False positives",
+}
+
+
+def review_link(name: str, **attributes: str) -> Html:
+    return tag("a", name, href=f"{quote(os.fsencode(name))}/review.html", **attributes)
+
+
+def transit(sections: list[SectionMetrics]) -> str:
+    """How long the capsule was in the small bowel. If the examination starts or ends there, it was longer."""
+    for place, section in enumerate(sections):
+        if organ_key(section.organ) == "smallintestine":
+            frames = f"{section.last_frame - section.first_frame + 1:,} frames"
+            length = frames if section.seconds is None else clock(section.seconds)[:-2]
+            return length if 0 < place < len(sections) - 1 else f"at least {length}"
+    return "–"
+
+
+def flagged_bar(own: Screened) -> Html:
+    filled = tag("i", style=f"width: {own.flagged_share:.1%}") if own.flagged else ""
+    return tag("span", f"{own.flagged:,} of {own.metrics.frames:,}", tag("span", filled, class_="bar"))
+
+
+def cells_of(own: Screened, has_organs: bool) -> dict[str, str]:
+    """By the titles of their columns."""
+    counts = own.counts()
+    cells = {"Highest score": top_finding(own), "Flagged frames": flagged_bar(own)}
+    cells |= {title: f"{counts[key]:,}" for key, title in COUNTS.items() if key in counts}
+    if has_organs:
+        cells["Small bowel"] = transit(own.metrics.sections)
+    return cells
+
+
+def examinations_table(screened: dict[str, Screened], warned: dict[str, list[int]]) -> Html:
+    """`warned` has the numbers of each examination's own warnings. On a phone, each cell shows its column's title."""
+    has_organs = any(own.metrics.sections for own in screened.values())
+    cells = {name: cells_of(own, has_organs) for name, own in screened.items()}
+    rows = []
+    for name, own in cells.items():
+        marks = [tag("a", f"warning {number}", href=f"#warning-{number}", class_="warned") for number in warned[name]]
+        heading = tag("th", review_link(name), " ", *marks, scope="row")
+        rows.append(tag("tr", heading, *(tag("td", cell, data_title=title) for title, cell in own.items())))
+    header = ["Examination", *next(iter(cells.values()))]
+    head = tag("thead", tag("tr", *(tag("th", title) for title in header)))
+    return tag("table", head, tag("tbody", *rows), id="examinations")

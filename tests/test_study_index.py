@@ -1,0 +1,105 @@
+"""A study's index, in headless Chromium: what to read first, its warnings, and its layout."""
+
+import numpy as np
+import pytest
+from reviewing import words
+from support import cli, write_csv
+
+pytest_plugins = ["browser"]
+TRUTH_HEADER = ["examination", "first_frame", "last_frame", "label"]
+A4_WIDTH = 688  # pixels, within the margins
+OUT_OF_SIGHT = """() => [...document.querySelectorAll("tbody th, td, li, svg, p")].filter((one) => {
+    const box = one.getBoundingClientRect();
+    return box.width == 0 || box.right > document.documentElement.clientWidth || one.scrollWidth > one.clientWidth + 1;
+}).map((one) => one.outerHTML)"""
+
+
+@pytest.fixture
+def visit(tmp_path, capsys, page):
+    """Open the index of examinations with these scores. One without any fails."""
+
+    def run(scores, *flags):
+        tables = []
+        for name, own in scores.items():
+            rows = [[f"{number}.jpg", score] for number, score in enumerate(own)]
+            tables.append(write_csv(tmp_path / f"{name}.csv", [["filename", "p_bleeding"], *rows]))
+        command = ["study", *tables, *flags, "--out", tmp_path / "out"]
+        if all(map(len, scores.values())):
+            cli(capsys, *command)
+        else:
+            with pytest.raises(SystemExit, match="3"):
+                cli(capsys, *command)
+        page.goto((tmp_path / "out/index.html").as_uri())
+
+    return run
+
+
+def flagging(flagged, frames, score=0.9):
+    return [score] * flagged + [0.01] * (frames - flagged)
+
+
+def names(page):
+    return page.locator("#examinations th a:first-child").all_inner_texts()
+
+
+def test_without_a_truth_the_examination_to_read_first_leads_and_the_index_says_why(visit, page):
+    scores = {
+        "none": flagging(0, 50),
+        "weak": flagging(40, 100, 0.7),
+        "few": flagging(4, 130, 0.9999),
+        "most": flagging(73, 80, 0.998),
+    }
+    visit(scores)
+    assert names(page) == ["most", "few", "weak", "none"]
+    assert words(page, "#lead") == (
+        "Read first: most. It has the highest score (bleeding, 1.00). "
+        "Of the 2 with that score, none has a greater share of flagged frames: 73 of 80 (91.2%)."
+    )
+    bars = [bar.bounding_box()["width"] for bar in page.locator(".bar i").all()]
+    assert np.divide(bars, bars[0]) == pytest.approx(np.divide([73 / 80, 4 / 130, 0.4], 73 / 80), abs=0.02)
+    assert "4 of 130" in words(page, "#examinations") and "lesion" not in words(page, "table").lower()
+    assert page.locator("svg, .verdict").count() == 0
+    page.click("#lead a")
+    page.wait_for_url("**/most/review.html")
+
+
+def test_a_study_without_findings_names_none_to_read_first_and_calls_none_clean(visit, page):
+    visit({"a": flagging(0, 9), "b": flagging(0, 8)})
+    assert words(page, "#lead") == "No examination has a finding. That does not make them clean."
+
+
+def test_a_study_in_which_all_failed_says_so_once_for_each(visit, page, tmp_path):
+    visit({"first": [], "second": []}, "--truth", write_csv(tmp_path / "t.csv", [TRUTH_HEADER, ["first", 1, 2, "x"]]))
+    assert words(page, "#lead") == "No examination could be screened."
+    assert page.locator("#failed b").all_inner_texts() == ["first", "second"]
+    assert page.locator("#warnings, table, svg").count() == 0 and "no lesion" not in words(page, "body")
+
+
+def test_each_warning_stands_once_and_links_to_its_examinations_as_they_do_to_it(visit, page, tmp_path):
+    scores = {"a": flagging(60, 100), "<b>": flagging(90, 100), "c": flagging(1, 100), "failed": []}
+    truth = write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["a", 0, 5, "blood"], ["<b>", "", "", ""]])
+    visit(scores, "--truth", truth)
+    absent, flooded = page.locator("#warnings li").all()
+    assert absent.inner_text() == "Not in --truth, and so taken to have no lesion: c."
+    assert words(page, "body").count("Over half the frames") == 1
+    assert flooded.locator("a").all_inner_texts() == ["<b>", "a"]
+    assert page.locator("#examinations tbody th").all_inner_texts() == ["<b> warning 2", "a warning 2", "c warning 1"]
+    page.locator(".warned").last.click()
+    page.click("li:target a")
+    page.wait_for_url("**/c/review.html")
+
+
+def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(visit, page, tmp_path):
+    scores = {f"2026_capsule_examination_of_patient_{n:02}": flagging(n, 60, 0.6 + n / 200) for n in range(60)}
+    truth = [[name, 10, 12, "angiectasia"] for name in scores]
+    organs = [[name, f"{n}.jpg", int(n < 9), int(n >= 9), 0] for name in scores for n in range(60)]
+    header = ["examination", "filename", "p_stomach", "p_small intestine", "p_colon"]
+    truth_path = write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, *truth])
+    visit(scores, "--truth", truth_path, "--organs", write_csv(tmp_path / "organs.csv", [header, *organs]), "--fps", 2)
+    assert names(page) == list(reversed(scores)) and page.locator("#examinations thead th").count() == 11
+    for width, media in [(390, "screen"), (961, "screen"), (A4_WIDTH, "print")]:
+        page.set_viewport_size({"width": width, "height": 800})
+        page.emulate_media(media=media)
+        assert page.evaluate(OUT_OF_SIGHT) == []
+        title = page.evaluate("getComputedStyle(document.querySelector('#examinations td'), '::before').content")
+        assert page.is_visible("#examinations thead") or title == '"Highest score"'
