@@ -103,3 +103,19 @@ def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(
         assert page.evaluate(OUT_OF_SIGHT) == []
         title = page.evaluate("getComputedStyle(document.querySelector('#examinations td'), '::before').content")
         assert page.is_visible("#examinations thead") or title == '"Highest score"'
+
+
+def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_its_end(visit, page, tmp_path):
+    """From the top, the peaks of five examinations are true, false, true, false and false. One lesion has no peak."""
+    scores = {name: flagging(1, 50, 0.9 - place / 20) for place, name in enumerate("abcde")}
+    truth = [["a", 0, 0, "x"], ["c", 0, 0, "x"], ["e", 5, 5, "x"]]
+    visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, *truth]))
+    assert [row.split("\t")[:3] for row in page.locator(".points tbody tr").all_inner_texts()] == [
+        ["0", "0", "1 of 3"],
+        ["0.2", "1", "2 of 3"],
+        ["0.5", "2", "2 of 3"],
+        ["0.6 (the curve's end)", "3", "2 of 3"],
+    ]
+    assert "Hit: lesions in which" in words(page, ".legend")
+    assert "Lesions Hit Shown" in words(page, "#examinations")
+    assert words(page, "#examinations tbody tr:last-child").endswith("1 0 1 1")  # missed by the peak, but on the page

@@ -13,6 +13,7 @@ from ..results.statistics import PSEUDO_COUNT, RESAMPLES, interval
 from ..screening.counting import Lesion, Mark, overlapping, peaks_of
 
 QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false positives per examination, at which metrics.json gives the curve
+BELOW_ONE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # the index gives these too
 MISSED = -1.0  # stands for a score, and is below every threshold
 
 
@@ -127,6 +128,13 @@ def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[F
     sizes = np.array([len(t.hit_at) for t in tallies])
     shares = [share(column, sizes) for column in np.transpose(hits)]
     return [FrocPoint(most, *own) for most, own in zip(allowed, shares, strict=True)]
+
+
+def along_curve(tallies: Sequence[Tally]) -> list[FrocPoint]:
+    """At no false positive, at round rates that the curve passes, and at its end."""
+    end = sum(len(t.false_at) for t in tallies) / len(tallies)
+    passed = [rate for rate in (*BELOW_ONE, *QUOTED) if 1 / len(tallies) <= rate < end]
+    return sensitivity_at(tallies, sorted({0, *passed, end}))
 
 
 def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:

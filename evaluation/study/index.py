@@ -1,12 +1,13 @@
 """index.html of a study: what to read first, the warnings, the examinations, and the lesions hit."""
 
+import math
 from collections.abc import Sequence
 
 from .. import Notice
 from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
 from .examinations_table import examinations_table, review_link
-from .froc import FrocPoint, Sensitivity, StudyScores
+from .froc import FrocPoint, Sensitivity, StudyScores, Tally, along_curve
 from .metrics import Screened, StudyMetrics
 from .notices import Alike, alike_notices, is_of_all
 from .priority import RULE, in_reading_order, why_first
@@ -109,17 +110,27 @@ def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[
     return items, warned
 
 
-def froc_section(scores: StudyScores, charts: Sequence[Html]) -> list[Html]:
-    points = [[f"{point.false_peaks_per_examination}", with_interval(point)] for point in scores.froc]
+def froc_table(tallies: Sequence[Tally], lesions: int) -> Html:
+    rows = []
+    for point in along_curve(tallies):
+        rate = point.false_peaks_per_examination
+        false_positives = math.floor(round(rate * len(tallies), 6))
+        hit = round((point.sensitivity or 0) * lesions)
+        rows.append([f"{round(rate, 2):g}", f"{false_positives:,}", f"{hit:,} of {lesions:,}", with_interval(point)])
+    rows[-1][0] += " (the curve's end)"
+    return html_table(["False positives per examination, at most", "In all", "Lesions hit", "Share"], rows, "points")
+
+
+def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence[Html]) -> list[Html]:
     classes = [
         [label, f"{own.lesions_hit:,} of {own.lesions:,}", with_interval(own)]
         for label, own in scores.per_class.items()
     ]
     return [
         tag("h2", "Lesions hit against false positives (FROC)"),
-        tag("p", "Over all findings, listed or not. Each curve is level past its last finding.", class_="quiet"),
+        tag("p", "Over all findings, listed or not, as the threshold falls.", class_="quiet"),
         tag("div", *charts, class_="grid", id="froc"),
-        html_table(["False positives per examination, at most", "Lesions hit"], points),
+        froc_table(tallies, scores.listed.lesions),
         tag("h2", "By class"),
         tag("p", "By the listed findings, of whatever class.", class_="quiet"),
         html_table(["True label", "Hit", "Share"], classes),
@@ -146,5 +157,5 @@ def index_page(
         body += [tag("h2", "Examinations"), tag("p", RULE), tag("p", legend, class_="quiet legend")]
         body.append(examinations_table(ordered, warned))
     if metrics.scores and metrics.scores.listed.lesions:
-        body += froc_section(metrics.scores, charts)
+        body += froc_section(metrics.scores, [own.tally for own in screened.values()], charts)
     return page(f"Study: {title}", asset(__file__, "study.css"), *body)
