@@ -211,3 +211,12 @@ def test_an_examination_that_failed_is_not_said_to_have_no_lesion(study, tables,
     with pytest.raises(SystemExit, match="3"):
         study(truth=TRUTH[:4])
     assert [notice["names"] for notice in read_json(tmp_path / "out/metrics.json")["notices"]] == [["d"], [ODD]]
+
+
+def test_scores_that_round_to_1_keep_their_order_on_the_froc(study, tables, tmp_path):
+    """The peak in the lesion is the surest, as only the normal class's probability shows."""
+    for table, normal in zip(tables, [1e-30, 1e-20, 1e-19, 1e-18], strict=True):
+        write_csv(table, [["filename", "p_lesion", "p_normal"], ["0.jpg", 1, normal], ["1.jpg", 0, 1]])
+    study(truth=[TRUTH[0], ["a", 0, 0, "polyp"]])
+    points = [tuple(map(float, row.values())) for row in read_csv(tmp_path / "out/froc.csv")]
+    assert points == [(1, 1, 0), (1, 1, 0.25), (1, 1, 0.5), (1, 1, 0.75)]

@@ -19,7 +19,7 @@ MISSED = -1.0  # stands for a score, and is below every threshold
 
 @dataclass
 class Tally:
-    """What a study keeps of one examination."""
+    """What a study keeps of one examination. A score above 1 stands for 1, and only gives its order among those."""
 
     labels: np.ndarray  # of its lesions
     hit_at: np.ndarray  # for each lesion, the highest score of a peak in it, or MISSED
@@ -83,7 +83,7 @@ def curve(tallies: Sequence[Tally]) -> np.ndarray:
     false_at = np.concatenate([t.false_at for t in tallies])
     thresholds = np.unique(np.concatenate([t.peaks for t in tallies]))[::-1]
     hits, false = (len(each) - np.searchsorted(np.sort(each), thresholds) for each in (hit_at, false_at))
-    return np.column_stack([thresholds, hits / (len(hit_at) or np.nan), false / len(tallies)])
+    return np.column_stack([thresholds.clip(max=1), hits / (len(hit_at) or np.nan), false / len(tallies)])
 
 
 def draw_weights(examinations: int) -> np.ndarray:

@@ -13,6 +13,13 @@ from .froc import StudyScores, Tally, tally
 COUNTS = ("frames", "findings", "findings_left_out", "frames_to_read")
 
 
+def without_ties(marks: list[Mark], exam: Examination) -> list[Mark]:
+    """A score that has rounded to 1 goes on above it by its log-odds, so that such peaks keep their order."""
+    log_odds = exam.log_odds()[exam.frames.numbers.searchsorted([mark.peak for mark in marks])].tolist()
+    pairs = zip(marks, log_odds, strict=True)
+    return [mark._replace(score=1 + height) if mark.score == 1 else mark for mark, height in pairs]
+
+
 @dataclass
 class Screened:
     """The little that is held of an examination until the study ends."""
@@ -30,7 +37,7 @@ class Screened:
         metrics = outcome.metrics
         events = [(mark.first, mark.last, mark.label) for mark in outcome.marks[: metrics.findings]]
         events += [(section.first_frame, section.last_frame, section.organ) for section in metrics.sections]
-        own = tally(outcome.lesions, outcome.marks, metrics.findings)
+        own = tally(outcome.lesions, without_ties(outcome.marks, exam), metrics.findings)
         top = outcome.marks[0] if outcome.marks else None
         flagged = int((exam.scores() >= metrics.threshold).sum())
         return Screened(metrics, events, own, outcome.is_complete, outcome.identity, top, flagged)
