@@ -116,6 +116,7 @@ def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_it
         ["0.5", "2", "2 of 3"],
         ["0.6 (the curve's end)", "3", "2 of 3"],
     ]
+    assert words(page, ".points tr:last-child td:last-child") in words(page, ".verdict")  # every peak is listed
     assert "Hit: lesions in which" in words(page, ".legend")
     assert "Lesions Hit Shown" in words(page, "#examinations")
     assert words(page, "#examinations tbody tr:last-child").endswith("1 0 1 1")  # missed by the peak, but on the page

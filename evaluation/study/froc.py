@@ -5,7 +5,7 @@ examination, whose lesions are all missed for the lower bound and all hit for th
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -134,7 +134,8 @@ def along_curve(tallies: Sequence[Tally]) -> list[FrocPoint]:
     """At no false positive, at round rates that the curve passes, and at its end."""
     end = sum(len(t.false_at) for t in tallies) / len(tallies)
     passed = [rate for rate in (*BELOW_ONE, *QUOTED) if 1 / len(tallies) <= rate < end]
-    return sensitivity_at(tallies, sorted({0, *passed, end}))
+    *points, last = sensitivity_at(tallies, [0, *passed, np.inf] if end else [np.inf])  # in every draw, all peaks
+    return [*points, replace(last, false_peaks_per_examination=end)]
 
 
 def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:

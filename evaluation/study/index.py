@@ -92,7 +92,7 @@ def examinations_warning(notices: Alike) -> list[str]:
 
 def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[list[Html], dict[str, list[int]]]:
     """The list's items, and the numbers of those that are about each examination in particular."""
-    items = []
+    items: list[Html] = []
     warned: dict[str, list[int]] = {name: [] for name in ordered}
 
     def add(parts: list[str], names: Sequence[str]) -> None:
