@@ -33,8 +33,8 @@ def test_the_report_has_what_was_accepted_and_counts_the_rest(tmp_path, page):
         "not finished: 1 finding left",
         "few lesions",
         "3 findings: 1 accepted, 1 rejected, 1 undecided. The reader added 1 finding.",
-        "100 frames, 7 were on the reader's screen",
-        "2 were labelled, 1 of them as a lesion",
+        "100 frames, the reader's screen showed 7",
+        "the reader labelled 2, 1 of them as a lesion",
         f"{BLEEDING} 0:00:32.5, frame 65, small intestine At 64% of the small-bowel time.",
         "<i>fresh</i>",
         "Added by the reader",
@@ -67,4 +67,5 @@ def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
     text = " ".join(read("pdftotext", "-raw", "report.pdf", "-").split())
     assert re.findall(r"frame (\d+),", text) == [str(span[3]) for span in spans]
     assert "Finis" in text and text.count("of the small-bowel") == 30 and "Print, or save" not in text
+    assert text.count("exam. For research only. Page ") == read("pdftotext", "report.pdf", "-").count("\f") > 1
     assert len(read("pdfimages", "-list", "report.pdf").splitlines()) == 2 + 30  # one cut by a page's end counts twice

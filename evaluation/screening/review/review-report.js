@@ -54,10 +54,10 @@ function howMuchWasReviewed() {
       `${count("rejected")} rejected, ${count("undecided")} undecided.`,
     added && `The reader added ${counted(added, "finding")}.`,
     notShown(),
-    data.hasPictures && `Of the examination's ${total}, ${seen.size.toLocaleString("en")} were on the reader's screen.`,
+    data.hasPictures && `Of the examination's ${total}, the reader's screen showed ${seen.size.toLocaleString("en")}.`,
     !data.hasPictures && `The page had no picture of the examination's ${total}.`,
     checks.length &&
-      `Of ${counted(checks.length, "unflagged frame")} offered as a check, ${checked().length} were labelled, ` +
+      `Of ${counted(checks.length, "unflagged frame")} offered as a check, the reader labelled ${checked().length}, ` +
         `${missed} of them as a lesion.`,
   ].filter(Boolean);
 }
@@ -83,6 +83,7 @@ function drawReport() {
   const accepted = allFindings().filter(hasLesion);
   accepted.sort((a, b) => decidingLabel(a).key - decidingLabel(b).key);
   $("report-title").textContent = `Examination report: ${data.title}`;
+  document.documentElement.style.setProperty("--examination", `"${CSS.escape(data.title)}"`); // for each page's foot
   $("report-reader").value = reader;
   $("report-reader-printed").textContent = reader || "not given";
   $("report-date").textContent = new Date().toLocaleDateString("en-GB", { dateStyle: "long" });
