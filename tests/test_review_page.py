@@ -5,7 +5,20 @@ import shutil
 import numpy as np
 import pytest
 import review_page as benchmark
-from reviewing import BLEEDING, SECTIONS, THREE, click_timeline, download, frame, labels, look, press, rendered, words
+from reviewing import (
+    BLEEDING,
+    SECTIONS,
+    THREE,
+    click,
+    click_timeline,
+    download,
+    frame,
+    labels,
+    look,
+    press,
+    rendered,
+    words,
+)
 from support import cli, read_csv, read_json, save_image, write_csv
 
 from datasets import Notice, UserError
@@ -107,6 +120,17 @@ def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width
     page.locator("#list li").last.click()
     assert frame(page) == 9 and in_view("#picture", "#place", "#play", "#accept", "#relabel", "#left", "#organs")
     assert page.locator("#picture").bounding_box()["height"] >= 170
+
+
+def test_on_a_phone_accept_stays_under_the_finger_and_the_comment_names_its_finding(tmp_path, page):
+    page.set_viewport_size({"width": 390, "height": 760})
+    page.goto(rendered(tmp_path, classes=["bleeding", "ulcer", "normal"], sections=SECTIONS))
+    page.locator("#accept").scroll_into_view_if_needed()
+    box = page.locator("#accept").bounding_box()
+    for rank in (2, 3):  # the third has one frame, and so a shorter title
+        click(page, "#accept")
+        assert page.locator("#accept").bounding_box() == box
+        assert page.get_attribute("#comment", "placeholder").startswith(f"Comment on finding {rank}")
 
 
 def test_the_readers_warnings_are_in_sight_and_the_trainers_are_folded_away(tmp_path, page):

@@ -176,6 +176,7 @@ function drawTitle() {
   $("extent").className = isPartly ? "partly" : "";
   const finding = shownFinding();
   $("comment").disabled = !finding;
+  $("comment").placeholder = `Comment on ${finding ? nameOf(finding).toLowerCase() : "a finding"} (N)`;
   const comment = finding ? commentAt(commentKey(finding)) : "";
   if ($("comment").value !== comment) $("comment").value = comment;
 }

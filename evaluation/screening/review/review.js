@@ -100,9 +100,9 @@ function listenToTheDesk() {
   $("sections").onclick = openClicked;
   onChildClick("strip", (index) => show(view.strip[index]));
   onChildClick("list", (index) => open(listed()[index]));
-  for (const id of ["timeline", "list", "relabel", "controls", "borders", "check"]) {
-    $(id).addEventListener("click", bringIntoView);
-  }
+  for (const id of ["timeline", "list", "borders", "check"]) $(id).addEventListener("click", bringIntoView);
+  // A button that was just pressed stays under the finger, unless the picture is out of view.
+  for (const id of ["relabel", "controls"]) $(id).onclick = () => $("viewer").scrollIntoView({ block: "nearest" });
   $("organs").onchange = () => {
     narrowTo($("organs").value);
     $("organs").blur();
