@@ -4,7 +4,8 @@
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
 
-const COLOURS = ["#ff7a6b", "#62b0ff", "#f2c94c", "#6fd6a0", "#c792ff", "#ff9fd0", "#5fd8e0", "#c9b08a"];
+// None is red, which marks the frames that are labelled normal.
+const COLOURS = ["#ffa14a", "#62b0ff", "#f2e26b", "#6fd6a0", "#c792ff", "#ff9fd0", "#5fd8e0", "#c9b08a"];
 const colour = (name) => COLOURS[data.classes.indexOf(name) % COLOURS.length];
 const isNormal = (name) => data.normal.includes(name);
 const holds = (span, number) => span.first <= number && number <= span.last;

@@ -105,7 +105,7 @@ function drawCaption() {
 
 function stripBar(frame, index) {
   const bar = element("i");
-  const height = `${Math.max(6, 100 * frame.score)}%`;
+  const height = `${Math.max(12, 100 * frame.score)}%`;
   const isOwn = view.finding ? flaggedIn.get(frame.number) === view.finding : frame.isFlagged;
   const fill = isOwn ? colour(view.finding?.name ?? frame.lesion) : "#5b687d";
   bar.style.backgroundImage = `linear-gradient(to top, ${fill} ${height}, #1d232d ${height})`;
