@@ -56,12 +56,12 @@ function drawCounts() {
   const within = view.organ ? `; ${undecided(here).length} of ${here.length} in ${view.organ}` : "";
   $("left").textContent = `${left} of ${data.findings.length} left to decide${within}`;
   const isDone = left === 0 && data.findings.length > 0;
-  tell("done", isDone && sentences("The list is decided, but the examination is not read.", notShown()));
+  tell("done", isDone && sentences("The list is decided. The examination is still not read in full.", notShown()));
   const earlier = allFindings().length - inOrgan("").length;
   tell("unlisted", earlier && `Download findings also has ${counted(earlier, "earlier decision")} not listed here.`);
   $("check").lastChild.textContent = `Check ${checked().length}/${checks.length}`;
   $("check").ariaPressed = isChecking();
-  $("order").lastChild.textContent = view.byTime ? "By time" : "By rank";
+  $("order").lastChild.textContent = view.byTime ? "Order: time" : "Order: rank";
   $("download").lastChild.textContent = `Download ${counted(labelRows().length, "label")}`;
   $("download").disabled = labelRows().length === 0;
   $("command").textContent = adaptCommand();
