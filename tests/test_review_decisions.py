@@ -1,8 +1,10 @@
 """A key labels the frame on the screen, and a finding's verdict follows from its frames."""
 
+import json
 import shlex
 
 from reviewing import BLEEDING, click, click_timeline, download, frame, labels, look, press, rendered, verdicts
+from support import cli, make_examination
 
 pytest_plugins = ["browser"]
 
@@ -171,3 +173,18 @@ def test_the_pages_command_adapts_a_model_to_the_download_in_any_shell(tmp_path,
     assert shlex.split(command)[6] == folder
     page.goto(rendered(tmp_path / "$HOME"))
     assert '--image-root "FOLDER"' in page.text_content("#command")
+
+
+def test_the_pages_command_runs_on_its_download(tmp_path, page, folds, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    cli(capsys, "screen", folds, make_examination(tmp_path / "exam"), "--threshold", 0.6, "--out", "out")
+    page.goto((tmp_path / "out/review.html").as_uri())
+    click_timeline(page, 60)
+    press(page, "Shift+A " * 4 + "c" + " r" * 8)
+    with page.expect_download() as started:
+        press(page, "d")
+    started.value.save_as(tmp_path / started.value.suggested_filename)
+    command = [folds if word == "MODEL" else word for word in shlex.split(page.text_content("#command"))[2:]]
+    result = json.loads(cli(capsys, *command, "--json"))
+    assert (result["images"], result["lesion_images"]) == (12, 4) and (tmp_path / "adapted.pt").exists()
+    assert any("cannot measure sensitivity" in text for text in result["warnings"])

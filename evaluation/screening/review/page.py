@@ -107,7 +107,10 @@ def header(review: Review) -> Html:
 
 def advice(exam: Examination) -> Html:
     notices = [notice for notice in exam.notices if notice.kind in FOR_THE_TRAINER]
-    adapting = "To adapt the model to the downloaded labels, put its file in place of MODEL:"
+    adapting = (
+        "To adapt the model, label the findings and the check, and put the downloaded labels beside evaluate.py. "
+        "Then run this, with the model's file in place of MODEL:"
+    )
     return tag(
         "details",
         tag("summary", "For whoever trained the model", f" (warnings: {len(notices)})" if notices else ""),
