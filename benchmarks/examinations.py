@@ -78,21 +78,11 @@ def assemble_all(folds: list[dict[str, np.ndarray]]) -> list[Assembled]:
     return [assemble(name, timeline, folds[place % len(folds)]) for place, (name, timeline) in enumerate(timelines)]
 
 
-def our_rule(probabilities: np.ndarray, threshold: float) -> list[Mark]:
+def findings_of(probabilities: np.ndarray, threshold: float) -> list[Mark]:
     count = len(probabilities)
     frames = FrameTable([], np.arange(count), np.full(count, np.nan), probabilities)
     exam = Examination(frames, CLASSES, ["normal"], "", threshold)
     return as_marks(exam, find_all(exam, threshold, GAP))
-
-
-def released_rule(probabilities: np.ndarray, threshold: float) -> list[Mark]:
-    """That of release 0.2, for one class: frames at the threshold are one finding while at most 20 lie between."""
-    scores, marks = probabilities[:, 0], []
-    rows = np.flatnonzero(scores >= threshold)
-    for run in np.split(rows, np.flatnonzero(np.diff(rows) > 21) + 1) if len(rows) else []:
-        peak = run[scores[run].argmax()]
-        marks.append(Mark(run[0], run[-1], peak, "bleeding", scores[peak], None))
-    return sorted(marks, key=lambda mark: (-mark.score, mark.peak))
 
 
 def best_possible(lesions: list[Lesion], peaks: int) -> int:
@@ -111,24 +101,22 @@ def best_possible(lesions: list[Lesion], peaks: int) -> int:
 
 def rule(runs: list[Path]) -> None:
     """The rule's constants were chosen on every second timeline, from the first. The others are `held out`."""
-    print("model | threshold | --join | rule | top 100 | held out | of all | at 1, 10, 100 false peaks")
+    print("model | threshold | --join | top 100 | held out | of all | at 1, 10, 100 false peaks")
     for run in runs:
         folds = read_folds(run)
         exams = assemble_all(folds)
         lesions = {join: [joined(exam.runs, join) for exam in exams] for join in (0, GAP)}
         for threshold in (0.5, fit_threshold(np.concatenate([fold["bleeding"][:, 0] for fold in folds]), 0.95)):
-            for find in (released_rule, our_rule):
-                marks = [find(exam.probabilities, threshold) for exam in exams]
-                for join, own in lesions.items():
-                    tallies = [froc.tally(*pair, TOP) for pair in zip(own, marks, strict=True)]
-                    every, held_out = froc.listed_sensitivity(tallies), froc.listed_sensitivity(tallies[1::2])
-                    curve = ", ".join(f"{point.sensitivity:.1%}" for point in froc.sensitivity_at(tallies, ALLOWED))
-                    cells = [run.name, f"{threshold:.3f}", join, find.__name__, every.lesions_hit]
-                    print(*cells, held_out.lesions_hit, with_interval(every), curve, sep=" | ", flush=True)
+            marks = [findings_of(exam.probabilities, threshold) for exam in exams]
+            for join, own in lesions.items():
+                tallies = [froc.tally(*pair, TOP) for pair in zip(own, marks, strict=True)]
+                every, held_out = froc.listed_sensitivity(tallies), froc.listed_sensitivity(tallies[1::2])
+                curve = ", ".join(f"{point.sensitivity:.1%}" for point in froc.sensitivity_at(tallies, ALLOWED))
+                cells = [run.name, f"{threshold:.3f}", join, every.lesions_hit]
+                print(*cells, held_out.lesions_hit, with_interval(every), curve, sep=" | ", flush=True)
         bleeds = [filling(fold["bleeding"], LONGEST_BLEED, np.random.default_rng(0)) for fold in folds]
-        for find in (released_rule, our_rule):
-            counts = [len(find(bleed, 0.5)) for bleed in bleeds]
-            print(f"{run.name}, {find.__name__}: findings in one bleed of {LONGEST_BLEED:,} frames, by fold: {counts}")
+        counts = [len(findings_of(bleed, 0.5)) for bleed in bleeds]
+        print(f"{run.name}: findings in one bleed of {LONGEST_BLEED:,} frames, by fold: {counts}")
     print(f"{sum(len(exam.probabilities) for exam in exams):,} frames")
     for join, own in lesions.items():
         best = [best_possible(each, TOP) for each in own]

@@ -25,8 +25,7 @@ def test_an_assembled_examination_bleeds_where_its_timeline_has_a_lesion():
     timeline = [Lesion(3, 199, "colon"), Lesion(10, 11, "ulcer"), Lesion(15, 15, "blood"), Lesion(90, 90, "polyp")]
     p = examinations.assemble("1", timeline, fold).probabilities
     assert len(p) == 200 and np.flatnonzero(p[:, 0] > 0.5).tolist() == [10, 11, 15, 90]
-    rules = examinations.released_rule, examinations.our_rule
-    assert [[mark.peak for mark in rule(p, 0.2)] for rule in rules] == [[10], [10, 90]]
+    assert [mark.peak for mark in examinations.findings_of(p, 0.2)] == [10, 90]
 
 
 @pytest.mark.parametrize("neighbours_only", [False, True])
