@@ -26,7 +26,7 @@ UPPER_TRACT = {"esophagitis", "normal-pylorus", "normal-z-line"}
 def share(model: Classifier, paths: list[Path]) -> float:
     pixels = np.stack([model.framing.apply(datasets.open_image(path)) for path in paths])
     parts = np.array_split(pixels, len(pixels) // 32 + 1)
-    return float(np.concatenate([model.assess(part).is_ood for part in parts]).mean())
+    return float(np.concatenate([model.assess(part, np.zeros(len(part), bool)).is_ood for part in parts]).mean())
 
 
 def main() -> None:
