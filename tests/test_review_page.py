@@ -214,6 +214,15 @@ def test_with_all_frames_a_click_shows_any_frame_and_a_missed_lesion_becomes_a_f
     assert frame(page) == 133 and words(page, "#heading") == "ulcer added"
 
 
+def test_with_all_frames_a_run_that_begins_on_a_frame_of_the_check_goes_to_its_neighbours(tmp_path, page):
+    page.goto(rendered(tmp_path, THREE, 200, all_frames=True))
+    press(page, "c > > >")
+    number = frame(page)
+    click_timeline(page, number, 200)
+    press(page, "Shift+Digit2 Shift+Digit2")
+    assert labels(page) == {number: "ulcer", number + 1: "ulcer"}
+
+
 def test_all_frames_copies_without_decoding_and_changes_no_count(tmp_path, capsys, monkeypatch):
     for number in range(60):
         save_image(tmp_path / f"exam/f{number}.png", number)

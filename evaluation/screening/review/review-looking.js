@@ -4,6 +4,7 @@
 const PLAY_EVERY = 200; // milliseconds
 const BROWSED = 20; // frames on each side, in the strip of a frame outside the findings
 const PLACE = `cleanendo-place-${data.key}`; // where this tab is, for a reload
+const hasAllFrames = data.frames.length === data.frameCount;
 let player = null;
 let preloaded = [];
 
@@ -64,7 +65,7 @@ function show(frame = view.frame) {
 
 // With every frame on the page, the arrows lead on past the ends of a finding.
 function step(by) {
-  const canGoOn = view.finding && data.frames.length === data.frameCount;
+  const canGoOn = view.finding && hasAllFrames;
   const beyond = canGoOn && !neighbour(by) && data.frames[view.frame.row + by];
   if (beyond) openStrip(undefined, [], beyond);
   else show(neighbour(by));
@@ -118,9 +119,11 @@ function move(by) {
   if (next) open(next);
 }
 
+// A frame of the check opens among its neighbours, if the page has them: a run must not leap to the check's next one.
 function openClicked(event) {
   const { frame, away } = clickedFrame(event);
-  openFrame(frame);
+  if (hasAllFrames && checks.includes(frame)) openStrip(undefined, [], frame);
+  else openFrame(frame);
   if (away) say(`The page has no frame there. This one is ${counted(away, "frame")} away.`);
 }
 
