@@ -5,10 +5,11 @@ import shutil
 import subprocess
 
 import pytest
-from reviewing import BLEEDING, SECTIONS, press, rendered, words
+from reviewing import BLEEDING, SECTIONS, click_timeline, download, press, rendered, words
 
 from datasets import Notice
 from evaluation.screening.examination import Section
+from evaluation.screening.settings import Settings
 
 pytest_plugins = ["browser"]
 
@@ -69,3 +70,18 @@ def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
     assert "Finis" in text and text.count("of the small-bowel") == 30 and "Print, or save" not in text
     assert text.count("exam. For research only. Page ") == read("pdftotext", "report.pdf", "-").count("\f") > 1
     assert len(read("pdfimages", "-list", "report.pdf").splitlines()) == 2 + 30  # one cut by a page's end counts twice
+
+
+def test_findings_that_join_keep_both_their_comments(tmp_path, page):
+    page.goto(rendered(tmp_path, all_frames=True))
+    for number, comment in [(30, "first"), (30 + Settings().gap + 2, "second")]:
+        click_timeline(page, number)
+        press(page, "2")
+        page.fill("#comment", comment)
+        press(page, "Enter")
+    press(page, "< 2")  # which closes the gap between them
+    assert [row["comment"] for row in download(page, "f")[3:]] == ["first second"]
+    press(page, "n End Backspace Backspace Enter p")
+    assert page.input_value("#report-findings textarea") == "first seco"
+    press(page, "p u")
+    assert page.input_value("#comment") == "first second"

@@ -2,17 +2,19 @@
 "use strict";
 
 const commentAt = (key) => said.comment.get(key)?.value ?? "";
+const commentUnder = (keys) => sentences(...keys.map(commentAt));
 
-// A comment is stored under a frame of its finding, so it stays when the finding grows or gets another peak.
-function commentKey(finding) {
-  const keys = [finding.peak, ...finding.labels.map((label) => label.key)];
-  return keys.find(commentAt) ?? finding.peak;
+// Comments are stored under frames, so none is lost when a finding grows, gets another peak or joins another.
+function commentKeys(finding) {
+  const isOwn = (key) => ownerOf(key) === finding || finding.labels.some((label) => label.key === key);
+  return [...new Set([finding.peak, ...[...said.comment.keys()].filter(isOwn)])];
 }
 
-// Each letter is stored at once, and those that follow one another in a comment are one step.
-function setComment(key, value) {
+// The first key takes the text. Each letter is stored at once, and those that follow one another are one step.
+function setComment(keys, text) {
   const [last] = log.at(-1) ?? [];
-  const isContinued = last?.kind === "comment" && last.key === key;
+  const isContinued = last?.kind === "comment" && last.key === keys[0];
   const earlier = isContinued ? log.slice(0, -1) : log;
-  saveLog([...earlier, [{ kind: "comment", key, value }]]);
+  const step = keys.map((key, place) => ({ kind: "comment", key, value: place === 0 ? text : "" }));
+  saveLog([...earlier, step]);
 }

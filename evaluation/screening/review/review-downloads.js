@@ -46,7 +46,7 @@ function findingRow(finding) {
   return [
     ...[rank, name, first, last, peak, frame.name, frame.seconds, frame.score, organAt(peak)],
     ...[verdict(finding), deciding?.value, labelled.map((label) => label.key).join(" "), data.group],
-    ...[picture, commentAt(commentKey(finding)), reader],
+    ...[picture, commentUnder(commentKeys(finding)), reader],
   ];
 }
 

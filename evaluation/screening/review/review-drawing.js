@@ -177,7 +177,7 @@ function drawTitle() {
   const finding = shownFinding();
   $("comment").disabled = !finding;
   $("comment").placeholder = `Comment on ${finding ? nameOf(finding).toLowerCase() : "a finding"} (N)`;
-  const comment = finding ? commentAt(commentKey(finding)) : "";
+  const comment = finding ? commentUnder(commentKeys(finding)) : "";
   if ($("comment").value !== comment) $("comment").value = comment;
 }
 

@@ -6,11 +6,12 @@ const isReporting = () => document.body.classList.contains("reporting");
 const hasLesion = (finding) => !["undecided", "rejected"].includes(verdict(finding));
 
 // A field prints only what fits in it, so a paragraph stands in for it on paper.
-function commentField(key, placeholder) {
-  const printed = element("p", commentAt(key), "printed");
-  const field = Object.assign(element("textarea"), { value: commentAt(key), placeholder, ariaLabel: placeholder });
+function commentField(keys, placeholder) {
+  const value = commentUnder(keys);
+  const printed = element("p", value, "printed");
+  const field = Object.assign(element("textarea"), { value, placeholder, ariaLabel: placeholder });
   field.oninput = () => {
-    setComment(key, field.value);
+    setComment(keys, field.value);
     printed.textContent = field.value;
   };
   return [field, printed];
@@ -39,7 +40,7 @@ function reportCard(finding) {
     element("p", place.filter(Boolean).join(", ")),
     element("p", smallBowelShare(frame)),
     element("p", sentences(originOf(finding), lesions.length > 1 && `Labelled ${labelsInWords(lesions)}.`), "quiet"),
-    ...commentField(commentKey(finding), "Comment on this finding"),
+    ...commentField(commentKeys(finding), "Comment on this finding"),
   ]);
   return element("li", [reportPicture(frame), text]);
 }
@@ -88,7 +89,7 @@ function drawReport() {
   $("report-reader-printed").textContent = reader || "not given";
   $("report-date").textContent = new Date().toLocaleDateString("en-GB", { dateStyle: "long" });
   $("report-model").textContent = `${data.model}, at a threshold of ${Number(data.threshold.toPrecision(4))}`;
-  $("report-comment").replaceChildren(...commentField("examination", "Comment on the examination"));
+  $("report-comment").replaceChildren(...commentField(["examination"], "Comment on the examination"));
   $("report-warnings").replaceChildren(...items(reportWarnings()));
   $("report-reviewed").replaceChildren(...items(howMuchWasReviewed()));
   $("report-landmarks").replaceChildren(...landmarks());

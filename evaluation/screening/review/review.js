@@ -109,7 +109,7 @@ function listenToTheDesk() {
   };
   $("comment").onfocus = pause;
   $("comment").oninput = () => {
-    setComment(commentKey(shownFinding()), $("comment").value);
+    setComment(commentKeys(shownFinding()), $("comment").value);
     drawControls();
   };
   $("picture").onload = () => {
