@@ -67,6 +67,7 @@ def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
 
     text = " ".join(read("pdftotext", "-raw", "report.pdf", "-").split())
     assert re.findall(r"frame (\d+),", text) == [str(span[3]) for span in spans]
+    assert "A long comment. " * 3 in read("pdftotext", "report.pdf", "-")  # on one line, across both columns
     assert "Finis" in text and text.count("of the small-bowel") == 30 and "Print, or save" not in text
     assert text.count("exam. For research only. Page ") == read("pdftotext", "report.pdf", "-").count("\f") > 1
     assert len(read("pdfimages", "-list", "report.pdf").splitlines()) == 2 + 30  # one cut by a page's end counts twice

@@ -2,18 +2,23 @@
 "use strict";
 
 const OF_THE_COLON = ["not_reached", "barely_reached"]; // kinds of warning that the reader's own border overrules
+const LONG_COMMENT = 100; // letters, which fill the room beside a picture in one of two columns
 const isReporting = () => document.body.classList.contains("reporting");
 const hasLesion = (finding) => !["undecided", "rejected"].includes(verdict(finding));
 
 // A field prints only what fits in it, so a paragraph stands in for it on paper.
 function commentField(keys, placeholder) {
-  const value = commentUnder(keys);
-  const printed = element("p", value, "printed");
-  const field = Object.assign(element("textarea"), { value, placeholder, ariaLabel: placeholder });
+  const printed = element("p", [], "printed");
+  const field = Object.assign(element("textarea"), { value: commentUnder(keys), placeholder, ariaLabel: placeholder });
+  const copy = () => {
+    printed.textContent = field.value;
+    printed.classList.toggle("long", field.value.length > LONG_COMMENT);
+  };
   field.oninput = () => {
     setComment(keys, field.value);
-    printed.textContent = field.value;
+    copy();
   };
+  copy();
   return [field, printed];
 }
 
