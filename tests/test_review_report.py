@@ -86,3 +86,11 @@ def test_findings_that_join_keep_both_their_comments(tmp_path, page):
     assert page.input_value("#report-findings textarea") == "first seco"
     press(page, "p u")
     assert page.input_value("#comment") == "first second"
+
+
+def test_the_report_says_what_the_reader_was_not_shown_or_did_not_check(tmp_path, page):
+    page.goto(rendered(tmp_path, [(0, 10, 299, 30, 0.9), (1, 350, 350, 350, 0.8)], 400, top=1))
+    press(page, "a p")
+    reviewed = words(page, "#report-reviewed")
+    assert "Left out of the list: 1 finding" in reviewed and "Shown only in part: 1 finding" in reviewed
+    assert reviewed.endswith("Of 20 unflagged frames offered as a check, the reader labelled none.")

@@ -54,6 +54,7 @@ function howMuchWasReviewed() {
   const count = (...words) => data.findings.filter((one) => words.includes(verdict(one))).length;
   const added = unlisted.filter((one) => one.isAdded).length;
   const missed = checked().filter((frame) => !isNormal(labelOf(frame))).length;
+  const labelled = checked().length ? `${checked().length}, ${missed} of them as a lesion` : "none";
   const total = counted(data.frameCount, "frame");
   return [
     `The model listed ${counted(data.findings.length, "finding")}: ${count("accepted", "relabelled")} accepted, ` +
@@ -63,8 +64,7 @@ function howMuchWasReviewed() {
     data.hasPictures && `Of the examination's ${total}, the reader's screen showed ${seen.size.toLocaleString("en")}.`,
     !data.hasPictures && `The page had no picture of the examination's ${total}.`,
     checks.length &&
-      `Of ${counted(checks.length, "unflagged frame")} offered as a check, the reader labelled ${checked().length}, ` +
-        `${missed} of them as a lesion.`,
+      `Of ${counted(checks.length, "unflagged frame")} offered as a check, the reader labelled ${labelled}.`,
   ].filter(Boolean);
 }
 
