@@ -106,6 +106,16 @@ def test_one_frame_in_50000_shows_on_the_timeline_and_one_that_is_left_out_looks
     assert "not read" in page.inner_text("#done") and "1 finding" in page.inner_text("#done")
 
 
+def test_among_all_of_50000_frames_a_click_shows_one_under_the_pointer_and_the_arrows_reach_the_last(tmp_path, page):
+    page.goto(rendered(tmp_path, THREE, 50_000, pictures=False, all_frames=True))
+    frames_per_pixel = 50_000 / page.locator("#lanes").bounding_box()["width"]
+    for number in (7_777, 49_980):
+        click_timeline(page, number, 50_000)
+        assert frame(page) == pytest.approx(number, abs=frames_per_pixel) and page.inner_text("#said") == ""
+    press(page, "> " * (50_000 - frame(page)) + "2 p")
+    assert "ulcer 6:56:39.5, frame 49999" in words(page, "#report-findings")
+
+
 @pytest.mark.parametrize("width, height", [(360, 700), (700, 700), (800, 600), (1280, 720)])
 def test_the_picture_its_time_and_the_buttons_stay_in_view(tmp_path, page, width, height):
     page.set_viewport_size({"width": width, "height": height})
