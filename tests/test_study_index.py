@@ -120,3 +120,9 @@ def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_it
     assert "Hit: lesions in which" in words(page, ".legend")
     assert "Lesions Hit Shown" in words(page, "#examinations")
     assert words(page, "#examinations tbody tr:last-child").endswith("1 0 1 1")  # missed by the peak, but on the page
+
+
+def test_a_rare_false_positive_is_not_rounded_away(visit, page, tmp_path):
+    scores = {f"e{number}": flagging(int(number < 2), 5) for number in range(25)}
+    visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["e0", 0, 0, "x"]]))
+    assert words(page, ".verdict").endswith("False positives per examination: 0.04.")

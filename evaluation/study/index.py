@@ -37,7 +37,9 @@ def verdict(metrics: StudyMetrics) -> list[str]:
     """What a study with --truth comes to."""
     if not (scores := metrics.scores):
         return []
-    false_positives = f"False positives per examination: {metrics.totals['false_peaks'] / metrics.examinations:.1f}."
+    rate = metrics.totals["false_peaks"] / metrics.examinations
+    places = 2 if 0 < rate < 1 else 1
+    false_positives = f"False positives per examination: {rate:.{places}f}."
     if not scores.listed.lesions:
         return [f"The truth has no lesion in these examinations. {false_positives}"]
     by_examination = share_words(scores.examination_sensitivity, scores.examination_sensitivity_interval)
