@@ -1,9 +1,10 @@
 """What the review page of a long examination costs, with and without --all-frames. See docs/results/speed.md.
 
-    python benchmarks/review_page.py [--frames 50000] [--picture FILE] [--video]
+    python benchmarks/review_page.py [--frames 50000] [--picture FILE]
 
 The scores are generated: fourteen classes, with a finding every fifty frames. They are given as a table, so no model
-runs. Every frame is one picture, which is generated unless you give one. In the video it moves a little at each frame.
+runs. They are screened beside a folder of JPEGs, and beside an H.264 video. Every frame is one picture, which is
+generated unless you give one. In the video it moves a little at each frame.
 The time to open runs from asking for the page until its picture is painted, in a browser that is already open.
 """
 
@@ -28,6 +29,10 @@ import evaluate  # noqa: E402
 
 CLASSES = ["normal", *(f"lesion {number}" for number in range(1, 14))]
 SIDE = 336  # pixels, as in Kvasir-Capsule
+OPENINGS = 5
+HEADER = """\
+| Examination | `--all-frames` | Pictures | Their MB | The page's MB | Seconds to screen | To open: median, slowest |
+|---|---|---|---|---|---|---|"""
 PAINTED = "document.getElementById('picture').decode().then(() => new Promise(requestAnimationFrame))"
 
 
@@ -75,31 +80,46 @@ def seconds_to_open(browser: Any, path: Path) -> float:
     return seconds
 
 
+def measure(browser: Any, folder: Path, exam: str, all_frames: bool) -> list[str]:
+    """The table's cells, from the pictures on."""
+    out = folder / "out"
+    flags = ["--all-frames"] if all_frames else []
+    seconds = seconds_to_screen(folder, exam, out, *flags)
+    sizes = [path.stat().st_size for path in (out / "frames").iterdir()]
+    page = out / "review.html"
+    page_size = page.stat().st_size
+    times = [seconds_to_open(browser, page) for _ in range(OPENINGS)]
+    shutil.rmtree(out)
+    return [
+        f"{len(sizes):,}",
+        f"{sum(sizes) / 1e6:,.0f}",
+        f"{page_size / 1e6:.1f}",
+        f"{seconds:.0f}",
+        f"{statistics.median(times):.2f}, {max(times):.2f}",
+    ]
+
+
+def print_table(browser: Any, folder: Path) -> None:
+    print(HEADER)
+    for kind, exam in {"A folder of JPEGs": "exam", "A video": "exam.mp4"}.items():
+        for all_frames in (False, True):
+            cells = [kind, "Yes" if all_frames else "No", *measure(browser, folder, exam, all_frames)]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
 def main() -> None:
     from playwright.sync_api import sync_playwright
 
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--frames", type=int, default=50_000)
     parser.add_argument("--picture", type=Path, help="a real frame, for real file sizes")
-    parser.add_argument("--video", action="store_true", help="screen an H.264 video in place of a folder")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as driver:
         folder = Path(scratch)
         make_examination(folder, args.frames, args.picture)
-        if args.video:
-            make_video(folder, args.frames)
+        make_video(folder, args.frames)
         browser = driver.chromium.launch(executable_path=shutil.which("chromium") or shutil.which("google-chrome"))
-        for flags in ([], ["--all-frames"]):
-            out = folder / f"out{len(flags)}"
-            seconds = seconds_to_screen(folder, "exam.mp4" if args.video else "exam", out, *flags)
-            sizes = [path.stat().st_size for path in (out / "frames").iterdir()]
-            page = out / "review.html"
-            times = [seconds_to_open(browser, page) for _ in range(5)]
-            print(
-                f"screen {' '.join(flags)}: {seconds:.1f} s, and {len(sizes):,} pictures of {sum(sizes) / 1e6:,.0f} MB"
-            )
-            print(f"  The page is {page.stat().st_size / 1e6:.2f} MB. It opens in {statistics.median(times):.2f} s,")
-            print(f"  the median of five. The slowest took {max(times):.2f} s")
+        print_table(browser, folder)
 
 
 if __name__ == "__main__":

@@ -256,7 +256,14 @@ def test_all_frames_copies_without_decoding_and_changes_no_count(tmp_path, capsy
             cli(capsys, name, table, "--all-frames", "--out", tmp_path / "none")
 
 
-def test_the_benchmark_opens_its_page(tmp_path, chromium):
-    benchmark.make_examination(tmp_path, 300)
-    benchmark.seconds_to_screen(tmp_path, "exam", tmp_path / "out", "--all-frames")
-    assert benchmark.seconds_to_open(chromium, tmp_path / "out/review.html") > 0
+def test_the_benchmark_measures_a_folder_and_a_video_with_and_without_all_frames(
+    tmp_path, chromium, capsys, monkeypatch
+):
+    pytest.importorskip("av")
+    monkeypatch.setattr(benchmark, "OPENINGS", 1)
+    benchmark.make_examination(tmp_path, 100)
+    benchmark.make_video(tmp_path, 100)
+    benchmark.print_table(chromium, tmp_path)
+    header, _, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines())
+    folder, whole_folder, video, whole_video = (int(row[header.index("Pictures")]) for row in rows)
+    assert folder == video < whole_folder == whole_video == 100
