@@ -1,12 +1,15 @@
 """adapt, on a hospital whose camera adds red, so that the tiny ViT takes normal frames for bleeding."""
 
 import json
+import re
+import shlex
+import shutil
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import cli, make_examination, probabilities, read_csv, save_image, write_csv
+from support import ROOT, cli, make_examination, probabilities, read_csv, save_image, write_csv
 
 import evaluate
 from datasets import UserError
@@ -182,3 +185,16 @@ def test_the_threshold_holds_for_new_patients_where_the_plain_one_falls_short():
 @pytest.mark.parametrize("degrees, wanted", [(1, 6.314), (4, 2.132), (19, 1.729), (10_000, 1.645)])
 def test_students_quantile_is_the_tables(degrees, wanted):
     assert fitting.t_quantile(0.95, degrees) == pytest.approx(wanted, abs=0.005)
+
+
+def test_the_guide_goes_from_two_tables_to_a_papers_table(tmp_path, folds, made, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(folds, "runs/robust")
+    shutil.copy(made / "given.pt", "model.pt")
+    for name, seed in {"local": 9000, "external": 20_000}.items():
+        table = local_table(tmp_path, seed=seed, name=name + "{}.png")
+        (tmp_path / f"{name}.csv").write_text(table.read_text("utf-8").replace("patient", "patient_id"), "utf-8")
+    guide = (ROOT / "docs/guides/another-hospital.md").read_text("utf-8")
+    said = [cli(capsys, *shlex.split(words)) for words in re.findall("^python evaluate.py (.*)", guide, re.MULTILINE)]
+    assert len(said) == 7 and "PPV" in said[4] and "local 20000 5" in said[4]
+    assert all(word in said[-1] for word in (r"\begin{tabular}", "before", "after"))
