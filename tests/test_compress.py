@@ -1,7 +1,10 @@
 """compress, on the tiny ViT's folds and on a DINOv2 that is 32 numbers wide."""
 
 import json
+import os
 import shutil
+import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
@@ -276,23 +279,36 @@ def test_lower_precision_changes_little_and_no_frame_depends_on_its_batch(tmp_pa
     torch.testing.assert_close(fast(torch.cat([x[:1], 9 * x[1:]]))[0], cheap[0])
 
 
+def test_int8_does_not_saturate_on_a_processor_that_has_only_avx2():
+    """Equal weights and inputs give the largest products that there are."""
+    code = """
+import torch
+from evaluation.model.compression.precision import Int8Linear
+layer = torch.nn.Linear(64, 32).requires_grad_(False)
+layer.weight.fill_(0.5), layer.bias.fill_(1)
+print(*Int8Linear(layer)(torch.tensor([3.0, -2])[:, None, None].expand(2, 9, 64))[:, 0, 0].tolist())
+"""
+    held = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"}
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=held)
+    assert list(map(float, said.split())) == pytest.approx([64 * 0.5 * 3 + 1, 64 * 0.5 * -2 + 1], rel=1e-4)
+
+
 @pytest.mark.parametrize(
-    "capability, bf16, vnni, seconds, wanted",
+    "capability, bf16, seconds, wanted",
     [
-        ("AVX2", False, False, {}, "fp32"),
-        ("AVX512", False, False, {}, "fp32"),
-        ("AVX512", False, True, {"fp32": 10, "int8": 6}, "int8"),
-        ("AVX512", False, True, {"fp32": 10, "int8": 9}, "fp32"),
-        ("AVX512", True, True, {"fp32": 10, "bf16": 3, "int8": 6}, "bf16"),
-        ("AVX512", True, True, {"fp32": 10, "bf16": 16, "int8": 6}, "int8"),
+        ("NEON", False, {}, "fp32"),
+        ("AVX2", True, {"fp32": 10, "int8": 6}, "int8"),
+        ("AVX512", False, {"fp32": 10, "int8": 6}, "int8"),
+        ("AVX512", False, {"fp32": 10, "int8": 9}, "fp32"),
+        ("AVX512", True, {"fp32": 10, "bf16": 3, "int8": 6}, "bf16"),
+        ("AVX512", True, {"fp32": 10, "bf16": 16, "int8": 6}, "int8"),
     ],
 )
 def test_the_fastest_is_chosen_and_only_instructions_that_exist_are_tried(
-    monkeypatch, capability, bf16, vnni, seconds, wanted
+    monkeypatch, capability, bf16, seconds, wanted
 ):
     monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
-    monkeypatch.setattr(torch.cpu, "_is_vnni_supported", lambda: vnni)
     monkeypatch.setattr(precision, "trial_seconds", seconds.__getitem__)
     assert (precision.fastest(torch.device("cpu")), precision.fastest(torch.device("cuda"))) == (wanted, "fp32")
 
@@ -301,7 +317,7 @@ def test_the_fastest_is_chosen_and_only_instructions_that_exist_are_tried(
 def test_the_trial_runs_in_the_precision_that_it_times(monkeypatch, kind, wanted):
     outputs = []
     monkeypatch.setattr(precision.timeit, "repeat", lambda work, **counts: outputs.append(work()) or [2, 1])
-    with mock.patch.object(torch, "_int_mm", wraps=torch._int_mm) as in_integers:
+    with mock.patch.object(precision, "quantize", wraps=precision.quantize) as in_integers:
         assert precision.trial_seconds.__wrapped__(kind) == 1
     assert outputs[0].dtype == wanted and in_integers.called == (kind == "int8")
 

@@ -10,30 +10,39 @@ from torch import Tensor, nn
 from ..contract import low_precision_part
 
 WORTHWHILE = 0.8  # of the time, at most, for a coarser precision to be chosen. Chance must not tip the choice
+ZERO_POINT = 128  # oneDNN takes its inputs as unsigned bytes
 
 
 class Int8Linear(nn.Module):
-    """A linear layer quantised to int8. Each token has its own scale, so no frame's score depends on its batch."""
+    """A linear layer quantised to int8. Each token has its own scale, so no frame's score depends on its batch.
+
+    Its weights keep to 7 bits, as a processor without VNNI adds two products in 16 bits, which would saturate.
+    """
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        self.scales = layer.weight.abs().amax(1).clamp(min=1e-30) / 127
-        self.integers = (layer.weight / self.scales[:, None]).round().to(torch.int8).T
+        self.scales = layer.weight.abs().amax(1).clamp(min=1e-30) / 63
+        self.zero_points = torch.zeros(len(self.scales), dtype=torch.long)
+        integers = (layer.weight / self.scales[:, None]).round().to(torch.int8)
+        self.packed = torch.ops.onednn.qlinear_prepack(integers, None)
         self.bias = layer.bias
 
     def forward(self, tokens: Tensor) -> Tensor:
-        rows = tokens.flatten(0, -2)
-        scales = rows.abs().amax(1, keepdim=True).clamp(min=1e-30) / 127
-        sums = torch._int_mm((rows / scales).round_().to(torch.int8), self.integers)
-        return sums.float().mul_(scales).mul_(self.scales).add_(self.bias).unflatten(0, tokens.shape[:-1])
+        scales = tokens.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+        integers = torch.addcdiv(torch.tensor(ZERO_POINT + 0.5), tokens, scales).to(torch.uint8)
+        weights = (self.packed, self.scales, self.zero_points, None)
+        as_floats = (1.0, 0, torch.float32, "none", [], "")
+        sums = torch.ops.onednn.qlinear_pointwise(integers, 1.0, ZERO_POINT, *weights, *as_floats)
+        return torch.addcmul(self.bias, sums, scales, out=sums)
 
 
 def supported(device: torch.device) -> list[str]:
     """From the finest to the coarsest. Without its instructions, bf16 or int8 is many times slower than fp32."""
-    if device.type != "cpu" or torch.backends.cpu.get_cpu_capability() != "AVX512":
+    capability = torch.backends.cpu.get_cpu_capability()
+    if device.type != "cpu" or capability not in ("AVX2", "AVX512"):
         return ["fp32"]  # a GPU waits for the decoder anyway
-    has = {"fp32": True, "bf16": torch.cpu._is_avx512_bf16_supported(), "int8": torch.cpu._is_vnni_supported()}
-    return list(filter(has.get, has))
+    has_bf16 = capability == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    return ["fp32", "bf16", "int8"] if has_bf16 else ["fp32", "int8"]
 
 
 @cache
