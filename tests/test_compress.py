@@ -25,6 +25,7 @@ from evaluation.model.compression import cascade, classifier, fitting, precision
 from evaluation.model.compression.figures import Figures
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
+from evaluation.model.saved import LowResolutionStage
 from evaluation.screening import scoring
 
 SIZE = 56
@@ -96,6 +97,7 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
     margin = float(np.sort(distance)[gap : gap + 2].mean())
     stored["calibration"] |= {"temperature": 1.0, "threshold": float(1 / (1 + np.exp(-middle)))}
     stored["compression"]["first_look"]["margin"] = margin
+    del stored["compression"]["first_look"]["unflagged_margin"]  # as release 0.3 stored it
     torch.save(stored, tmp_path / "edited.pt")
 
     monkeypatch.setattr(classifier, "fastest", lambda device: kind)
@@ -106,11 +108,27 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
     np.testing.assert_allclose(model.traceable(torch.from_numpy(pixels)), wanted, atol=1e-3)
 
 
-def test_certainty_is_the_distance_to_the_nearer_of_another_class_and_the_threshold():
-    logits, classes = 2 * torch.tensor([[0.1, 0.8, 0.1], [0.45, 0.1, 0.45]]).log(), ["a", "normal", "b"]
-    calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1)
-    assert cascade.certainty(logits, classes, calibration).tolist() == pytest.approx([2 * np.log(9 / 4), 0], abs=1e-6)
-    assert cascade.certainty(logits, classes, None)[0] == pytest.approx(2 * np.log(8))
+@pytest.mark.parametrize(
+    "p, is_calibrated, wanted",
+    [
+        ([0.45, 0.1, 0.45], True, True),  # between two classes
+        ([0.1, 0.8, 0.1], True, True),  # 2 log(9 / 4) = 1.6 above the threshold
+        ([0.15, 0.7, 0.15], True, False),  # 2.7 above it
+        ([0.01, 0.98, 0.01], True, True),  # 3.4 below it
+        ([0.005, 0.99, 0.005], True, False),  # 4.8 below it
+        ([0.1, 0.8, 0.1], False, False),
+        ([0.3, 0.6, 0.1], False, True),  # 2 log 2 = 1.4 from another class
+    ],
+)
+def test_a_frame_is_escalated_from_further_below_the_threshold_than_above(p, is_calibrated, wanted):
+    stage = LowResolutionStage(28, None, None, margin=2, unflagged_margin=4)
+    calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1) if is_calibrated else None
+    assert cascade.escalates(2 * torch.tensor([p]).log(), stage, ["a", "normal", "b"], calibration).item() == wanted
+
+
+def test_compress_stores_the_wider_margin(made):
+    stage = load_model(made / "fast.pt").compression.stage
+    assert stage.unflagged_margin == pytest.approx(2 * stage.margin)
 
 
 def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
@@ -118,12 +136,12 @@ def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
     torch.manual_seed(0)
     x, logits, parts = torch.randn(200, 12), torch.randn(200, 2), torch.arange(200) % 4
     wanted = logits + x @ torch.randn(12, 2) + 3 + torch.randn(200, 2)
-    ridge = linear_model.Ridge(0.1 * 200 * x.var(0, correction=0).mean().item()).fit(x, wanted - logits)
+    ridge = linear_model.Ridge(200 * x.var(0, correction=0).mean().item()).fit(x, wanted - logits)
     weight, bias = cascade.fit_correction(x, wanted - logits)
     np.testing.assert_allclose(np.c_[weight, bias], np.c_[ridge.coef_, ridge.intercept_], atol=1e-4)
     lead = ((wanted - logits) @ torch.tensor([1.0, -1])).numpy()
     guessed = selection.cross_val_predict(
-        linear_model.Ridge(15), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
+        linear_model.Ridge(150), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
     )
     assert fitting.usual_error(x, logits, wanted, parts) == pytest.approx(
         np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01

@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..calibration import Calibration
+from ..saved import LowResolutionStage
 
-PENALTY = 0.1  # on a head's change, for each frame and in units of the features' mean variance
+PENALTY = 1.0  # on a head's change, for each frame and in units of the features' mean variance
 
 
 def resized(x: Tensor, size: int) -> Tensor:
@@ -32,16 +33,22 @@ def correct_head(network: nn.Module, name: str, weight: Tensor, bias: Tensor) ->
     head.bias += bias.to(head.bias.device)
 
 
-def certainty(logits: Tensor, classes: list[str], calibration: Calibration | None) -> Tensor:
-    """[N]: how far each frame's logits are from another decision, be it another class or the threshold's other side."""
-    if calibration:
-        logits = calibration.apply(logits)
-    first, second = logits.topk(2).values.unbind(1)
-    if not calibration:
-        return first - second
+def above_threshold(logits: Tensor, classes: list[str], calibration: Calibration) -> Tensor:
+    """[N]: how far the log-odds of a finding lie above the threshold's, in units of the uncalibrated logits."""
+    logits = calibration.apply(logits)
     normal = [place for place, name in enumerate(classes) if name in calibration.normal]
     lesions = [place for place in range(len(classes)) if place not in normal]
     odds = logits[:, lesions].logsumexp(1) - logits[:, normal].logsumexp(1)
     threshold = min(max(calibration.threshold, 1e-300), 1 - 1e-15)
-    from_threshold = (odds - math.log(threshold / (1 - threshold))).abs()
-    return torch.minimum(first - second, from_threshold) * calibration.temperature
+    return (odds - math.log(threshold / (1 - threshold))) * calibration.temperature
+
+
+def escalates(logits: Tensor, stage: LowResolutionStage, classes: list[str], calibration: Calibration | None) -> Tensor:
+    """[N]: whether a frame is too close to another decision, be it another class or the threshold's other side."""
+    scaled = calibration.apply(logits) * calibration.temperature if calibration else logits
+    first, second = scaled.topk(2).values.unbind(1)
+    is_close = first - second <= stage.margin
+    if not calibration:
+        return is_close
+    height = above_threshold(logits, classes, calibration)
+    return is_close | ((-stage.unflagged_margin <= height) & (height <= stage.margin))

@@ -11,7 +11,7 @@ from .. import contract
 from ..classifier import Classifier
 from ..contract import logits_and_features
 from ..saved import LowResolutionStage, SavedModel
-from .cascade import certainty, correct_head, resized
+from .cascade import correct_head, escalates, resized
 from .precision import converted, fastest, supported
 
 
@@ -58,8 +58,8 @@ class Compressed(Classifier):
         if not (self.small and (stage := self.compression.stage)):
             return self(images)
         logits = self.small(resized(self.prepare(images), stage.size))
-        escalates = certainty(logits, self.classes, self.calibration) <= stage.margin
-        return torch.where(escalates[:, None], self(images), self.calibrated(logits))
+        is_escalated = escalates(logits, stage, self.classes, self.calibration)
+        return torch.where(is_escalated[:, None], self(images), self.calibrated(logits))
 
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         """In bf16, decoding costs nearly as much as the network, and runs best on a core of its own."""
@@ -77,7 +77,7 @@ class Compressed(Classifier):
             logits, features = self.quickly(self.networks[0], x)
             return logits, [features]
         logits, features = self.quickly(self.small, resized(x, stage.size))
-        escalated = (certainty(logits, self.classes, self.calibration) <= stage.margin).nonzero()[:, 0]
+        escalated = escalates(logits, stage, self.classes, self.calibration).nonzero()[:, 0]
         if len(escalated):
             logits[escalated] = self.quickly(self.networks[0], x[escalated])[0]
         self.frames += len(x)

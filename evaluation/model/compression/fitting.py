@@ -19,7 +19,7 @@ from ..ood import SUMMARISED
 from ..saved import Compression, LowResolutionStage
 from ..scripts import reference_image, set_weights
 from ..training_images import Example, evenly, summarize
-from .cascade import certainty, fit_correction, resized
+from .cascade import escalates, fit_correction, resized
 from .classifier import Compressed
 from .figures import Figures
 
@@ -27,7 +27,8 @@ BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original
 AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
 KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
-MARGIN = 1.25  # times the low-resolution stage's usual error. At 1 it lost nearly a point of sensitivity
+MARGIN = 1.25  # times the low-resolution stage's usual error
+UNFLAGGED_MARGIN = 2.5  # the same below the threshold. A small lesion fades at low resolution, and would be lost
 WORTHWHILE = 0.8  # the most that both stages may cost together, where the full-resolution one alone costs 1
 
 
@@ -134,13 +135,14 @@ def add_cascade(model: Compressed, examples: list[Example]) -> None:
     wanted = answers(lambda x: model.quickly(network, x), images, model)[0]
     logits, features = answers(lambda x: model.quickly(small, resized(x, size)), images, model)
     weight, bias = fit_correction(features, wanted - logits)
-    margin = MARGIN * usual_error(features, logits, wanted, parts)
-    escalates = certainty(logits + features @ weight.T + bias, model.classes, model.calibration) <= margin
+    error = usual_error(features, logits, wanted, parts)
+    stage = LowResolutionStage(size, weight, bias, MARGIN * error, UNFLAGGED_MARGIN * error)
+    is_escalated = escalates(logits + features @ weight.T + bias, stage, model.classes, model.calibration)
     cost = operations(small, size, model.device) / operations(network, model.size, model.device)
-    if cost + escalates.float().mean() > WORTHWHILE:
+    if cost + is_escalated.float().mean() > WORTHWHILE:
         note("The low-resolution stage would escalate too many frames to save time, so there is no cascade.")
     else:
-        model.set_stage(LowResolutionStage(size, weight, bias, margin))
+        model.set_stage(stage)
 
 
 def with_mean_weights(original: Classifier, script: Path | None) -> Compressed:

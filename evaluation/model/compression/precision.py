@@ -31,8 +31,8 @@ class Int8Linear(nn.Module):
         scales = tokens.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
         integers = torch.addcdiv(torch.tensor(ZERO_POINT + 0.5), tokens, scales).to(torch.uint8)
         weights = (self.packed, self.scales, self.zero_points, None)
-        as_floats = (1.0, 0, torch.float32, "none", [], "")
-        sums = torch.ops.onednn.qlinear_pointwise(integers, 1.0, ZERO_POINT, *weights, *as_floats)
+        in_fp32 = (1.0, 0, torch.float32)
+        sums = torch.ops.onednn.qlinear_pointwise(integers, 1.0, ZERO_POINT, *weights, *in_fp32, "none", [], "")
         return torch.addcmul(self.bias, sums, scales, out=sums)
 
 
