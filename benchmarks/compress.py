@@ -1,165 +1,187 @@
-"""What `compress` gains and loses with the strong preset. See docs/results/compression.md.
+"""What `compress` gains and loses, on frames that the model has not seen. See docs/results/compression.md.
 
-    python benchmarks/compress.py [accuracy speed] [--held 0 1 2 3 4] [--amp bf16]
+    python benchmarks/compress.py [frames lesions examination] [--preset robust] [--amp bf16]
 
-For each number in --held, that fold's test groups are held out of everything. Five folds are trained on the rest,
-calibrated and compressed. What is finished is kept in --runs.
+Each fold on bleeding.csv is compressed alone, with the calibration of all five, and is given its own test frames. It
+shares its runs with best.py and hospital.py, and keeps its models and videos beside them.
 """
 
 import argparse
-import contextlib
-import io
-import itertools
+import json
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numpy as np
 import torch
+from best import BLEEDING
+from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
+from hospital import calibrated, made, rates, run_of, scored, steps
 from real_data import REAL_DATA
+from timelines import read_timelines
+from watch import ROOT, watch
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(0, str(ROOT))
 
-import baselines  # noqa: E402
 import datasets  # noqa: E402
-import evaluate  # noqa: E402
-from evaluation.model.classifier import Classifier  # noqa: E402
-from evaluation.model.compression import fitting, precision  # noqa: E402
+from evaluation.model.compression import precision  # noqa: E402
+from evaluation.model.compression.classifier import Compressed  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
-from evaluation.screening import steps  # noqa: E402
+from evaluation.model.saved import read_model, write_model  # noqa: E402
+from evaluation.results.runs import fold_folders  # noqa: E402
+from evaluation.screening.counting import overlapping, peaks_of  # noqa: E402
+from evaluation.screening.findings import GAP  # noqa: E402
+from evaluation.screening.truth import joined  # noqa: E402
 
-BLEEDING = REAL_DATA / "bleeding.csv"
-
-
-def quietly(main: Any, *words: Any) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):
-        main(list(map(str, words)))
-
-
-def prepare(args: argparse.Namespace, held: int) -> tuple[Path, Path, list[datasets.Record]]:
-    """The calibrated folds, their compressed model, and the frames that neither has seen."""
-    records = datasets.find(str(BLEEDING)).records
-    parts = datasets.stratified_group_kfold(records, True, [1 / datasets.FOLDS] * datasets.FOLDS, 0)
-    table, run = args.runs / f"without-{held}.csv", args.runs / f"strong-{held}"
-    folds, fast = args.runs / f"folds-{held}.pt", args.runs / f"fast-{held}.pt"
-    if not (run / "metrics.json").exists():
-        rows = ([r.filename, r.label, r.group] for r, part in zip(records, parts, strict=True) if part != held)
-        datasets.write_table(table, ["filename", "label", "group"], rows)
-        flags = ["--preset", "strong", "--weights", args.weights, "--amp", args.amp, "--fold", "all", "--resume"]
-        quietly(baselines.main, "--data", table, "--image-root", REAL_DATA, "--run-dir", run, *flags)
-    if not folds.exists():
-        quietly(evaluate.main, "calibrate", run, "--out", folds)
-    if not fast.exists():
-        evaluate.main(["compress", str(folds), "--out", str(fast), "--device", args.device])
-    return folds, fast, [record for record, part in zip(records, parts, strict=True) if part == held]
+TIMELINE = "39"  # 6.9% of its first frames show a lesion. The median over all timelines is 6.7%
+FRAMES = 50_360
+SIDE = 336
 
 
-def ways(folds: Path, fast: Path, device: str) -> Iterator[tuple[str, Classifier]]:
-    """Each step of compressing on its own, and then all together, in each arithmetic that this processor has."""
-    yield "five folds", load_model(folds, device=device)
-    best = precision.fastest(torch.device(device))
-    kinds = {"bf16": ["fp32", "int8", "bf16"], "int8": ["fp32", "int8"], "fp32": ["fp32"]}[best]
-    for name, kind in [("mean weights", "fp32"), ("low resolution", "fp32"), *(("cascade", kind) for kind in kinds)]:
-        model: Any = load_model(fast, device=device)
+@dataclass
+class Fold:
+    original: Path
+    fast: Path
+    tested: list[datasets.Record]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.array([record.label for record in self.tested])
+
+    def by_class(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        return {label: rows[self.labels == label] for label in CLASSES}
+
+
+def prepare(args: argparse.Namespace, number: int) -> Fold:
+    run = fold_folders(run_of(args, args.preset))[number]
+    original = args.runs / f"{args.preset}-{run.name}.pt"
+    if not original.exists():
+        calibration = read_model(calibrated(args, args.preset)).calibration
+        write_model(original, replace(read_model(run), calibration=calibration), "calibrate")
+    fast = made("compress", original, original.with_stem(f"{original.stem}-fast"))
+    return Fold(original, fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
+
+
+def ways(fold: Fold) -> Iterator[tuple[str, Compressed]]:
+    """The stages one by one in fp32, and then all of them in each other precision that this processor has."""
+    yield from steps(fold.fast)
+    for kind in precision.supported(torch.device("cpu"))[1:]:
+        model = load_model(fold.fast)
         model.precision = kind
-        if name == "mean weights":
-            model.small = None
-        if name == "low resolution":
-            model.compression.stage.margin = -1
-        yield f"{name}, {kind}", model
+        yield f"cascade, {kind}", model
 
 
-def accuracy(args: argparse.Namespace) -> None:
-    found: dict[str, list[np.ndarray]] = defaultdict(list)
-    for held in args.held:
-        folds, fast, records = prepare(args, held)
-        is_lesion = np.array([record.label == "bleeding" for record in records])
-        for name, model in ways(folds, fast, args.device):
-            images = np.stack([datasets.decode(REAL_DATA / record.filename, model.size) for record in records])
-            p = fitting.timed_probabilities(model, torch.from_numpy(images))[0]
-            is_right, flagged = (p.argmax(1) == model.classes.index("bleeding")) == is_lesion, fitting.flags(model, p)
-            passed = getattr(model, "escalated", 0) / max(1, getattr(model, "frames", 0)) * len(p)
-            counts = [is_right.sum(), flagged[is_lesion].sum(), (~flagged[~is_lesion]).sum(), passed]
-            found[name].append(np.array([counts, [len(p), is_lesion.sum(), (~is_lesion).sum(), len(p)]]))
-    for name, each in found.items():
-        counts, totals = np.sum(each, axis=0)
-        rates = "accuracy {:.3f}, sensitivity {:.3f}, specificity {:.3f}, escalated {:.0%}".format(*counts / totals)
-        print(f"{name}: {rates}; {totals[0]:,.0f} frames. Counts: {[own[0].round().tolist() for own in each]}")
+def frames(args: argparse.Namespace) -> None:
+    print(
+        "step | accuracy | sensitivity | specificity | escalated: of bleeding, of normal frames | flagged lesions lost"
+    )
+    found = defaultdict(list)
+    for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
+        for step, model in ways(fold):
+            for label in CLASSES:
+                earlier = model.escalated
+                p = scored(model, [record for record in fold.tested if record.label == label])
+                is_escalated = np.arange(len(p)) < model.escalated - earlier  # only their number counts
+                found[step].append(
+                    [[label == "bleeding"] * len(p), p[:, 0] > 0.5, model.calibration.flags(p, CLASSES), is_escalated]
+                )
+    was_flagged = np.concatenate(found["full resolution alone"], axis=1)[2]
+    for step, each in found.items():
+        is_lesion, predicted, flagged, is_escalated = np.concatenate(each, axis=1)
+        figures = [np.mean(predicted == is_lesion), *rates(is_lesion, flagged)]
+        figures += [is_escalated[is_lesion].mean(), is_escalated[~is_lesion].mean()]
+        lost = f"{np.sum(is_lesion & was_flagged & ~flagged)} of {np.sum(is_lesion & was_flagged)}"
+        print(step, *(f"{value:.3f}" for value in figures), lost, sep=" | ", flush=True)
 
 
-def write_video(path: Path, records: list[datasets.Record], count: int) -> Path:
-    """H.264 at 336 px: the frames in their order, again and again."""
+def lesions_hit(folds: list[Fold], paths: list[Path]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each lesion of the assembled examinations: is it hit by any finding, by a listed one, and is it one frame?"""
+    models = [load_model(path) for path in paths]
+    exams = assemble_all([fold.by_class(scored(model, fold.tested)) for fold, model in zip(folds, models, strict=True)])
+    columns = []
+    for place, exam in enumerate(exams):
+        marks = findings_of(exam.probabilities, models[place % len(models)].calibration.threshold)
+        lesions = joined(exam.runs, GAP)
+        is_single = [lesion.first == lesion.last for lesion in lesions]
+        columns.append([overlapping(lesions, peaks_of(marks)), overlapping(lesions, peaks_of(marks[:TOP])), is_single])
+    return np.concatenate(columns, axis=1).astype(bool)
+
+
+def lesions(args: argparse.Namespace) -> None:
+    print("findings | lesions | hit before | hit after | lost | gained")
+    folds = [prepare(args, number) for number in range(datasets.FOLDS)]
+    *before, is_single = lesions_hit(folds, [fold.original for fold in folds])
+    *after, _ = lesions_hit(folds, [fold.fast for fold in folds])
+    for findings, was_hit, is_hit in zip(("all", f"top {TOP}"), before, after, strict=True):
+        for kind, rows in {"all": slice(None), "of one frame": is_single}.items():
+            counts = [own[rows].sum() for own in (was_hit, is_hit, was_hit & ~is_hit, is_hit & ~was_hit)]
+            print(findings, kind, *counts, sep=" | ", flush=True)
+
+
+def write_examination(video: Path, truth: Path, fold: Fold) -> None:
+    """H.264, with runs of the fold's test frames on a real timeline. `screen` scores each repeat anew."""
     import av
 
-    pictures = [datasets.decode(REAL_DATA / record.filename, 336).transpose(1, 2, 0).copy() for record in records]
-    with av.open(path, "w") as container:
-        stream = container.add_stream("libx264", 5, {"preset": "veryfast", "crf": "18"}, width=336, height=336)
-        for picture in itertools.islice(itertools.cycle(pictures), count):
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(picture)))
+    places = fold.by_class(np.arange(len(fold.tested)))
+    exam = assemble(TIMELINE, read_timelines()[TIMELINE], places)
+    runs = [run._replace(last=min(run.last, FRAMES - 1)) for run in exam.runs if run.first < FRAMES]
+    pictures = [datasets.decode(REAL_DATA / record.filename, SIDE).transpose(1, 2, 0).copy() for record in fold.tested]
+    with av.open(video, "w") as container:
+        stream = container.add_stream("libx264", 5, {"preset": "veryfast", "crf": "18"}, width=SIDE, height=SIDE)
+        for place in exam.probabilities[:FRAMES]:
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(pictures[place])))
         container.mux(stream.encode())
-    return path
+    datasets.write_table(truth, ["first_frame", "last_frame", "label"], runs)
 
 
-def screen(model: Classifier, video: Path) -> tuple[float, float]:
-    """The seconds of screen's pass over the frames, with decoding; and of all else but loading the model."""
-    score_frames, seconds = steps.score_frames, []
+def decoder_seconds(video: Path) -> float:
+    """On one thread as in `screen`, but with no conversion to RGB and no resizing."""
+    import av
 
-    def timed(*given: Any) -> Any:
-        began = time.perf_counter()
-        result = score_frames(*given)
-        seconds.append(time.perf_counter() - began)
-        return result
-
-    with (
-        tempfile.TemporaryDirectory() as out,
-        mock.patch.object(steps, "score_frames", timed),
-        mock.patch("evaluation.model.loading.load_model", lambda *given: model),
-        contextlib.redirect_stderr(io.StringIO()),
-    ):
-        began = time.perf_counter()
-        quietly(evaluate.main, "screen", model.path, video, "--out", out)
-        return seconds[0], time.perf_counter() - began - seconds[0]
+    began = time.perf_counter()
+    with av.open(video) as container:
+        container.streams.video[0].thread_count = 1
+        assert sum(1 for _ in container.decode(video=0)) == FRAMES
+    return time.perf_counter() - began
 
 
-def speed(args: argparse.Namespace) -> None:
-    folds, fast, records = prepare(args, args.held[0])
-    with tempfile.TemporaryDirectory() as scratch:
-        counts = [len(records) * rounds for rounds in (1, args.rounds)]
-        short, long = (write_video(Path(scratch, f"{count}.mp4"), records, count) for count in counts)
-        rates = []
-        for name, model in ways(folds, fast, args.device):
-            video, count = (short, counts[0]) if name.startswith(("five", "mean")) else (long, counts[1])
-            scoring, rest = screen(model, video)
-            rates.append(count / scoring)
-            passed = getattr(model, "escalated", 0) / max(1, getattr(model, "frames", 0))
-            print(
-                f"{name}: {rates[-1]:.1f} frames per second, {rates[-1] / rates[0]:.1f}x, "
-                f"{50_000 / rates[-1] / 60:.1f} minutes for 50,000; escalated {passed:.0%}; the page {rest:.0f} s",
-                flush=True,
-            )
+def examination(args: argparse.Namespace) -> None:
+    """`screen` from its start to its page, in a process of its own."""
+    for number in args.folds:
+        fold = prepare(args, number)
+        video = args.runs / f"examination-{number}.mp4"
+        truth = video.with_suffix(".csv")
+        if not truth.exists():
+            write_examination(video, truth, fold)
+        decoding = decoder_seconds(video)
+        with tempfile.TemporaryDirectory() as out:
+            words = ["screen", fold.fast, video, "--truth", truth, "--join", GAP, "--out", out, "--device", "cpu"]
+            cost = watch(sys.executable, ROOT / "evaluate.py", *words)
+            counts = json.loads(Path(out, "metrics.json").read_text("utf-8"))
+        print(f"Fold {number}: {cost}, {cost.seconds / decoding:.1f} times the decoder's {decoding:.0f} s.", end=" ")
+        print(f"{counts['lesions_hit']} of {counts['lesions']} lesions hit.", end=" ")
+        print(*(line for line, _ in cost.lines if line.startswith("Precision")), flush=True)
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (accuracy, speed)}
+    sections = {function.__name__: function for function in (frames, lesions, examination)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", default=list(sections), help="by default both")
-    parser.add_argument("--held", type=int, nargs="+", default=[0], choices=range(datasets.FOLDS))
-    parser.add_argument("--runs", type=Path, default=Path("runs/compress"), help="where the runs and models go")
-    parser.add_argument("--rounds", type=datasets.number(int, 1), default=5, help="of the frames, for the fast ways")
+    parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
+    parser.add_argument("--preset", choices=["robust", "strong"], default="robust")
+    parser.add_argument("--folds", type=int, nargs="+", default=[0], help="whose whole examinations are timed")
+    parser.add_argument("--runs", type=Path, default=Path("runs/best"), help="where the runs and models go")
     parser.add_argument("--amp", default="auto", help="for training; bf16 is faster on a CPU that has it")
-    parser.add_argument("--weights", default="hf:facebook/dinov2-small", help="or a copy of them")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
     if unknown := set(args.sections) - set(sections):
         parser.error(f"{datasets.some(unknown)} is not among {', '.join(sections)}")
     if not BLEEDING.exists():
         parser.error(f"{BLEEDING} does not exist. Set CLEANENDO_DATA to the folder that holds it.")
     for name in args.sections:
+        print(f"\n## {name}\n", flush=True)
         sections[name](args)
 
 
