@@ -21,7 +21,7 @@ TRUTH_HEADER = ["examination", "first_frame", "last_frame", "label"]
 @pytest.fixture(autouse=True)
 def as_it_was_run(monkeypatch):
     monkeypatch.setitem(baselines.WRITTEN_OUT, "dinov2_small", lambda *given: baselines.DinoV2(*given, 8, heads=2))
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")  # so in fp32
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "DEFAULT")  # so in fp32
 
 
 @pytest.fixture
