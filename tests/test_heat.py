@@ -53,7 +53,13 @@ def saved(path, *networks, classes=("bleeding", "normal"), **framing):
     about = {
         "settings": {"script": BASELINES, "arch": "dinov2_small", "image_size": SIZE, "name": "narrow"},
         "classes": list(classes),
-        "preprocessing": {"image_size": SIZE, "mean": [0.0] * 3, "std": [1.0] * 3, **framing},
+        "preprocessing": {
+            "image_size": SIZE,
+            "resize": "pillow-bilinear",
+            "mean": [0.0] * 3,
+            "std": [1.0] * 3,
+            **framing,
+        },
     }
     folds = [about | {"weights": network.state_dict()} for network in networks]
     torch.save(folds[0] if len(folds) == 1 else {"folds": folds}, path)
