@@ -94,3 +94,12 @@ def test_the_report_says_what_the_reader_was_not_shown_or_did_not_check(tmp_path
     reviewed = words(page, "#report-reviewed")
     assert "Left out of the list: 1 finding" in reviewed and "Shown only in part: 1 finding" in reviewed
     assert reviewed.endswith("Of 20 unflagged frames offered as a check, the reader labelled none.")
+
+
+def test_a_comment_typed_after_a_verdict_says_where_it_goes_and_is_not_dropped_in_silence(tmp_path, page):
+    page.goto(rendered(tmp_path))
+    press(page, "a n")
+    assert "comment is on finding 2" in words(page, "#said")
+    page.keyboard.type("biopsy")
+    press(page, "Enter r p")
+    assert "not accepted are left out: 2." in words(page, "#report-warnings")

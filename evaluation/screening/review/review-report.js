@@ -81,7 +81,10 @@ function reportWarnings() {
   const warnings = data.warnings.filter(({ kind }) => !(isOverruled && OF_THE_COLON.includes(kind)));
   const left = undecided(data.findings).length;
   const unfinished = left ? [`The review is not finished: ${counted(left, "finding")} left to decide.`] : [];
-  return [...unfinished, ...warnings.map((warning) => warning.text)];
+  const unprinted = data.findings.filter((one) => !hasLesion(one) && commentUnder(commentKeys(one)));
+  const ranks = unprinted.map((one) => one.rank).join(", ");
+  const omitted = ranks ? [`Comments on findings that were not accepted are left out: ${ranks}.`] : [];
+  return [...unfinished, ...omitted, ...warnings.map((warning) => warning.text)];
 }
 
 function drawReport() {

@@ -107,7 +107,10 @@ function listenToTheDesk() {
     narrowTo($("organs").value);
     $("organs").blur();
   };
-  $("comment").onfocus = pause;
+  $("comment").onfocus = () => {
+    pause();
+    say(`This comment is on ${nameOf(shownFinding()).toLowerCase()}, which is on the screen.`);
+  };
   $("comment").oninput = () => {
     setComment(commentKeys(shownFinding()), $("comment").value);
     drawControls();
