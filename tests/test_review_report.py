@@ -103,3 +103,9 @@ def test_a_comment_typed_after_a_verdict_says_where_it_goes_and_is_not_dropped_i
     page.keyboard.type("biopsy")
     press(page, "Enter r p")
     assert "not accepted are left out: 2." in words(page, "#report-warnings")
+
+
+def test_a_finding_with_two_diagnoses_has_both_in_its_heading(tmp_path, page):
+    page.goto(rendered(tmp_path, classes=["bleeding", "ulcer", "normal"]))
+    press(page, "a ^ > 2 p")
+    assert words(page, "#report-findings h3") == "bleeding and ulcer"

@@ -41,7 +41,7 @@ function reportCard(finding) {
   const place = [frame.seconds !== null && clock(frame.seconds), `frame ${key}`, organAt(key)];
   const lesions = finding.labels.filter((label) => isOfFrame(label) && !isNormal(label.value));
   const text = element("div", [
-    element("h3", value),
+    element("h3", [...new Set([value, ...lesions.map((label) => label.value)])].join(" and ")),
     element("p", place.filter(Boolean).join(", ")),
     element("p", smallBowelShare(frame)),
     element("p", sentences(originOf(finding), lesions.length > 1 && `Labelled ${labelsInWords(lesions)}.`), "quiet"),
