@@ -267,3 +267,9 @@ def test_the_benchmark_measures_a_folder_and_a_video_with_and_without_all_frames
     header, _, *rows = (line.split(" | ") for line in capsys.readouterr().out.splitlines())
     folder, whole_folder, video, whole_video = (int(row[header.index("Pictures")]) for row in rows)
     assert folder == video < whole_folder == whole_video == 100
+
+
+def test_without_a_keyboard_a_finding_can_be_skipped(tmp_path, page):
+    page.goto(rendered(tmp_path))
+    click(page, "#skip")
+    assert frame(page) == 70 and page.is_disabled("#undo")

@@ -78,7 +78,8 @@ function onChildClick(id, action) {
 
 function toggleByFrame() {
   toggleSetting("byFrame");
-  say(view.byFrame ? "A label now leads to the next frame." : "A verdict now leads to the next finding.");
+  const inARun = "Label the frames one by one: each label now leads to the next frame.";
+  say(view.byFrame ? inARun : "A verdict now leads to the next finding.");
 }
 
 function listenToTheDesk() {
@@ -96,6 +97,7 @@ function listenToTheDesk() {
   wire("download-findings", "f", downloadFindings);
   $("back").onclick = () => step(-1);
   $("forward").onclick = () => step(1);
+  $("skip").onclick = () => move(1);
   $("lanes").onclick = openClicked;
   $("sections").onclick = openClicked;
   onChildClick("strip", (index) => show(view.strip[index]));
