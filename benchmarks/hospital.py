@@ -180,9 +180,10 @@ def compressing(args: argparse.Namespace) -> None:
     is_lesion = np.array([record.label == "bleeding" for record in records])
     for name in ("strong", "robust"):
         ways = list(steps(compressed(args, name)))
-        with mock.patch.object(cascade, "PENALTY", 0.1):
-            weak = made("compress", calibrated(args, name), args.runs / f"{name}-weak-ridge.pt")
-        ways.append(("cascade, equal margins, ridge penalty 0.1", dict(steps(weak))["cascade, equal margins"]))
+        if name == "strong":
+            with mock.patch.object(cascade, "PENALTY", 0.1):
+                weak = made("compress", calibrated(args, name), args.runs / f"{name}-weak-ridge.pt")
+            ways += [(f"{step}, ridge penalty 0.1", model) for step, model in steps(weak) if "equal" in step]
         for step, model in ways:
             p = scored(model, records)
             figures = [auroc(is_lesion, p[:, 0]), np.mean(rates(is_lesion, p[:, 0] > 0.5))]
