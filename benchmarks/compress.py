@@ -1,6 +1,6 @@
 """What `compress` gains and loses, on frames that the model has not seen. See docs/results/compression.md.
 
-    python benchmarks/compress.py [frames lesions examination] [--preset robust] [--amp bf16]
+    python benchmarks/compress.py [accuracy examination] [--preset robust] [--amp bf16]
 
 Each fold on bleeding.csv is compressed alone, with the calibration of all five, and is given its own test frames. It
 shares its runs with best.py and hospital.py, and keeps its models and videos beside them.
@@ -11,7 +11,7 @@ import json
 import sys
 import tempfile
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from best import BLEEDING
 from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
-from hospital import calibrated, made, rates, run_of, scored, steps
+from hospital import calibrated, made, run_of, scored, steps
 from real_data import REAL_DATA
 from timelines import read_timelines
 from watch import ROOT, watch
@@ -48,12 +48,8 @@ class Fold:
     fast: Path
     tested: list[datasets.Record]
 
-    @property
-    def labels(self) -> np.ndarray:
-        return np.array([record.label for record in self.tested])
-
-    def by_class(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        return {label: rows[self.labels == label] for label in CLASSES}
+    def records(self, label: str) -> list[datasets.Record]:
+        return [record for record in self.tested if record.label == label]
 
 
 def prepare(args: argparse.Namespace, number: int) -> Fold:
@@ -75,58 +71,49 @@ def ways(fold: Fold) -> Iterator[tuple[str, Compressed]]:
         yield f"cascade, {kind}", model
 
 
-def frames(args: argparse.Namespace) -> None:
-    print(
-        "step | accuracy | sensitivity | specificity | escalated: of bleeding, of normal frames | flagged lesions lost"
-    )
-    found = defaultdict(list)
-    for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
-        for step, model in ways(fold):
-            for label in CLASSES:
-                earlier = model.escalated
-                p = scored(model, [record for record in fold.tested if record.label == label])
-                is_escalated = np.arange(len(p)) < model.escalated - earlier  # only their number counts
-                found[step].append(
-                    [[label == "bleeding"] * len(p), p[:, 0] > 0.5, model.calibration.flags(p, CLASSES), is_escalated]
-                )
-    was_flagged = np.concatenate(found["full resolution alone"], axis=1)[2]
-    for step, each in found.items():
-        is_lesion, predicted, flagged, is_escalated = np.concatenate(each, axis=1)
-        figures = [np.mean(predicted == is_lesion), *rates(is_lesion, flagged)]
-        figures += [is_escalated[is_lesion].mean(), is_escalated[~is_lesion].mean()]
-        lost = f"{np.sum(is_lesion & was_flagged & ~flagged)} of {np.sum(is_lesion & was_flagged)}"
-        print(step, *(f"{value:.3f}" for value in figures), lost, sep=" | ", flush=True)
-
-
-def lesions_hit(folds: list[Fold], paths: list[Path]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each lesion of the assembled examinations: is it hit by any finding, by a listed one, and is it one frame?"""
-    models = [load_model(path) for path in paths]
-    exams = assemble_all([fold.by_class(scored(model, fold.tested)) for fold, model in zip(folds, models, strict=True)])
+def lesions_hit(scores: list[dict[str, np.ndarray]], threshold: float) -> np.ndarray:
+    """[3, lesions] of the assembled examinations: is it hit by any finding, by a listed one, and is it one frame?"""
     columns = []
-    for place, exam in enumerate(exams):
-        marks = findings_of(exam.probabilities, models[place % len(models)].calibration.threshold)
+    for exam in assemble_all(scores):
+        marks = findings_of(exam.probabilities, threshold)
         lesions = joined(exam.runs, GAP)
         is_single = [lesion.first == lesion.last for lesion in lesions]
         columns.append([overlapping(lesions, peaks_of(marks)), overlapping(lesions, peaks_of(marks[:TOP])), is_single])
     return np.concatenate(columns, axis=1).astype(bool)
 
 
-def lesions(args: argparse.Namespace) -> None:
-    print("findings | lesions | hit before | hit after | lost | gained")
-    folds = [prepare(args, number) for number in range(datasets.FOLDS)]
-    *before, is_single = lesions_hit(folds, [fold.original for fold in folds])
-    *after, _ = lesions_hit(folds, [fold.fast for fold in folds])
-    for findings, was_hit, is_hit in zip(("all", f"top {TOP}"), before, after, strict=True):
-        for kind, rows in {"all": slice(None), "of one frame": is_single}.items():
-            counts = [own[rows].sum() for own in (was_hit, is_hit, was_hit & ~is_hit, is_hit & ~was_hit)]
-            print(findings, kind, *counts, sep=" | ", flush=True)
+def lost(before: np.ndarray, after: np.ndarray) -> str:
+    return f"{np.sum(before & ~after)} of {np.sum(before)} (+{np.sum(after & ~before)})"
+
+
+def accuracy(args: argparse.Namespace) -> None:
+    scores = defaultdict(list)  # for each step and fold, by class
+    escalated = Counter()  # normal frames
+    for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
+        for step, model in ways(fold):
+            normal = scored(model, fold.records("normal"))
+            escalated[step] += model.escalated
+            scores[step].append({"normal": normal, "bleeding": scored(model, fold.records("bleeding"))})
+    threshold = read_model(calibrated(args, args.preset)).calibration.threshold
+
+    print(
+        "step | sensitivity | specificity | normal frames escalated | lost: frames | lesions | of one frame | top 100"
+    )
+    first = None
+    for step, own in scores.items():
+        bleeding, normal = (np.concatenate([fold[label][:, 0] for fold in own]) >= threshold for label in CLASSES)
+        is_hit, is_listed, is_single = lesions_hit(own, threshold)
+        found = (bleeding, is_hit, is_hit[is_single], is_listed)
+        first = first or found
+        shares = [bleeding.mean(), 1 - normal.mean(), escalated[step] / len(normal)]
+        print(step, *(f"{share:.3f}" for share in shares), *map(lost, first, found), sep=" | ", flush=True)
 
 
 def write_examination(video: Path, truth: Path, fold: Fold) -> None:
     """H.264, with runs of the fold's test frames on a real timeline. `screen` scores each repeat anew."""
     import av
 
-    places = fold.by_class(np.arange(len(fold.tested)))
+    places = {label: np.flatnonzero([record.label == label for record in fold.tested]) for label in CLASSES}
     exam = assemble(TIMELINE, read_timelines()[TIMELINE], places)
     runs = [run._replace(last=min(run.last, FRAMES - 1)) for run in exam.runs if run.first < FRAMES]
     pictures = [datasets.decode(REAL_DATA / record.filename, SIDE).transpose(1, 2, 0).copy() for record in fold.tested]
@@ -168,7 +155,7 @@ def examination(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (frames, lesions, examination)}
+    sections = {function.__name__: function for function in (accuracy, examination)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--preset", choices=["robust", "strong"], default="robust")

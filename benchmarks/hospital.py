@@ -160,17 +160,17 @@ def kvasir(args: argparse.Namespace) -> None:
 
 
 def steps(fast: Path) -> Iterator[tuple[str, Any]]:
-    """A compressed model without its cascade, with each stage alone or with a narrower margin, and as it is."""
-    for step in ("full resolution alone", "low resolution alone", "cascade, equal margins", "cascade"):
+    """A compressed model with each stage alone, with both but fewer frames escalated, and as it is."""
+    for step in ("full resolution alone", "low resolution alone", "escalating only near the threshold", "cascade"):
         model: Any = load_model(fast)
         model.precision = "fp32"
         stage = model.compression.stage
+        if step != "cascade":
+            stage.unflagged_margin = None
+        if step == "low resolution alone":
+            stage.margin = -1
         if step == "full resolution alone":
             model.small = None
-        elif step == "low resolution alone":
-            stage.margin = stage.unflagged_margin = -1
-        elif step == "cascade, equal margins":
-            stage.unflagged_margin = stage.margin
         yield step, model
 
 
@@ -183,7 +183,7 @@ def compressing(args: argparse.Namespace) -> None:
         if name == "strong":
             with mock.patch.object(cascade, "PENALTY", 0.1):
                 weak = made("compress", calibrated(args, name), args.runs / f"{name}-weak-ridge.pt")
-            ways += [(f"{step}, ridge penalty 0.1", model) for step, model in steps(weak) if "equal" in step]
+            ways += [(f"{step}, ridge penalty 0.1", model) for step, model in steps(weak) if "near" in step]
         for step, model in ways:
             p = scored(model, records)
             figures = [auroc(is_lesion, p[:, 0]), np.mean(rates(is_lesion, p[:, 0] > 0.5))]

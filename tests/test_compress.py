@@ -109,26 +109,38 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "p, is_calibrated, wanted",
+    "p, wanted",  # without a threshold; with one; and by the rule of release 0.3
     [
-        ([0.45, 0.1, 0.45], True, True),  # between two classes
-        ([0.1, 0.8, 0.1], True, True),  # 2 log(9 / 4) = 1.6 above the threshold
-        ([0.15, 0.7, 0.15], True, False),  # 2.7 above it
-        ([0.01, 0.98, 0.01], True, True),  # 3.4 below it
-        ([0.005, 0.99, 0.005], True, False),  # 4.8 below it
-        ([0.1, 0.8, 0.1], False, False),
-        ([0.3, 0.6, 0.1], False, True),  # 2 log 2 = 1.4 from another class
+        ([0.45, 0.1, 0.45], [True, True, True]),  # between two classes
+        ([0.3, 0.6, 0.1], [True, True, True]),  # 2 log 2 = 1.4 from another class
+        ([0.9, 0.09, 0.01], [False, True, False]),  # far above the threshold
+        ([0.1, 0.8, 0.1], [False, True, True]),  # 2 log(9 / 4) = 1.6 above it
+        ([0.01, 0.98, 0.01], [False, True, False]),  # 3.4 below it
+        ([0.005, 0.99, 0.005], [False, False, False]),  # 4.8 below it
     ],
 )
-def test_a_frame_is_escalated_from_further_below_the_threshold_than_above(p, is_calibrated, wanted):
-    stage = LowResolutionStage(28, None, None, margin=2, unflagged_margin=4)
-    calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1) if is_calibrated else None
-    assert cascade.escalates(2 * torch.tensor([p]).log(), stage, ["a", "normal", "b"], calibration).item() == wanted
+def test_with_a_threshold_only_clearly_normal_frames_are_settled(p, wanted):
+    new, old = (LowResolutionStage(28, None, None, 2, unflagged) for unflagged in (4, None))
+    calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1)
+    logits, classes = 2 * torch.tensor([p]).log(), ["a", "normal", "b"]
+    ways = [(new, None), (new, calibration), (old, calibration)]
+    assert [cascade.escalates(logits, stage, classes, own).item() for stage, own in ways] == wanted
+
+
+def test_lesions_keep_their_full_resolution_scores_and_do_not_count_against_the_cascade(tmp_path, made, capsys):
+    """Two thirds of the training frames are lesions, so that most are escalated."""
+    figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    assert figures["passed_on"] >= 2 / 3
+    model, pixels = load_model(tmp_path / "fast.pt"), new_frames(tmp_path, SIZE)
+    model.precision = "fp32"
+    full = model(torch.from_numpy(pixels)).double().softmax(1).numpy()
+    is_same = np.isclose(np.log(model.probabilities(pixels)), np.log(full), atol=1e-4).all(1)
+    assert is_same[model.calibration.flags(full, model.classes)].all() and not is_same.all()
 
 
 def test_compress_stores_the_wider_margin(made):
     stage = load_model(made / "fast.pt").compression.stage
-    assert stage.unflagged_margin == pytest.approx(2 * stage.margin)
+    assert stage.unflagged_margin == pytest.approx(3 / 1.25 * stage.margin)
 
 
 def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():

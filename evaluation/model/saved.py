@@ -48,7 +48,8 @@ class LowResolutionStage:
     weight: Tensor  # this and the bias are added to the head's
     bias: Tensor
     margin: float  # a frame whose logits are no further than this from another decision is escalated
-    unflagged_margin: float  # and so is one that is no further than this below the threshold
+    # And so is one that is flagged, or no further than this below the threshold. Release 0.3 had `margin` alone.
+    unflagged_margin: float | None = None
 
 
 @dataclass
@@ -110,8 +111,7 @@ def read_file(path: Path) -> SavedModel:
         test = calibration.get("test")
         saved.calibration = Calibration(**calibration | {"test": Measured(**test) if test else None})
     if compression := stored.get("compression"):
-        stage = compression["first_look"]  # release 0.3 stored one margin for both sides of the threshold
-        stage = stage and LowResolutionStage(**{"unflagged_margin": stage["margin"]} | stage)
+        stage = LowResolutionStage(**compression["first_look"]) if compression["first_look"] else None
         saved.compression = Compression(compression["folds"], stage, compression["figures"])
     if "history" in stored:
         saved.history = History(**stored["history"])

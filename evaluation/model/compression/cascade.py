@@ -1,4 +1,4 @@
-"""A cascade: a low-resolution stage settles the clear frames for a quarter of the work, and escalates the others."""
+"""A cascade: a low-resolution stage settles clearly normal frames for a quarter of the work, and escalates the rest."""
 
 import math
 from typing import Any
@@ -44,11 +44,16 @@ def above_threshold(logits: Tensor, classes: list[str], calibration: Calibration
 
 
 def escalates(logits: Tensor, stage: LowResolutionStage, classes: list[str], calibration: Calibration | None) -> Tensor:
-    """[N]: whether a frame is too close to another decision, be it another class or the threshold's other side."""
+    """[N]: whether a frame is close to another class, or may be flagged.
+
+    A clearly flagged frame is escalated too: its score places a finding's peak, and ranks the finding.
+    """
     scaled = calibration.apply(logits) * calibration.temperature if calibration else logits
     first, second = scaled.topk(2).values.unbind(1)
     is_close = first - second <= stage.margin
     if not calibration:
         return is_close
     height = above_threshold(logits, classes, calibration)
-    return is_close | ((-stage.unflagged_margin <= height) & (height <= stage.margin))
+    if stage.unflagged_margin is None:
+        return is_close | (height.abs() <= stage.margin)
+    return is_close | (height >= -stage.unflagged_margin)

@@ -52,6 +52,8 @@ class Figures:
         lines = [f"The network is {JOINED[self.joined]}."]
         if self.passed_on is not None:
             lines.append(f"A cascade settles clear frames at half size. Its escalation rate is {self.passed_on:.0%}.")
+            if self.flagged:
+                lines.append("It escalates every flagged frame, so an examination that is mostly normal goes faster.")
         lines += [
             f"On {self.frames:,} frames that the model has learned from:",
             f"  speed: {before:,.0f} frames per second before, {after:,.0f} now ({after / before:.1f} times, in "

@@ -19,7 +19,7 @@ from ..ood import SUMMARISED
 from ..saved import Compression, LowResolutionStage
 from ..scripts import reference_image, set_weights
 from ..training_images import Example, evenly, summarize
-from .cascade import escalates, fit_correction, resized
+from .cascade import above_threshold, escalates, fit_correction, resized
 from .classifier import Compressed
 from .figures import Figures
 
@@ -28,7 +28,7 @@ CHECKED = 512  # frames on which the model is compared with its original
 AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
 KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
 MARGIN = 1.25  # times the low-resolution stage's usual error
-UNFLAGGED_MARGIN = 2.5  # the same below the threshold. A small lesion fades at low resolution, and would be lost
+UNFLAGGED_MARGIN = 3  # the same below the threshold. A small lesion fades at low resolution, and would be lost
 WORTHWHILE = 0.8  # the most that both stages may cost together, where the full-resolution one alone costs 1
 
 
@@ -138,6 +138,8 @@ def add_cascade(model: Compressed, examples: list[Example]) -> None:
     error = usual_error(features, logits, wanted, parts)
     stage = LowResolutionStage(size, weight, bias, MARGIN * error, UNFLAGGED_MARGIN * error)
     is_escalated = escalates(logits + features @ weight.T + bias, stage, model.classes, model.calibration)
+    if model.calibration and (is_normal := above_threshold(wanted, model.classes, model.calibration) < 0).any():
+        is_escalated = is_escalated[is_normal]  # as nearly all of an examination is
     cost = operations(small, size, model.device) / operations(network, model.size, model.device)
     if cost + is_escalated.float().mean() > WORTHWHILE:
         note("The low-resolution stage would escalate too many frames to save time, so there is no cascade.")
