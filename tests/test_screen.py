@@ -105,6 +105,16 @@ def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_pat
     assert listed(tmp_path / "c") == [("finding", 40, 40)]
 
 
+def test_the_warning_about_the_models_threshold_goes_when_another_is_given(tmp_path, folds, exam, capsys):
+    cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
+    cli(capsys, "screen", tmp_path / "m.pt", exam, "--out", tmp_path / "a")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
+    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.999)
+    cli(capsys, "screen", tmp_path / "m.pt", exam, "--out", tmp_path / "d", "--threshold", 0.999)
+    warned = ["threshold was set to" in str(read_json(tmp_path / name / "metrics.json")["warnings"]) for name in "abcd"]
+    assert warned == [True, True, False, False]
+
+
 def film(exam, path, codec="libx264", **settings):
     from test_video import write_video  # it skips without PyAV
 

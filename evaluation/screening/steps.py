@@ -163,8 +163,9 @@ def score(job: Job, truth: Truth) -> Examination:
 
 
 def find_all(exam: Examination, threshold: float | None, gap: int) -> list[Finding]:
-    if threshold is not None:
+    if threshold is not None and threshold != exam.threshold:
         exam.threshold = threshold
+        exam.notices = [notice for notice in exam.notices if notice.kind != "threshold"]  # they are of the model's own
     scores = exam.scores()
     if (scores >= exam.threshold).mean() > 0.5:
         exam.notices.append(FLOODED)
