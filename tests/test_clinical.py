@@ -75,6 +75,7 @@ def test_the_threshold_leads_and_the_predicted_class_does_not_compete(tmp_path, 
     top, _, rest = said.partition("By the predicted class")
     assert "true positives 45, false negatives 5, false positives 30, true negatives 120" in top
     assert "45 of 75 flagged images show a lesion" in top and "120 of 125 unflagged images are normal" in top
+    assert "AUROC 0.980 (0." in top  # of 50 × 150 pairs, 5 × 30 are in the wrong order
     assert "Balanced accuracy is 50.0%" in rest and "finds no image" not in said and "one answer, the same" not in said
     top, _, rest = (tmp_path / "p.html").read_text("utf-8").partition("By the predicted class")
     assert re.findall(r"<div>(\w+)<b>(.*?)</b>", top) == [

@@ -20,6 +20,7 @@ from ..results.operating import OperatingPoint, format_operating_point
 from ..results.reader import read_probability
 from ..results.runs import read_results
 from ..results.scores import TestSet
+from ..results.statistics import decimal, span
 from ..results.subgroups import format_subgroups
 from ..results.summary import Question, Summary, summarize
 from ..results.tables import LabelMap, Result
@@ -158,8 +159,8 @@ def score_sections(
     gallery = Gallery(answers, results, images) if images and test.rows[0].filename else None
     classes = classes_section(scores, by_class.recalls())
     subgroups = subgroups_section(summary.subgroups, summary.by) if summary.by else []
-    errors = errors_section(answers, gallery)
     right = right_section(gallery) if gallery else []
+    errors = errors_section(answers, gallery)  # last, as it lists the faults of all the gallery's images
     details = confusion_section(scores) + chart_grid("Curves", charts.classes) + tables_section(scores, summary.folds)
     if summary.point:
         body = operating_section(summary.point, scores, charts.lesion) + subgroups + errors + right
@@ -201,6 +202,9 @@ def summary_text(summary: Summary, private: bool) -> str:
     lines = []
     if summary.scores:
         lines.append(format_operating_point(summary.point) if summary.point else verdict(summary.scores))
+    if summary.scores and summary.scores.auroc is not None:
+        auroc = f"{decimal(summary.scores.auroc)} ({span(summary.scores.intervals['auroc'])})"
+        lines.append(f"AUROC {auroc}, as the mean over the classes. No threshold changes it.")
     if summary.by:
         lines.append(format_subgroups(summary.subgroups, summary.by))
     if summary.scores and summary.point:
