@@ -193,8 +193,12 @@ def test_the_guide_goes_from_two_tables_to_a_papers_table(tmp_path, folds, made,
     shutil.copy(made / "given.pt", "model.pt")
     for name, seed in {"local": 9000, "external": 20_000}.items():
         table = local_table(tmp_path, seed=seed, name=name + "{}.png")
-        (tmp_path / f"{name}.csv").write_text(table.read_text("utf-8").replace("patient", "patient_id"), "utf-8")
+        rows = [[*row.values(), f"camera {number % 2}"] for number, row in enumerate(read_csv(table))]
+        write_csv(tmp_path / f"{name}.csv", [["filename", "label", "patient_id", "camera"], *rows])
     guide = (ROOT / "docs/guides/another-hospital.md").read_text("utf-8")
     said = [cli(capsys, *shlex.split(words)) for words in re.findall("^python evaluate.py (.*)", guide, re.MULTILINE)]
-    assert len(said) == 7 and "PPV" in said[4] and "local 20000 5" in said[4]
-    assert all(word in said[-1] for word in (r"\begin{tabular}", "before", "after"))
+    assert len(said) == 7 and "PPV" in said[4] and "camera 1: 30 images" in said[4]
+    assert "AUROC" in said[1] and "Only the sensitivity and specificity go by the threshold" in said[5]
+    for name, predicted in {"before": said[0], "after": said[3]}.items():  # each at its own threshold
+        rates = [re.search(rf"{rate} (.*?\))", predicted)[1] for rate in ("sensitivity", "specificity")]
+        assert f"{name} & 60 & 6 & {' & '.join(rates)} & " in said[-1]

@@ -46,6 +46,8 @@ def ranked_remarks(entries: Entries, first: Row, split: str) -> list[str]:
     units = f"{min(counts):,} groups" if counts else "images"
     majority = decimal(first.scores["majority_accuracy"].mean)
     remarks = ["The rows group the images in different ways. The coarsest is used."] if len(counts) > 1 else []
+    if any(seed.rule for seed in every_seed(entries)):
+        remarks.append("Only the sensitivity and specificity go by the threshold.")
     remarks.append(
         f"{first.images:,} {split} images; the majority class scores {majority}. "
         f"Intervals are over the {units}; ± is the standard deviation over seeds."
