@@ -49,7 +49,7 @@ def test_the_guides_barlow_twins_trains_on_two_processes_and_predicts(tmp_path, 
 
 def test_the_guides_other_changes_train_and_predict(tmp_path, table, capsys):
     edits = list(edits_in(OTHER_CHANGES))
-    assert len(edits) == 3
+    assert len(edits) == 4
     own_copy(tmp_path, VIT, *edits).rename(tmp_path / "my_vit.py")
     assert " confidence 0." in python("my_vit.py", *tiny_flags(VIT, table, "run"), cwd=tmp_path).stdout
     assert 1 / 3 < read_log(tmp_path / "run")[-1]["confidence"] < 1
