@@ -41,7 +41,7 @@ def test_on_val_a_calibration_rests_on_validation_alone_and_each_fold_is_tested_
     assert whole["test"]["sensitivity"] == pytest.approx(np.mean([part["sensitivity"] for part in parts]))
     names = [row["filename"] for fold in folds.glob("fold*") for row in read_csv(fold / "val_predictions.csv")]
     assert whole["validation_images"] == len(set(names)) < len(names)
-    assert all(words in " ".join(whole["warnings"]) for words in ("unmeasured for the average", "Too few validation"))
+    assert all(words in " ".join(whole["warnings"]) for words in ("are of single folds", "Too few validation"))
     spoiled = shutil.copytree(folds, tmp_path / "spoiled")
     for table in spoiled.glob("*/predictions.csv"):
         rows = read_csv(table)

@@ -19,7 +19,7 @@ from .flags import add_script
 
 AVERAGED = Notice(
     "averaged",
-    "The figures are of single folds. They are unmeasured for the average that is saved, which has seen every image",
+    "These figures are of single folds. Their ensemble, which is saved, has seen every image, so test it on new ones",
 )
 
 

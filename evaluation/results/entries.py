@@ -71,7 +71,7 @@ def remarks_on(entries: Entries) -> list[str]:
                 remarks.append(f"{name}, seed {number}, lacks folds {', '.join(map(str, missing))}.")
         notices = [notice for seed in seeds.values() for notice in fold_notices(seed.folds.values())]
         if any(has_one_answer(result.rows) for result in results):
-            notices.append(Notice("one_answer", "A model gives one answer for all its images"))
+            notices.append(Notice("one_answer", "A model, or one of its folds, gives one answer for all images"))
         for notice in each_once(notices):  # seeds test the same images, so nothing is summed over them
             warned[notice].append(name)
     for notice, names in warned.items():

@@ -90,7 +90,7 @@ def format_subgroups(subgroups: Sequence[Subgroup], column: str) -> str:
     """For the terminal."""
     lines = [f"By {column}, with 95% intervals:"]
     for own in subgroups:
-        groups = f" of {own.scores.groups:,} groups" if own.scores.groups else ""
+        groups = f" of {own.scores.groups:,} groups" if (own.scores.groups or 0) > 1 else ""
         lines.append(f"  {own.name}: {own.scores.images:,} images{groups}")
         for title, (value, bounds) in own.estimates().items():
             if value is not None:

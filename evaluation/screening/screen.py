@@ -60,7 +60,7 @@ def say_outcome(outcome: Outcome, out: Path) -> None:
     if metrics.independent:
         note("The table's classes are independent, so a frame's score is that of its most probable finding.")
     if counts := metrics.counts:
-        note(f"Lesions in --truth: {some({lesion.label for lesion in outcome.lesions}) or 'none'}")
+        note(f"Counted as true lesions: {some({lesion.label for lesion in outcome.lesions}) or 'none'}")
         print(f"{counts.lesions_hit} of {counts.lesions} lesions hit by a finding's peak.", end=" ")
         print(f"False positives: {counts.false_peaks}")
     warn(metrics.notices)
