@@ -352,6 +352,18 @@ def test_the_trial_runs_in_the_precision_that_it_times(monkeypatch, kind, wanted
     assert outputs[0].dtype == wanted and in_integers.called == (kind == "int8")
 
 
+@pytest.mark.parametrize("kind, has_amx, wanted", [("bf16", True, 3), ("bf16", False, 4), ("int8", True, 4)])
+def test_only_amx_leaves_a_core_to_the_decoder(made, monkeypatch, kind, has_amx, wanted):
+    model = load_model(made / "fast.pt")
+    model.precision = kind
+    threads = []
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: has_amx)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
+    monkeypatch.setattr(torch, "set_num_threads", threads.append)
+    model.run(torch.zeros(1, 3, SIZE, SIZE))
+    assert threads == [wanted, 4]
+
+
 def test_a_screen_says_its_precision_and_goes_on_in_it(tmp_path, made, capsys, monkeypatch):
     words = ["screen", made / "fast.pt", make_examination(tmp_path / "exam"), "--out"]
     monkeypatch.setattr(classifier, "supported", lambda device: ["fp32", "int8"])

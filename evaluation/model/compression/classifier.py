@@ -62,9 +62,10 @@ class Compressed(Classifier):
         return torch.where(is_escalated[:, None], self(images), self.calibrated(logits))
 
     def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """In bf16, decoding costs nearly as much as the network, and runs best on a core of its own."""
+        """With AMX, decoding costs nearly as much as the network, and runs best on a core of its own."""
         threads = torch.get_num_threads()
-        torch.set_num_threads(max(1, threads - 1) if self.precision == "bf16" else threads)
+        uses_amx = self.precision == "bf16" and torch.cpu._is_amx_tile_supported()
+        torch.set_num_threads(max(1, threads - 1) if uses_amx else threads)
         try:
             return self.run_cascade(images)
         finally:
