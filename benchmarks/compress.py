@@ -11,7 +11,7 @@ import json
 import sys
 import tempfile
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -20,7 +20,7 @@ import numpy as np
 import torch
 from best import BLEEDING
 from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
-from hospital import calibrated, made, run_of, scored, steps
+from hospital import calibrated, escalation_rate, made, run_of, scored, steps
 from real_data import REAL_DATA
 from timelines import read_timelines
 from watch import ROOT, watch
@@ -88,11 +88,11 @@ def lost(before: np.ndarray, after: np.ndarray) -> str:
 
 def accuracy(args: argparse.Namespace) -> None:
     scores = defaultdict(list)  # for each step and fold, by class
-    escalated = Counter()  # normal frames
+    escalated = defaultdict(list)  # for each step and fold, the share of the normal frames
     for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
         for step, model in ways(fold):
             normal = scored(model, fold.records("normal"))
-            escalated[step] += model.escalated
+            escalated[step].append(escalation_rate(model))
             scores[step].append({"normal": normal, "bleeding": scored(model, fold.records("bleeding"))})
     threshold = read_model(calibrated(args, args.preset)).calibration.threshold
 
@@ -105,8 +105,9 @@ def accuracy(args: argparse.Namespace) -> None:
         is_hit, is_listed, is_single = lesions_hit(own, threshold)
         found = (bleeding, is_hit, is_hit[is_single], is_listed)
         first = first or found
-        shares = [bleeding.mean(), 1 - normal.mean(), escalated[step] / len(normal)]
+        shares = [bleeding.mean(), 1 - normal.mean(), np.mean(escalated[step])]
         print(step, *(f"{share:.3f}" for share in shares), *map(lost, first, found), sep=" | ", flush=True)
+    print("The cascade escalates, by fold:", *(f"{share:.0%}" for share in escalated["cascade"]))
 
 
 def write_examination(video: Path, truth: Path, fold: Fold) -> None:

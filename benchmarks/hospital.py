@@ -160,18 +160,26 @@ def kvasir(args: argparse.Namespace) -> None:
 
 
 def steps(fast: Path) -> Iterator[tuple[str, Any]]:
-    """A compressed model with each stage alone, with both but fewer frames escalated, and as it is."""
+    """A compressed model with each stage alone, with both but fewer frames escalated, and as it is.
+
+    One that `compress` gave no cascade is the same at every step.
+    """
     for step in ("full resolution alone", "low resolution alone", "escalating only near the threshold", "cascade"):
         model: Any = load_model(fast)
         model.precision = "fp32"
         stage = model.compression.stage
-        if step != "cascade":
+        if stage and step != "cascade":
             stage.unflagged_margin = None
-        if step == "low resolution alone":
+        if stage and step == "low resolution alone":
             stage.margin = -1
         if step == "full resolution alone":
             model.small = None
         yield step, model
+
+
+def escalation_rate(model: Any) -> float:
+    """The share of the frames scored so far that took the full resolution. Without a cascade, all do."""
+    return model.escalated / model.frames if model.small else 1.0
 
 
 def compressing(args: argparse.Namespace) -> None:
@@ -188,7 +196,7 @@ def compressing(args: argparse.Namespace) -> None:
             p = scored(model, records)
             figures = [auroc(is_lesion, p[:, 0]), np.mean(rates(is_lesion, p[:, 0] > 0.5))]
             figures += rates(is_lesion, model.calibration.flags(p, model.classes))
-            figures.append(model.escalated / max(1, model.frames))
+            figures.append(escalation_rate(model))
             print(name, step, *(f"{value:.3f}" for value in figures), sep=" | ", flush=True)
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from unittest import mock
 
+import hospital
 import numpy as np
 import pytest
 import torch
@@ -205,6 +206,20 @@ def test_a_convolutional_network_gets_a_cascade_too_unless_that_saves_no_time(tm
     monkeypatch.setattr(fitting, "MARGIN", 1e6)
     figures = json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))
     assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
+
+
+def test_the_benchmarks_count_every_frame_as_escalated_where_there_is_no_cascade(tmp_path, made, monkeypatch):
+    monkeypatch.setattr(fitting, "WORTHWHILE", 0)
+    evaluate.main(["compress", str(made / "m.pt"), "--out", str(tmp_path / "plain.pt"), "--device", "cpu"])
+
+    def rates(path):
+        models = [model for _, model in hospital.steps(path)]
+        for model in models:
+            model.probabilities(new_frames(tmp_path, SIZE))
+        return [hospital.escalation_rate(model) for model in models]
+
+    assert rates(tmp_path / "plain.pt") == [1, 1, 1, 1]
+    assert rates(made / "fast.pt")[:2] == [1, 0]  # each stage alone
 
 
 def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
