@@ -139,9 +139,24 @@ def test_lesions_keep_their_full_resolution_scores_and_do_not_count_against_the_
     assert is_same[model.calibration.flags(full, model.classes)].all() and not is_same.all()
 
 
-def test_compress_stores_the_wider_margin(made):
-    stage = load_model(made / "fast.pt").compression.stage
-    assert stage.unflagged_margin == pytest.approx(3 / 1.25 * stage.margin)
+@pytest.mark.parametrize("fading, wanted", [(1, 5), (7, 7)])
+def test_the_margin_below_the_threshold_widens_where_lesions_fade(tmp_path, made, monkeypatch, fading, wanted):
+    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    monkeypatch.setattr(fitting, "usual_error", lambda *_: 2.0)
+    monkeypatch.setattr(fitting, "fading", lambda *_: fading)
+    evaluate.main(["compress", str(made / "m.pt"), "--out", str(tmp_path / "fast.pt"), "--device", "cpu"])
+    stage = load_model(tmp_path / "fast.pt").compression.stage
+    assert (stage.margin, stage.unflagged_margin) == (2.5, wanted)
+
+
+@pytest.mark.parametrize("flagged, wanted", [(0, 0), (10, 9), (300, 6), (500, 4)])
+def test_fading_spares_all_but_one_in_two_hundred_flagged_frames(flagged, wanted):
+    """Three flagged frames fall to 9, 6 and 4 below a threshold of one half. Unflagged frames do not count."""
+    full = torch.tensor([1.0] * flagged + [-1.0] * 100)
+    low = torch.tensor([-9.0, -6, -4, *[2] * flagged][:flagged] + [-20.0] * 100)
+    low, full = (F.pad(lead[:, None], (0, 1)) for lead in (low, full))
+    calibration = Calibration(temperature=2, threshold=0.5, normal=["normal"], sensitivity=0.95)
+    assert fitting.fading(low, full, ["bleeding", "normal"], calibration) == pytest.approx(wanted)
 
 
 def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
@@ -156,9 +171,8 @@ def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
     guessed = selection.cross_val_predict(
         linear_model.Ridge(150), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
     )
-    assert fitting.usual_error(x, logits, wanted, parts) == pytest.approx(
-        np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01
-    )
+    error = fitting.usual_error(fitting.out_of_fold(x, logits, wanted, parts), wanted)
+    assert error == pytest.approx(np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01)
 
 
 def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):

@@ -28,7 +28,8 @@ CHECKED = 512  # frames on which the model is compared with its original
 AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
 KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
 MARGIN = 1.25  # times the low-resolution stage's usual error
-UNFLAGGED_MARGIN = 3  # the same below the threshold. A small lesion fades at low resolution, and would be lost
+UNFLAGGED_MARGIN = 2.5  # the same below the threshold, at least. A small lesion fades at low resolution
+SETTLED_FLAGGED = 0.005  # the most of the flagged frames that the low-resolution stage may settle as normal
 WORTHWHILE = 0.8  # the most that both stages may cost together, where the full-resolution one alone costs 1
 
 
@@ -111,15 +112,29 @@ def operations(network: nn.Module, size: int, device: torch.device) -> int:
     return counter.get_total_flops()
 
 
-def usual_error(features: Tensor, logits: Tensor, wanted: Tensor, parts: Tensor) -> float:
-    """The root mean square error in the lead of the wanted class, where each part is corrected by the others' fit."""
+def out_of_fold(features: Tensor, logits: Tensor, wanted: Tensor, parts: Tensor) -> Tensor:
+    """The low-resolution logits, where each part is corrected by the others' fit."""
     errors = wanted - logits
-    left = errors.clone()
+    corrected = logits.clone()
     for part in parts.unique():
         weight, bias = fit_correction(features[parts != part], errors[parts != part])
-        left[parts == part] -= features[parts == part] @ weight.T + bias
-    first, second = left.gather(1, wanted.topk(2).indices).unbind(1)
+        corrected[parts == part] += features[parts == part] @ weight.T + bias
+    return corrected
+
+
+def usual_error(logits: Tensor, wanted: Tensor) -> float:
+    """The root mean square error in the lead of the wanted class."""
+    first, second = (wanted - logits).gather(1, wanted.topk(2).indices).unbind(1)
     return (first - second).square().mean().sqrt().item()
+
+
+def fading(logits: Tensor, wanted: Tensor, classes: list[str], calibration: Calibration | None) -> float:
+    """How far below the threshold the flagged frames fall at low resolution, but for the `SETTLED_FLAGGED` lowest."""
+    if not calibration:
+        return 0.0
+    is_flagged = above_threshold(wanted, classes, calibration) >= 0
+    heights = above_threshold(logits, classes, calibration)[is_flagged]
+    return -heights.quantile(SETTLED_FLAGGED, interpolation="lower").item() if len(heights) else 0.0
 
 
 def add_cascade(model: Compressed, examples: list[Example]) -> None:
@@ -135,8 +150,10 @@ def add_cascade(model: Compressed, examples: list[Example]) -> None:
     wanted = answers(lambda x: model.quickly(network, x), images, model)[0]
     logits, features = answers(lambda x: model.quickly(small, resized(x, size)), images, model)
     weight, bias = fit_correction(features, wanted - logits)
-    error = usual_error(features, logits, wanted, parts)
-    stage = LowResolutionStage(size, weight, bias, MARGIN * error, UNFLAGGED_MARGIN * error)
+    held_out = out_of_fold(features, logits, wanted, parts)
+    error = usual_error(held_out, wanted)
+    unflagged_margin = max(UNFLAGGED_MARGIN * error, fading(held_out, wanted, model.classes, model.calibration))
+    stage = LowResolutionStage(size, weight, bias, MARGIN * error, unflagged_margin)
     is_escalated = escalates(logits + features @ weight.T + bias, stage, model.classes, model.calibration)
     if model.calibration and (is_normal := above_threshold(wanted, model.classes, model.calibration) < 0).any():
         is_escalated = is_escalated[is_normal]  # as nearly all of an examination is
