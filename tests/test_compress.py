@@ -69,6 +69,17 @@ def test_the_network_has_the_folds_mean_weights_and_keeps_their_record(made):
     assert fast["calibration"]["threshold"] <= torch.load(made / "m.pt")["calibration"]["threshold"]
 
 
+def test_both_stages_hold_the_stored_encoder_in_memory_once_and_have_their_own_heads(made):
+    model = load_model(made / "fast.pt")
+    stored = model.folds[0].weights
+
+    def copied(network):
+        return {name for name, weight in network.named_parameters() if weight.data_ptr() != stored[name].data_ptr()}
+
+    assert copied(model.networks[0]) == {"head.weight", "head.bias"}
+    assert copied(model.small) == {"head.weight", "head.bias", "position"}
+
+
 def stages_by_hand(stored, pixels):
     """Both stages' logits, from the file's tensors and the script's class alone."""
     x = (torch.from_numpy(pixels) / 255 - torch.tensor([0.485, 0.456, 0.406])[:, None, None]) / torch.tensor(

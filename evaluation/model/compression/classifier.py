@@ -22,6 +22,7 @@ class Compressed(Classifier):
         super().__init__(path, script, saved)
         assert self.saved.compression
         self.compression = self.saved.compression
+        self.tie_weights(self.networks[0])
         self.small: nn.Module | None = None  # the network of the low-resolution stage
         if self.compression.stage:
             self.set_stage(self.compression.stage)
@@ -35,6 +36,16 @@ class Compressed(Classifier):
         assert smaller
         self.small = smaller[0]
         correct_head(self.small, self.head, stage.weight, stage.bias)
+        self.tie_weights(self.small)
+
+    def tie_weights(self, network: nn.Module) -> None:
+        """Use the stored tensors in place of copies, to save memory. The head stays its own, as `adapt` changes it."""
+        stored = self.folds[0].weights
+        for name, weight in network.named_parameters():
+            if name.startswith(f"{self.head}.") or name not in stored:
+                continue
+            if weight.device == stored[name].device and torch.equal(weight, stored[name]):
+                weight.data = stored[name]
 
     @cached_property
     def precision(self) -> str:
