@@ -93,6 +93,7 @@ def test_several_tables_are_one_and_a_frame_given_twice_counts_once(tmp_path, ma
     for path, own in zip(parts, (rows[:40], rows[30:]), strict=True):
         path.write_text("\n".join([header, *own]).replace("bleeding", "blood"))
     flags = ["--out", tmp_path / "a.pt", "--image-root", made / "local"]
+    flags += ["--batch-size", 10]  # the same batches both times, as a frame's last digits depend on its batch
     whole = adapt(capsys, made / "given.pt", made / "local/labels.csv", *flags)
     assert adapt(capsys, made / "given.pt", *parts, *flags, "--label-map", "blood=bleeding") == whole
 
