@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 from support import cli, read_csv, save_image, write_csv
 
+import datasets
 from datasets import UserError
 from evaluation.model import heat
+from evaluation.model.loading import load_model
 
 COUNTS = ["true_positives", "false_negatives", "false_positives", "true_negatives"]
 
@@ -110,15 +112,18 @@ def test_the_gallerys_errors_are_those_of_the_threshold_the_most_confident_first
 
 
 def test_a_flagged_images_heat_map_is_that_of_its_most_probable_lesion(tmp_path, folds, capsys, monkeypatch):
-    asked = []
+    asked = {}
 
     def heat_map(model, pixels, target):
-        asked.append(model.classes[target])
+        asked[pixels.tobytes()] = model.classes[target]
         return np.zeros(pixels.shape[1:])
 
     monkeypatch.setattr(heat, "heat_map", heat_map)
     cli(capsys, "report", folds, "--threshold", 0, "--out", tmp_path / "page.html")
     rows = {row["filename"]: row for path in folds.glob("*/predictions.csv") for row in read_csv(path)}
     shown = [rows[name] for name in re.findall(r"frames/f\d+\.bmp", (tmp_path / "page.html").read_text("utf-8"))]
-    assert asked == [max(("bleeding", "ulcer"), key=lambda name: float(row[f"p_{name}"])) for row in shown]
+    size = load_model(folds).size
+    for row in shown:
+        pixels = datasets.decode(folds.parent / "data" / row["filename"], size)
+        assert asked[pixels.tobytes()] == max(("bleeding", "ulcer"), key=lambda name: float(row[f"p_{name}"]))
     assert any(row["predicted"] == "normal" for row in shown)
