@@ -44,7 +44,7 @@ def test_the_curves_points_are_scikit_learns_and_every_figure_is_an_svg(tmp_path
     precision, recall, _ = metrics.precision_recall_curve(labels == 1, p[:, 1])
     np.testing.assert_allclose(points("precision_recall.csv"), np.column_stack([recall, precision])[-2::-1])
     figures = {path.stem: ElementTree.parse(path).getroot() for path in (tmp_path / "out").glob("*.svg")}
-    assert set(figures) == {"roc", "precision_recall", "calibration", "confusion"}
+    assert set(figures) == {"roc", "roc_high_specificity", "precision_recall", "calibration", "confusion"}
     assert "<a>&" in figures["confusion"].itertext()
     assert len({mark.get("stroke-dasharray") for mark in figures["roc"]} - {None}) == 3  # so they differ in grey too
 
