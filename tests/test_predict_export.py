@@ -72,10 +72,14 @@ def test_a_model_file_cannot_choose_a_module_to_import(tmp_path, runs, monkeypat
     saved = torch.load(runs[VIT] / "model.pt")
     saved["settings"]["script"] = "planted"
     torch.save(saved, tmp_path / "model.pt")
-    for path in (tmp_path, runs[VIT] / "checkpoint.pt"):
-        with pytest.raises(UserError, match="a script of its own, planted"):
-            Classifier(path)
+    with pytest.raises(UserError, match="a script of its own, planted"):
+        Classifier(tmp_path)
     assert "planted" not in sys.modules
+
+
+def test_a_checkpoint_is_no_model(runs):
+    with pytest.raises(UserError, match="not the model.pt of a CleanEndo run"):
+        Classifier(runs[VIT] / "checkpoint.pt")
 
 
 STANDALONE = """
