@@ -804,7 +804,7 @@ class DinoV2(nn.Module):
     def early_layers(self) -> nn.Module:
         """A copy that ends after three blocks. Their features tell cameras apart better than the last block's."""
         other = copy.deepcopy(self)
-        other.blocks = other.blocks[:3]
+        del other.blocks[3:]
         other.set_submodule("head", nn.Identity())
         return other
 
