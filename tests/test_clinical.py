@@ -122,6 +122,7 @@ def test_a_flagged_images_heat_map_is_that_of_its_most_probable_lesion(tmp_path,
     cli(capsys, "report", folds, "--threshold", 0, "--out", tmp_path / "page.html")
     rows = {row["filename"]: row for path in folds.glob("*/predictions.csv") for row in read_csv(path)}
     shown = [rows[name] for name in re.findall(r"frames/f\d+\.bmp", (tmp_path / "page.html").read_text("utf-8"))]
+    assert len(asked) == len(shown)
     size = load_model(folds).size
     for row in shown:
         pixels = datasets.decode(folds.parent / "data" / row["filename"], size)
