@@ -1,13 +1,16 @@
 """What `compress` gains and loses, on frames that the model has not seen. See docs/results/compression.md.
 
-    python benchmarks/compress.py [accuracy examination] [--preset robust] [--amp bf16]
+    python benchmarks/compress.py [accuracy examination release] [--preset robust] [--amp bf16]
 
 Each fold on bleeding.csv is compressed alone, with the calibration of all five, and is given its own test frames. It
-shares its runs with best.py and hospital.py, and keeps its models and videos beside them.
+shares its runs with best.py and hospital.py, and keeps its models and videos beside them. The section
+`release` needs the clone's git history.
 """
 
 import argparse
 import json
+import shutil
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +26,7 @@ from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
 from hospital import calibrated, escalation_rate, made, run_of, scored, steps
 from real_data import REAL_DATA
 from timelines import read_timelines
-from watch import ROOT, watch
+from watch import ROOT, Watched, watch
 
 sys.path.insert(0, str(ROOT))
 
@@ -40,6 +43,7 @@ from evaluation.screening.truth import joined  # noqa: E402
 TIMELINE = "39"  # 6.9% of its first frames show a lesion. The median over all timelines is 6.7%
 FRAMES = 50_360
 SIDE = 336
+RELEASE = "9490a00"  # whose cascade escalates only near the threshold
 
 
 @dataclass
@@ -52,11 +56,11 @@ class Fold:
         return [record for record in self.tested if record.label == label]
 
 
-def prepare(args: argparse.Namespace, number: int) -> Fold:
-    run = fold_folders(run_of(args, args.preset))[number]
-    original = args.runs / f"{args.preset}-{run.name}.pt"
+def prepare(args: argparse.Namespace, preset: str, number: int) -> Fold:
+    run = fold_folders(run_of(args, preset))[number]
+    original = args.runs / f"{preset}-{run.name}.pt"
     if not original.exists():
-        calibration = read_model(calibrated(args, args.preset)).calibration
+        calibration = read_model(calibrated(args, preset)).calibration
         write_model(original, replace(read_model(run), calibration=calibration), "calibrate")
     fast = made("compress", original, original.with_stem(f"{original.stem}-fast"))
     return Fold(original, fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
@@ -89,7 +93,7 @@ def lost(before: np.ndarray, after: np.ndarray) -> str:
 def accuracy(args: argparse.Namespace) -> None:
     scores = defaultdict(list)  # for each step and fold, by class
     escalated = defaultdict(list)  # for each step and fold, the share of the normal frames
-    for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
+    for fold in (prepare(args, args.preset, number) for number in range(datasets.FOLDS)):
         for step, model in ways(fold):
             normal = scored(model, fold.records("normal"))
             escalated[step].append(escalation_rate(model))
@@ -137,26 +141,61 @@ def decoder_seconds(video: Path) -> float:
     return time.perf_counter() - began
 
 
+def examination_of(args: argparse.Namespace, number: int) -> Path:
+    """A fold's video. Its truth table lies beside it."""
+    video = args.runs / f"examination-{number}.mp4"
+    truth = video.with_suffix(".csv")
+    if not truth.exists():
+        write_examination(video, truth, prepare(args, args.preset, number))
+    return video
+
+
+def screen(code: Path, model: Path, video: Path) -> tuple[Watched, str]:
+    """What `screen` costs from its start to its page, in a process of its own, and what it finds."""
+    with tempfile.TemporaryDirectory() as out:
+        flags = ["--truth", video.with_suffix(".csv"), "--join", GAP, "--out", out, "--device", "cpu"]
+        cost = watch(sys.executable, code / "evaluate.py", "screen", model, video, *flags)
+        counts = json.loads(Path(out, "metrics.json").read_text("utf-8"))
+    precisions = [line for line, _ in cost.lines if line.startswith("Precision")]
+    return cost, " ".join([f"{counts['lesions_hit']} of {counts['lesions']} lesions hit.", *precisions])
+
+
 def examination(args: argparse.Namespace) -> None:
-    """`screen` from its start to its page, in a process of its own."""
     for number in args.folds:
-        fold = prepare(args, number)
-        video = args.runs / f"examination-{number}.mp4"
-        truth = video.with_suffix(".csv")
-        if not truth.exists():
-            write_examination(video, truth, fold)
+        video = examination_of(args, number)
+        model = prepare(args, args.preset, number).fast
         decoding = decoder_seconds(video)
-        with tempfile.TemporaryDirectory() as out:
-            words = ["screen", fold.fast, video, "--truth", truth, "--join", GAP, "--out", out, "--device", "cpu"]
-            cost = watch(sys.executable, ROOT / "evaluate.py", *words)
-            counts = json.loads(Path(out, "metrics.json").read_text("utf-8"))
-        print(f"Fold {number}: {cost}, {cost.seconds / decoding:.1f} times the decoder's {decoding:.0f} s.", end=" ")
-        print(f"{counts['lesions_hit']} of {counts['lesions']} lesions hit.", end=" ")
-        print(*(line for line, _ in cost.lines if line.startswith("Precision")), flush=True)
+        cost, found = screen(ROOT, model, video)
+        ratio = f"{cost.seconds / decoding:.1f} times the decoder's {decoding:.0f} s"
+        print(f"Fold {number}: {cost}, {ratio}. {found}", flush=True)
+
+
+def unpack_release(folder: Path) -> Path:
+    subprocess.run(["git", "archive", "--output", folder / "release.tar", RELEASE], cwd=ROOT, check=True)
+    shutil.unpack_archive(folder / "release.tar", folder, filter="data")
+    return folder
+
+
+def release(args: argparse.Namespace) -> None:
+    """The preset as it is compressed now, beside `strong` as the release compresses it, on the same video."""
+    with tempfile.TemporaryDirectory() as scratch:
+        released = unpack_release(Path(scratch))
+        for number in args.folds:
+            video = examination_of(args, number)
+            strong = prepare(args, "strong", number).original
+            old = released / f"strong-{number}.pt"
+            watch(sys.executable, released / "evaluate.py", "compress", strong, "--out", old)
+            rows = {
+                f"strong, compressed and screened by {RELEASE}": (released, old),
+                "the same file, screened now": (ROOT, old),
+                f"{args.preset}, compressed and screened now": (ROOT, prepare(args, args.preset, number).fast),
+            }
+            for title, (code, model) in rows.items():
+                print(f"Fold {number}, {title}", *screen(code, model, video), sep=" | ", flush=True)
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (accuracy, examination)}
+    sections = {function.__name__: function for function in (accuracy, examination, release)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--preset", choices=["robust", "strong"], default="robust")
