@@ -1,6 +1,6 @@
 """How models trained on bleeding.csv fare at another hospital. See docs/results/hospital.md.
 
-    python benchmarks/hospital.py [models kvasir compressing adapting noticing]
+    python benchmarks/hospital.py [models kvasir training compressing adapting noticing]
 
 It shares its runs with best.py. Finished runs, models and predictions are kept, and stopped runs resume.
 """
@@ -10,6 +10,7 @@ import csv
 import io
 import json
 import sys
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -19,8 +20,9 @@ from unittest import mock
 import numpy as np
 from best import BLEEDING, compare, quietly, train
 from real_data import REAL_DATA
+from watch import ROOT, watch
 
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
+sys.path.insert(0, str(ROOT))
 
 import cmixup_simsiam  # noqa: E402
 import datasets  # noqa: E402
@@ -156,6 +158,19 @@ def kvasir(args: argparse.Namespace) -> None:
         compare(*(train(args, f"kvasir-{name}", OURS[name][0], data, *OURS[name][1:]) for name in pair))
 
 
+def training(args: argparse.Namespace) -> None:
+    """Each fold anew, in a process of its own. The presets take turns, so that the machine's drift falls on both."""
+    seconds = {"strong": 0.0, "robust": 0.0}
+    for fold in range(datasets.FOLDS):
+        for preset in sorted(seconds, reverse=fold % 2 == 1):
+            with tempfile.TemporaryDirectory() as run:
+                flags = ["--preset", preset, "--data", BLEEDING, "--amp", args.amp, "--fold", fold, "--run-dir", run]
+                cost = watch(sys.executable, ROOT / "baselines.py", *flags)
+            seconds[preset] += cost.seconds
+            print(f"Fold {fold}, {preset}: {cost}", flush=True)
+    print("All folds:", *(f"{preset} {total / 60:.1f} min." for preset, total in seconds.items()))
+
+
 # ---- Compressing
 
 
@@ -267,8 +282,11 @@ def noticing(args: argparse.Namespace) -> None:
             print(name, f"{len(verdicts)} {title}", *counts, sep=" | ", flush=True)
 
 
+SECTIONS = (models, kvasir, training, compressing, adapting, noticing)
+
+
 def main() -> None:
-    sections = {function.__name__: function for function in (models, kvasir, compressing, adapting, noticing)}
+    sections = {function.__name__: function for function in SECTIONS}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--runs", type=Path, default=Path("runs/best"), help="where the runs and models go")
