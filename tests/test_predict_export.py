@@ -186,6 +186,15 @@ def test_a_gpu_without_kernels_gives_way_to_the_cpu_and_the_device_is_named(tmp_
     assert "so the CPU is used" in said and "Device: cpu" in said
 
 
+def test_predict_says_when_its_intervals_pass_over_a_column_of_few_patients(tmp_path, runs, capsys):
+    rows = [[row["filename"], row["label"], f"p{n % 4}"] for n, row in enumerate(read_csv(make_table(tmp_path, 12)))]
+    table = write_csv(tmp_path / "few.csv", [["filename", "label", "patient"], *rows])
+    predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
+    assert "The column patient is not taken as the groups" in capsys.readouterr().out
+    predict(runs[VIT], table, tmp_path / "out.csv", "--labeled", "--group-column", "patient")
+    assert "not taken" not in capsys.readouterr().out
+
+
 def test_a_label_tables_other_columns_are_kept(tmp_path, runs, capsys):
     rows = read_csv(make_table(tmp_path, 12))[::-1]
     header = ["Image", "Class", "patient", "Site", "frame", "score", "p_value"]

@@ -25,7 +25,7 @@ from ..results.operating import format_operating_point, operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
-from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, LabelMap, read_predictions
+from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, UNUSED_IDS, LabelMap, read_predictions
 from .calibration import Calibration
 from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
@@ -200,6 +200,9 @@ def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -
         print(f"Warning: The model has learned from {seen:,} of these images, so this is no outside test.")
     if SEEN_GROUP in marks:
         print(f"Warning: {SEEN_GROUP}")
+    for notice in result.notices:
+        if notice.kind == UNUSED_IDS:  # then the intervals above are by image, and too narrow
+            print(f"Warning: {notice}")
 
 
 def exit_if_skipped(skipped: int, files: ImageFiles | None = None) -> None:

@@ -25,6 +25,8 @@ SEEN_BY_FOLDS = Notice(
 )
 SEEN = {notice.kind: notice for notice in (SEEN_IMAGE, SEEN_GROUP, SEEN_BY_FOLDS)}
 
+UNUSED_IDS = "unused_ids"  # the kind of the notice that a column of ids gave no groups
+
 
 @dataclass(frozen=True)
 class Columns:
@@ -152,7 +154,7 @@ def read_groups(result: Result, header: list[str], table: ScoreTable, chosen: st
     datasets.group_rows(data, result.path, ids, list(table.lines), chosen)
     if not data.grouped_by and (unused := [name for name, cells in ids.items() if 1 < len(set(cells)) < len(cells)]):
         text = f"The column {unused[0]} is not taken as the groups. If it names patients or videos, see --group-column"
-        result.notices.append(Notice("unused_ids", text))
+        result.notices.append(Notice(UNUSED_IDS, text))
     return [record.group for record in data.records]
 
 
