@@ -48,7 +48,6 @@ RELEASE = "9490a00"  # whose cascade escalates only near the threshold
 
 @dataclass
 class Fold:
-    original: Path
     fast: Path
     tested: list[datasets.Record]
 
@@ -56,14 +55,20 @@ class Fold:
         return [record for record in self.tested if record.label == label]
 
 
-def prepare(args: argparse.Namespace, preset: str, number: int) -> Fold:
+def calibrated_fold(args: argparse.Namespace, preset: str, number: int) -> Path:
     run = fold_folders(run_of(args, preset))[number]
     original = args.runs / f"{preset}-{run.name}.pt"
     if not original.exists():
         calibration = read_model(calibrated(args, preset)).calibration
         write_model(original, replace(read_model(run), calibration=calibration), "calibrate")
+    return original
+
+
+def prepare(args: argparse.Namespace, number: int) -> Fold:
+    run = fold_folders(run_of(args, args.preset))[number]
+    original = calibrated_fold(args, args.preset, number)
     fast = made("compress", original, original.with_stem(f"{original.stem}-fast"))
-    return Fold(original, fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
+    return Fold(fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
 
 
 def ways(fold: Fold) -> Iterator[tuple[str, Compressed]]:
@@ -93,7 +98,7 @@ def lost(before: np.ndarray, after: np.ndarray) -> str:
 def accuracy(args: argparse.Namespace) -> None:
     scores = defaultdict(list)  # for each step and fold, by class
     escalated = defaultdict(list)  # for each step and fold, the share of the normal frames
-    for fold in (prepare(args, args.preset, number) for number in range(datasets.FOLDS)):
+    for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
         for step, model in ways(fold):
             normal = scored(model, fold.records("normal"))
             escalated[step].append(escalation_rate(model))
@@ -141,12 +146,12 @@ def decoder_seconds(video: Path) -> float:
     return time.perf_counter() - began
 
 
-def examination_of(args: argparse.Namespace, number: int) -> Path:
+def examination_of(args: argparse.Namespace, number: int, fold: Fold) -> Path:
     """A fold's video. Its truth table lies beside it."""
     video = args.runs / f"examination-{number}.mp4"
     truth = video.with_suffix(".csv")
     if not truth.exists():
-        write_examination(video, truth, prepare(args, args.preset, number))
+        write_examination(video, truth, fold)
     return video
 
 
@@ -162,10 +167,10 @@ def screen(code: Path, model: Path, video: Path) -> tuple[Watched, str]:
 
 def examination(args: argparse.Namespace) -> None:
     for number in args.folds:
-        video = examination_of(args, number)
-        model = prepare(args, args.preset, number).fast
+        fold = prepare(args, number)
+        video = examination_of(args, number, fold)
         decoding = decoder_seconds(video)
-        cost, found = screen(ROOT, model, video)
+        cost, found = screen(ROOT, fold.fast, video)
         ratio = f"{cost.seconds / decoding:.1f} times the decoder's {decoding:.0f} s"
         print(f"Fold {number}: {cost}, {ratio}. {found}", flush=True)
 
@@ -181,14 +186,15 @@ def release(args: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         released = unpack_release(Path(scratch))
         for number in args.folds:
-            video = examination_of(args, number)
-            strong = prepare(args, "strong", number).original
+            fold = prepare(args, number)
+            video = examination_of(args, number, fold)
+            strong = calibrated_fold(args, "strong", number)
             old = released / f"strong-{number}.pt"
             watch(sys.executable, released / "evaluate.py", "compress", strong, "--out", old)
             rows = {
                 f"strong, compressed and screened by {RELEASE}": (released, old),
                 "the same file, screened now": (ROOT, old),
-                f"{args.preset}, compressed and screened now": (ROOT, prepare(args, args.preset, number).fast),
+                f"{args.preset}, compressed and screened now": (ROOT, fold.fast),
             }
             for title, (code, model) in rows.items():
                 print(f"Fold {number}, {title}", *screen(code, model, video), sep=" | ", flush=True)
