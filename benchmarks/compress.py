@@ -9,8 +9,6 @@ shares its runs with best.py and hospital.py, and keeps its models and videos be
 
 import argparse
 import json
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -25,6 +23,7 @@ from best import BLEEDING
 from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
 from hospital import calibrated, escalation_rate, made, run_of, scored, steps
 from real_data import REAL_DATA
+from released import unpack_release
 from timelines import read_timelines
 from watch import ROOT, Watched, watch
 
@@ -175,16 +174,10 @@ def examination(args: argparse.Namespace) -> None:
         print(f"Fold {number}: {cost}, {ratio}. {found}", flush=True)
 
 
-def unpack_release(folder: Path) -> Path:
-    subprocess.run(["git", "archive", "--output", folder / "release.tar", RELEASE], cwd=ROOT, check=True)
-    shutil.unpack_archive(folder / "release.tar", folder, filter="data")
-    return folder
-
-
 def release(args: argparse.Namespace) -> None:
     """The preset as it is compressed now, beside `strong` as the release compresses it, on the same video."""
     with tempfile.TemporaryDirectory() as scratch:
-        released = unpack_release(Path(scratch))
+        released = unpack_release(RELEASE, Path(scratch))
         for number in args.folds:
             fold = prepare(args, number)
             video = examination_of(args, number, fold)

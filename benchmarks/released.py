@@ -7,6 +7,7 @@ generated demo set.
 """
 
 import argparse
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -27,6 +28,12 @@ CASES = [
     "baselines.py --preset paper-vit --arch mobilenet_v3_small --fold all --label-fraction 0.15",
 ]
 RELEASES = {"f535bf0": 5, "59c44d7": 7, "9490a00": 7}  # and how many of the cases each has the flags for
+
+
+def unpack_release(commit: str, folder: Path) -> Path:
+    subprocess.run(["git", "archive", "--output", folder / "release.zip", commit], cwd=ROOT, check=True)
+    shutil.unpack_archive(folder / "release.zip", folder)
+    return folder
 
 
 def check(release: Path, folder: Path, case: str, processes: int) -> dict[str, list[str]]:
@@ -61,9 +68,8 @@ def main() -> None:
         if place >= RELEASES[commit]:
             continue
         with tempfile.TemporaryDirectory() as scratch:
-            for name in ("cmixup_simsiam.py", "vit_pool_capsule.py", "baselines.py", "datasets.py"):
-                Path(scratch, name).write_bytes(subprocess.check_output(["git", "show", f"{commit}:{name}"], cwd=ROOT))
-            found = check(Path(scratch), Path(scratch, "runs"), CASES[place], 0 if processes == 1 else processes)
+            release = unpack_release(commit, Path(scratch))
+            found = check(release, Path(scratch, "runs"), CASES[place], 0 if processes == 1 else processes)
         said = "; ".join(f"{title} {f'DIFFERENT {wrong}' if wrong else 'identical'}" for title, wrong in found.items())
         print(f"{commit}, {CASES[place]}, {processes} processes: {said}", flush=True)
         failed |= any(found.values())
