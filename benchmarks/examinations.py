@@ -21,12 +21,12 @@ sys.path.insert(0, str(ROOT))
 
 import datasets  # noqa: E402
 from evaluation.model.calibration import fit_threshold  # noqa: E402
+from evaluation.results.normal import is_place_or_view  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 from evaluation.screening.counting import Lesion, Mark  # noqa: E402
 from evaluation.screening.examination import Examination  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
 from evaluation.screening.frame_table import FrameTable  # noqa: E402
-from evaluation.screening.names import is_anatomy  # noqa: E402
 from evaluation.screening.steps import as_marks, find_all  # noqa: E402
 from evaluation.screening.truth import joined  # noqa: E402
 from evaluation.study import froc  # noqa: E402
@@ -62,7 +62,7 @@ def filling(pool: np.ndarray, frames: int, rng: np.random.Generator) -> np.ndarr
 
 def assemble(name: str, timeline: list[Lesion], fold: dict[str, np.ndarray]) -> Assembled:
     """A lesion that flickers goes on in one run of bleeding frames."""
-    rng, runs = np.random.default_rng(int(name)), [run for run in timeline if not is_anatomy(run.label)]
+    rng, runs = np.random.default_rng(int(name)), [run for run in timeline if not is_place_or_view(run.label)]
     is_lesion = np.zeros(max(run.last for run in timeline) + 1, bool)
     for first, last, _ in runs:
         is_lesion[first : last + 1] = True

@@ -8,6 +8,7 @@ from support import VIT, cli, make_examination, read_json, save_image, train, wr
 
 import datasets
 from datasets import UserError
+from evaluation.results import normal
 from evaluation.screening import organ_table
 
 RANGES = ["first_frame", "last_frame", "label"]
@@ -146,3 +147,11 @@ def test_a_model_that_trained_on_a_pages_download_is_warned_of_on_that_video(tmp
     run = train(VIT, download, tmp_path / "run", "--split", "none", "--epochs", 1)
     cli(capsys, "screen", run, video, "--out", tmp_path / "b", "--top", 1)
     assert "seen_group" in [notice["kind"] for notice in read_json(tmp_path / "b/metrics.json")["notices"]]
+
+
+def test_a_study_keeps_the_normal_classes_that_it_began_with(tmp_path, folds, capsys, monkeypatch):
+    exams = [save_image(tmp_path / name / "0.bmp", seed).parent for seed, name in enumerate("ab")]
+    cli(capsys, "study", folds / "fold0", exams[0], "--out", tmp_path / "out")
+    monkeypatch.setattr(normal, "VIEWS", ("ulcer",))  # as when a release knows more of them
+    cli(capsys, "study", folds / "fold0", *exams, "--out", tmp_path / "out")
+    assert read_json(tmp_path / "out/b/metrics.json")["normal"] == ["normal"]

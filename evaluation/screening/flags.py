@@ -8,8 +8,8 @@ from .. import UserError, datasets
 from ..inputs.crop import with_crop
 from ..model.flags import add_crop, add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
+from ..results.normal import ORGANS
 from .findings import GAP
-from .names import ORGANS
 from .organ_table import OrganTables
 from .organs import choose_order
 from .record import CROP, file_digest

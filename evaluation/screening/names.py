@@ -1,4 +1,4 @@
-"""What names say: the order and the numbers of an examination's files, and which labels are anatomy."""
+"""What names say: the order and the numbers of an examination's files."""
 
 import posixpath
 import re
@@ -7,25 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .. import Notice, UserError, datasets
+from .. import Notice, UserError
 from ..inputs.listing import natural_order
 
-COLON = "colon"
-ORGANS = ("mouth", "esophagus", "stomach", "small intestine", COLON)
-LANDMARKS = ("z-line", "pylorus", "ampulla of vater", "ileocecal valve")
-OTHER_SPELLINGS = {"oesophagus": "esophagus", "smallbowel": "smallintestine", "largeintestine": COLON}
 DECIMAL = re.compile(r"(\d+\.\d+|\d+)")
 CAMERA = re.compile(r"(?<=[^\W\d_]{2})\d{1,2}(?!\d)")  # a short number that ends a word, as in head2
 MOST_CAMERAS = 4  # of any capsule
 LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,9})\D*$")
-
-
-def organ_key(name: str) -> str:
-    return OTHER_SPELLINGS.get(datasets.loose(name), datasets.loose(name))
-
-
-def is_anatomy(name: str) -> bool:
-    return organ_key(name) in map(organ_key, ORGANS + LANDMARKS)
 
 
 def in_time_order(names: list[str]) -> tuple[list[str], list[Notice]]:

@@ -10,9 +10,8 @@ import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, some
-from ..results.normal import sounds_normal
+from ..results.normal import COLON, ORGANS, is_place_or_view, organ_key, sounds_normal
 from .examination import Examination, Section
-from .names import COLON, ORGANS, is_anatomy, organ_key
 from .source import Source
 
 if TYPE_CHECKING:
@@ -55,7 +54,7 @@ def choose_order(classes: Sequence[str], chosen: str | None) -> list[str]:
 
 
 def left_out(classes: Sequence[str], order: Sequence[str], chosen: str | None) -> list[Notice]:
-    others = [name for name in classes if name not in order and not (sounds_normal(name) or is_anatomy(name))]
+    others = [name for name in classes if name not in order and not (sounds_normal(name) or is_place_or_view(name))]
     text = f"Not used, as --organ-order does not give their place: {some(others)}"
     return [Notice("organs", text)] if others and not chosen else []
 

@@ -58,6 +58,7 @@ class Models:
     organ_tables: OrganTables | None = None
     batch_size: int = 32
     digests: dict[str, str] = field(default_factory=dict)
+    normal: list[str] = field(default_factory=list)  # of a study's finished screens, for the others to match
 
     def keep_precisions(self, earlier: dict[str, str]) -> dict[str, str]:
         """So that all of an examination's frames are scored alike, if its screen was stopped."""
@@ -125,7 +126,7 @@ def from_model(job: Job, source: Source, model: Classifier, truth: Truth) -> tup
     """With what the model of organs made of some rows."""
     settings = job.settings
     index = job.index(None, truth)
-    normal = model.normal(settings.normal)
+    normal = job.models.normal or model.normal(settings.normal)
     true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
     exam, organs = score_frames(source, model, job.models.organs, normal, job.models.batch_size, job.out)
     if settings.frame_numbers == "name" and not source.recording:

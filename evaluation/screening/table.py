@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..results.normal import normal_classes, says_no_finding, sounds_normal
+from ..results.normal import is_place_or_view, normal_classes, says_no_finding, sounds_normal
 from ..results.reader import ScoreTable, is_off_one, read_score_table
 from ..results.stored import config_notices
 from .examination import Examination
 from .frame_table import FrameTable
-from .names import in_time_order, is_anatomy
+from .names import in_time_order
 from .settings import Settings
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
@@ -103,10 +103,10 @@ def exclusive_classes(table: ScoreTable, chosen: str | None, stored: list[str]) 
 
 
 def independent_classes(table: ScoreTable, chosen: str | None, stored: list[str]) -> Examination:
-    """Organs and landmarks are no findings. A table with no normal class gets one, for a reader to reject with."""
+    """Places and views are no findings. A table with no normal class gets one, for a reader to reject with."""
     by_name = [name for name in table.classes if sounds_normal(name) or says_no_finding(name)]
     normal = normal_classes(table.classes, chosen) if chosen else stored or by_name
-    classes = [name for name in table.classes if not is_anatomy(name)]
+    classes = [name for name in table.classes if stored or not is_place_or_view(name)]
     if set(classes) <= set(normal):
         raise UserError(f"{table.path} has no class of findings, only {some(table.classes, 30)}. See --organs.")
     probabilities = table.probabilities[:, [name in classes for name in table.classes]]

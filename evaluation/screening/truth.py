@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..results.normal import says_no_finding, sounds_normal
+from ..results.normal import is_place_or_view, organ_key, says_no_finding, sounds_normal
 from .counting import Lesion
 from .matching import FrameIndex, id_keys, match_files, match_numbers, match_times, share_rows
-from .names import is_anatomy, organ_key
 from .settings import Settings
 from .table import DECIMAL, read_number
 
@@ -102,7 +101,7 @@ def read_truth(
 
 
 def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings: Settings) -> dict[str, str]:
-    """The truth's labels that are lesions, each in small letters. Anatomy is none, unless the model reports it."""
+    """The truth's labels that are lesions, each in small letters. A place or view is none, unless it is reported."""
     reported = {organ_key(name) for name in classes if name not in normal}
     organs = {organ_key(name) for name in (settings.organ_order or "").split(",")}
 
@@ -111,7 +110,7 @@ def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings:
             return False
         if sounds_normal(label) and not settings.normal:
             return False
-        return organ_key(label) in reported or not (is_anatomy(label) or organ_key(label) in organs)
+        return organ_key(label) in reported or not (is_place_or_view(label) or organ_key(label) in organs)
 
     labels = {label for _, _, label in truth.ranges or truth.times} | {label for _, label in truth.files}
     return {label: datasets.folded(label) for label in labels if is_lesion(label)}

@@ -5,8 +5,8 @@ from urllib.parse import quote
 
 from ..inputs.video import clock
 from ..pages.markup import Html, tag
+from ..results.normal import organ_key
 from ..screening.metrics import SectionMetrics
-from ..screening.names import organ_key
 from .metrics import Screened
 from .priority import top_finding
 

@@ -89,6 +89,7 @@ def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings)
             "finished ones take little time. To leave one out, move its folder away."
         )
     for name, stored in finished.items():
+        models.normal = read_metrics(out / name).normal
         digest = models.organ_tables.digest(name) if models.organ_tables else ""
         if stored.inputs.get(ORGAN_TABLE, "") != digest:
             refuse_other_organs(make_job(out / name, paths[name], models, settings), stored)

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ...results.normal import ORGANS, organ_key
 from ..examination import Examination
 from ..findings import Finding
-from ..names import ORGANS, organ_key
 
 Json = dict[str, Any]
 BINS = 2000  # of the timeline; each keeps its highest score
