@@ -598,15 +598,14 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]]
         file.writelines(table_row(row).encode(errors="backslashreplace") for row in itertools.chain([header], rows))
 
 
-def refuse_overwriting(path: Path, header: str, flag: str = "--out") -> None:
-    """A command replaces only a table of its own kind, whose first line matches the pattern `header`."""
-    if path.is_dir():
-        raise UserError(f"{flag} would write {path}, which is a folder. Give another name.")
-    if path.exists():
-        with path.open(encoding="utf-8", errors="replace") as file:
-            first = file.readline(1_000_000).strip()
-        if path.stat().st_size and not re.fullmatch(header, first):
-            raise UserError(f"{flag} would overwrite {path}, which is not this command's table. Give another name.")
+def add_overwrite(add: Callable[..., Any]) -> None:
+    add("--overwrite", action="store_true", help="replace a table or a model that exists")
+
+
+def refuse_overwriting(path: Path, overwrite: bool) -> None:
+    """The one rule of all commands for a table or a model, as someone may have put work into it."""
+    if path.is_file() and path.stat().st_size and not overwrite:
+        raise UserError(f"{path} exists. Give another name, or replace it with --overwrite.")
 
 
 def write_split(path: Path, data: Data) -> None:
@@ -1968,12 +1967,13 @@ def main(argv: list[str] | None = None) -> None:
     show = parser.add_subparsers(required=True).add_parser("show", help="what is recognised, per class and split")
     show.add_argument("path", nargs="?", help="the same as --data")
     show.add_argument("--out", type=Path, help="write the split as a split.csv")
+    add_overwrite(show.add_argument)
     add_data_flags(show)
     args = parser.parse_args(argv)
     args.data = args.path or args.data
     try:
         if args.out:
-            refuse_overwriting(args.out, "filename,label,group,split")
+            refuse_overwriting(args.out, args.overwrite)
             if args.data and args.out.resolve() == Path(args.data).resolve():
                 raise UserError("--out would overwrite the label table. Give another file.")
         data = load(args)

@@ -48,7 +48,7 @@ def bleeding(args: argparse.Namespace) -> None:
     compare(*runs)
     for run in runs:
         for on in ("val", "folds"):
-            print(quietly(evaluate.main, "calibrate", run, "--on", on, "--out", run.with_suffix(".pt")))
+            print(quietly(evaluate.main, "calibrate", run, "--on", on, "--overwrite", "--out", run.with_suffix(".pt")))
 
 
 def kvasir(args: argparse.Namespace) -> None:

@@ -59,7 +59,7 @@ def calibrated_fold(args: argparse.Namespace, preset: str, number: int) -> Path:
     original = args.runs / f"{preset}-{run.name}.pt"
     if not original.exists():
         calibration = read_model(calibrated(args, preset)).calibration
-        write_model(original, replace(read_model(run), calibration=calibration), "calibrate")
+        write_model(original, replace(read_model(run), calibration=calibration))
     return original
 
 

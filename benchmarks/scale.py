@@ -53,7 +53,7 @@ def examination(folder: Path) -> None:
     datasets.write_table(table, ["filename", "label", "group"], rows)
     print(f"audit, {FRAMES:,} frames: {watch(*EVALUATE, 'audit', '--data', table, *cache)}", flush=True)
     watch(sys.executable, ROOT / "vit_pool_capsule.py", "--run-dir", run, "--epochs", 5, *cache)
-    cost = watch(*EVALUATE, "predict", run, table, "--labeled", "--out", folder / "predicted.csv")
+    cost = watch(*EVALUATE, "predict", run, table, "--labeled", "--overwrite", "--out", folder / "predicted.csv")
     memory = ", ".join(f"{peak:.2f}" for line, peak in cost.lines if "img/s" in line)
     print(f"predict, {FRAMES:,} frames, the quick ViT: {cost}. Private GB at each progress line: {memory}", flush=True)
 

@@ -14,7 +14,7 @@ from datetime import timedelta
 from pathlib import Path
 from typing import IO, Any
 
-from . import Notice, UserError
+from . import Notice, UserError, datasets
 
 EXIT_SKIPPED = 3
 LOCK = ".lock"
@@ -114,6 +114,14 @@ def owning(path: Path, is_folder: bool = False) -> Iterator[None]:
                 lock.unlink()
                 for folder in made:
                     folder.rmdir()
+
+
+@contextmanager
+def owning_out(args: argparse.Namespace) -> Iterator[None]:
+    """Hold the table or the model of --out, which replaces none without --overwrite."""
+    with owning(args.out):
+        datasets.refuse_overwriting(args.out, args.overwrite)
+        yield
 
 
 def run_as_command(main: Callable[[], None]) -> None:

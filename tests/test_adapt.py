@@ -46,7 +46,7 @@ def adapt(capsys, model, *words):
 
 def scored(capsys, model, table):
     """Sensitivity, specificity and balanced accuracy, counted from predict's table."""
-    cli(capsys, "predict", model, table, "--labeled", "--out", table.with_name("out.csv"))
+    cli(capsys, "predict", model, table, "--labeled", "--overwrite", "--out", table.with_name("out.csv"))
     rows = read_csv(table.with_name("out.csv"))
     sensitivity = np.mean([row["flagged"] == "1" for row in rows if row["label"] != "normal"])
     specificity = np.mean([row["flagged"] == "0" for row in rows if row["label"] == "normal"])
@@ -83,7 +83,7 @@ def test_the_result_is_a_model_for_every_command_and_has_seen_its_frames(tmp_pat
     np.testing.assert_allclose(exported, list(wanted.values()), atol=1e-4)
     cli(capsys, "compress", out, "--out", tmp_path / "fast.pt")
     assert load_model(tmp_path / "fast.pt").calibration.biases == load_model(out).calibration.biases
-    again = adapt(capsys, tmp_path / "fast.pt", table, "--out", out)
+    again = adapt(capsys, tmp_path / "fast.pt", table, "--overwrite", "--out", out)
     assert any("already learned from 60" in text for text in again["warnings"])
 
 
@@ -92,7 +92,7 @@ def test_several_tables_are_one_and_a_frame_given_twice_counts_once(tmp_path, ma
     parts = [tmp_path / "first.csv", tmp_path / "second.csv"]
     for path, own in zip(parts, (rows[:40], rows[30:]), strict=True):
         path.write_text("\n".join([header, *own]).replace("bleeding", "blood"))
-    flags = ["--out", tmp_path / "a.pt", "--image-root", made / "local"]
+    flags = ["--overwrite", "--out", tmp_path / "a.pt", "--image-root", made / "local"]
     flags += ["--batch-size", 10]  # the same batches both times, as a frame's last digits depend on its batch
     whole = adapt(capsys, made / "given.pt", made / "local/labels.csv", *flags)
     assert adapt(capsys, made / "given.pt", *parts, *flags, "--label-map", "blood=bleeding") == whole
@@ -111,7 +111,7 @@ def test_labels_that_cannot_serve_are_refused_and_nothing_is_written(tmp_path, m
         with pytest.raises(UserError, match=message):
             adapt(capsys, made / "m.pt", tmp_path / "t.csv", "--image-root", table.parent, "--out", tmp_path / "a.pt")
     assert not (tmp_path / "a.pt").exists()
-    with pytest.raises(UserError, match="only a model that adapt wrote"):
+    with pytest.raises(UserError, match="--overwrite"):
         adapt(capsys, made / "m.pt", table, "--out", made / "m.pt")
 
 

@@ -34,7 +34,19 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(sensitivity, 
 def test_on_val_a_calibration_rests_on_validation_alone_and_each_fold_is_tested_by_its_own(tmp_path, folds, capsys):
     def fitted(run):
         return json.loads(
-            cli(capsys, "calibrate", run, "--out", tmp_path / "m.pt", "--sensitivity", 0.8, "--on", "val", "--json")
+            cli(
+                capsys,
+                "calibrate",
+                run,
+                "--overwrite",
+                "--out",
+                tmp_path / "m.pt",
+                "--sensitivity",
+                0.8,
+                "--on",
+                "val",
+                "--json",
+            )
         )
 
     whole, parts = fitted(folds), [fitted(folds / f"fold{fold}")["test"] for fold in range(5)]
@@ -57,9 +69,11 @@ def test_a_calibrated_model_flags_the_wanted_share_of_its_validation_lesions(tmp
     assert np.mean([int(row["flagged"]) for row in rows if row["label"] != "normal"]) == 0.75
     assert all(float(row["score"]) == pytest.approx(1 - float(row["p_normal"])) for row in rows)
     (run / "val_predictions.csv").unlink()  # as in a run of the first release
-    after = json.loads(cli(capsys, "calibrate", run, "--out", tmp_path / "m.pt", "--sensitivity", 0.75, "--json"))
+    after = json.loads(
+        cli(capsys, "calibrate", run, "--overwrite", "--out", tmp_path / "m.pt", "--sensitivity", 0.75, "--json")
+    )
     assert after["threshold"] == pytest.approx(before["threshold"], rel=1e-3)
-    with pytest.raises(UserError, match="only a model that calibrate wrote"):
+    with pytest.raises(UserError, match="--overwrite"):
         cli(capsys, "calibrate", run, "--out", run / "model.pt")
 
 
@@ -93,7 +107,7 @@ def test_an_export_of_calibrated_folds_gives_predicts_probabilities(tmp_path, fo
     assert json.loads(about["cleanendo.json"])["calibration"]["threshold"] == saved["calibration"]["threshold"]
     each = []
     for model in (tmp_path / "m.pt", *folds.glob("fold*")):
-        cli(capsys, "predict", model, image, "--out", tmp_path / "out.csv")
+        cli(capsys, "predict", model, image, "--overwrite", "--out", tmp_path / "out.csv")
         each.append(probabilities(tmp_path / "out.csv")["one.png"])
     by_hand = np.mean(each[1:], axis=0) ** (1 / 3)
     np.testing.assert_allclose([*ours, each[0]], [by_hand / by_hand.sum()] * 4, atol=1e-5)
@@ -139,9 +153,11 @@ def test_all_folds_are_fitted_on_out_of_fold_and_fewer_on_validation(tmp_path, f
     assert "flags 95% of 80 lesion frames of 20 groups" in said and "without each of the 5 folds" in said
     assert "own test images" in str(Classifier(tmp_path / "m.pt").calibration.notice())
     some = shutil.copytree(folds, tmp_path / "some", ignore=shutil.ignore_patterns("fold[234]"))
-    assert json.loads(cli(capsys, "calibrate", some, "--out", tmp_path / "m.pt", "--json"))["on"] == "val"
+    assert (
+        json.loads(cli(capsys, "calibrate", some, "--overwrite", "--out", tmp_path / "m.pt", "--json"))["on"] == "val"
+    )
     with pytest.raises(UserError, match="every fold has finished"):
-        cli(capsys, "calibrate", some, "--out", tmp_path / "m.pt", "--on", "folds")
+        cli(capsys, "calibrate", some, "--overwrite", "--out", tmp_path / "m.pt", "--on", "folds")
 
 
 def test_predict_gives_the_saved_thresholds_sensitivity_and_specificity(tmp_path, folds, capsys):

@@ -224,12 +224,12 @@ def test_folds_that_cannot_be_averaged_give_way_to_one(tmp_path, folds, capsys):
 
 def test_a_convolutional_network_gets_a_cascade_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
     run = train(BASELINES, table, tmp_path / "run", "--epochs", 8, "--batch-size", 8, "--lr", 0.003)
-    assert "A cascade" in cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
+    assert "A cascade" in cli(capsys, "compress", run, "--overwrite", "--out", tmp_path / "fast.pt")
     model = load_model(tmp_path / "fast.pt")
     assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
     assert model.escalated < 15
     monkeypatch.setattr(fitting, "MARGIN", 1e6)
-    figures = json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))
+    figures = json.loads(cli(capsys, "compress", run, "--overwrite", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
 
 
@@ -320,8 +320,6 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
     torch.save(moved, tmp_path / "moved.pt")
     for message, words in {
         "compressed already": ["compress", made / "fast.pt", "--out", tmp_path / "a.pt"],
-        "only a model that compress wrote": ["compress", made / "run", "--out", made / "m.pt"],
-        "only a model that calibrate wrote": ["calibrate", made / "run", "--out", made / "fast.pt"],
         "were not found.*--frames": ["compress", tmp_path / "moved.pt", "--out", tmp_path / "a.pt"],
         "does not exist": ["compress", made / "m.pt", "--out", tmp_path / "a.pt", "--frames", tmp_path / "none"],
     }.items():

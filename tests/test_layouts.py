@@ -6,7 +6,6 @@ import shlex
 import pytest
 from support import ROOT, VIT, load, make_table, touch, train, write_csv
 
-import datasets
 from datasets import UserError
 
 TEN = range(10)
@@ -172,17 +171,6 @@ def test_a_wrong_root_is_one_line_that_names_the_flag(tmp_path, table):
     (tmp_path / "moved.csv").write_text(table.read_text())
     with pytest.raises(UserError, match=r"\ANone of the 60 files [^\n]*--image-root[^\n]*\Z"):
         train(VIT, tmp_path / "moved.csv", tmp_path / "run")
-
-
-def test_show_replaces_only_its_own_table(tmp_path, table):
-    other = make_table(tmp_path)
-    before = other.read_bytes()
-    for out in (other, tmp_path):
-        with pytest.raises(SystemExit, match="--out"):
-            datasets.main(["show", str(table), "--out", str(out)])
-    for fold in "01":
-        datasets.main(["show", str(table), "--fold", fold, "--out", str(tmp_path / "split.csv")])
-    assert other.read_bytes() == before and load(tmp_path / "split.csv").records == load(table, "--fold", 1).records
 
 
 @pytest.mark.parametrize("header", ["set", "Data Split", "usage"])

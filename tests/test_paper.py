@@ -55,7 +55,7 @@ def test_wrong_labels_lead_the_suspects(tmp_path, capsys):
     cli(capsys, "report", table, "--figures", tmp_path)
     assert [row["filename"] for row in read_csv(tmp_path / "suspects.csv")[:2]] == ["40.png", "17.png"]
     (tmp_path / "suspects.csv").write_text("rank,filename,my_verdict\n")
-    with pytest.raises(UserError, match="--figures would overwrite"):
+    with pytest.raises(UserError, match="--overwrite"):
         cli(capsys, "report", table, "--figures", tmp_path)
 
 

@@ -15,7 +15,7 @@ from evaluation.model.classifier import Classifier
 
 
 def predict(model, images, out, *flags):
-    evaluate.main(["predict", str(model), str(images), "--out", str(out), *flags])
+    evaluate.main(["predict", str(model), str(images), "--overwrite", "--out", str(out), *flags])
     return probabilities(out)
 
 
@@ -101,7 +101,7 @@ print(json.dumps(results))
 def test_exported_models_give_predicts_probabilities_without_this_project(tmp_path, runs):
     image = save_image(tmp_path / "wide.png", size=(50, 23))
     for script, folder in runs.items():
-        evaluate.main(["export", str(folder), "--out", str(tmp_path / f"{script}.pt2")])
+        evaluate.main(["export", str(folder), "--overwrite", "--out", str(tmp_path / f"{script}.pt2")])
     said = python("-I", "-c", STANDALONE, image, *(f"{script}.pt2" for script in runs), cwd=tmp_path).stdout
     for folder, (classes, rows) in zip(runs.values(), json.loads(said), strict=True):
         wanted = predict(folder, image, tmp_path / "out.csv")["wide.png"]
@@ -132,17 +132,6 @@ def test_an_exported_model_moves_to_another_device_as_documented(tmp_path, runs)
     assert model(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)
 
 
-def test_predict_replaces_its_own_table_and_no_other(tmp_path, table, runs):
-    other = make_table(tmp_path, 6)
-    before = other.read_bytes()
-    (tmp_path / "folder.csv").mkdir()
-    for out in (other, tmp_path / "folder.csv"):
-        with pytest.raises(UserError, match="--out"):
-            predict(runs[VIT], table.parent, out)
-    assert other.read_bytes() == before
-    assert [len(predict(runs[VIT], images, tmp_path / "out.csv")) for images in (tmp_path, table.parent)] == [6, 60]
-
-
 def test_a_runs_split_finds_its_images_and_known_patients_are_warned_of(tmp_path, runs, capsys):
     assert len(predict(runs[VIT], runs[VIT] / "split.csv", tmp_path / "out.csv", "--labeled")) == 60
     table = make_table(tmp_path)
@@ -166,7 +155,7 @@ def test_embed_reads_a_table_that_has_no_labels(tmp_path, table, runs, text):
     (tmp_path / "names.csv").write_text(text.format(*names[::-1]))
     found = []
     for images, flags in ((tmp_path / "names.csv", ["--image-root", str(table.parent)]), (table.parent, [])):
-        evaluate.main(["embed", str(runs[VIT]), str(images), "--out", str(tmp_path / "out.npz"), *flags])
+        evaluate.main(["embed", str(runs[VIT]), str(images), "--overwrite", "--out", str(tmp_path / "out.npz"), *flags])
         found.append(dict(np.load(tmp_path / "out.npz")))
     assert found[0]["filename"].tolist() == names
     np.testing.assert_allclose(found[0]["embedding"], found[1]["embedding"][[2, 10]], atol=1e-5)

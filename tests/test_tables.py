@@ -96,4 +96,4 @@ def test_show_prints_counts_and_writes_a_split_without_opening_images(tmp_path, 
     assert "by group, fold 0 of 5; 72 train, 8 val, 20 test" in capsys.readouterr().out
     assert load(tmp_path / "split.csv").records == load(table).records
     with pytest.raises(SystemExit, match="would overwrite"):
-        datasets.main(["show", str(table), "--out", str(table)])
+        datasets.main(["show", str(table), "--out", str(table), "--overwrite"])

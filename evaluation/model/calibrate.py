@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .. import Notice, UserError, datasets
-from ..console import note, owning
+from ..console import note, owning_out
 from ..inputs.frames import in_batches, read_files
 from ..results.cautions import run_notices, sentences
 from ..results.flags import add_normal
@@ -27,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help="a run folder or a folder of folds")
     add("--out", type=Path, required=True, help="the .pt file to write")
+    datasets.add_overwrite(add)
     add("--sensitivity", type=datasets.number(float, 0.01, 1), default=0.95, help="default: %(default)s")
     add("--on", choices=["folds", "val"], help="the predictions to fit on; by default folds, if all are there")
     add("--json", action="store_true", help="print the figures as JSON")
@@ -119,10 +120,9 @@ def calibrate(
     """Write the calibrated model. Returns its calibration, and how many folds it has."""
     from .classifier import Classifier
     from .history import read_history
-    from .saved import refuse_replacing, write_model
+    from .saved import write_model
     from .training_images import add_summaries
 
-    refuse_replacing(out, "calibrate")
     model = Classifier(path, script)
     saved = model.saved
     goal = Goal(model.classes, normal_classes(model.classes, normal), sensitivity)
@@ -137,7 +137,7 @@ def calibrate(
     saved.calibration = fit_calibration(tests, validations, goal)
     saved.history = read_history(saved)
     add_summaries(saved, script)
-    write_model(out, saved, "calibrate")
+    write_model(out, saved)
     return saved.calibration, len(tests)
 
 
@@ -146,7 +146,7 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out {args.out} must end in .pt.")
     if not args.run.is_dir():
         raise UserError(f"{args.run} is no folder. calibrate needs a run's folder, for its predictions.")
-    with owning(args.out):
+    with owning_out(args):
         fitted, folds = calibrate(args.run, args.out, args.sensitivity, args.on, args.normal, args.script)
     note(f"Wrote {args.out}")
     if args.json:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import UserError, datasets
-from ..console import note, owning, warn
+from ..console import note, owning_out, warn
 from ..inputs.frames import in_batches, list_files, list_table, natural_order
 from ..inputs.image_files import ImageFiles
 from .flags import add_model, add_running_flags
@@ -18,6 +18,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_model(add)
     add("images", type=Path, metavar="IMAGES", help="a file, a folder tree or a table of file names")
     add("--out", type=Path, required=True, help="the .npz file to write")
+    datasets.add_overwrite(add)
     datasets.add_reading_flags(add)
     add_running_flags(add)
 
@@ -36,7 +37,7 @@ def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
 def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".npz":
         raise UserError(f"--out {args.out} must end in .npz.")
-    with owning(args.out):
+    with owning_out(args):
         from .loading import load_model
 
         model = load_model(args.model, args.script, args.device)

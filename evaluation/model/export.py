@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from .. import UserError, datasets
-from ..console import import_extra, owning
+from ..console import import_extra, owning_out
 from .card import card_text, make_card
 from .flags import add_model, add_script
 
@@ -26,6 +26,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
     add("--out", type=Path, required=True, help="the .pt, .pt2 or .onnx file to write")
+    datasets.add_overwrite(add)
     add("--note", metavar="TEXT", help="your own words, for the model's card")
     add_script(add)
 
@@ -90,16 +91,14 @@ def sidecar(model: Classifier) -> str:
 def export(path: Path, out: Path, own_note: str | None, script: Path | None) -> None:
     from .history import read_history
     from .loading import load_model
-    from .saved import refuse_replacing, write_model
+    from .saved import write_model
     from .sharing import shareable
 
-    if out.suffix == ".pt":
-        refuse_replacing(out, "export")
     model = load_model(path, script)
     history = read_history(model.saved)
     model.saved.history = history if own_note is None else replace(history, note=own_note)
     if out.suffix == ".pt":
-        write_model(out, shareable(model, script), "export")
+        write_model(out, shareable(model, script))
     else:
         content = (as_pt2 if out.suffix == ".pt2" else as_onnx)(trace(model), sidecar(model))
         with datasets.replacing(out) as file:
@@ -112,5 +111,5 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out {args.out} must end in .pt, .pt2 or .onnx.")
     if args.out.suffix == ".onnx":
         import_extra("onnxscript", "onnx", "Export to .onnx")
-    with owning(args.out):
+    with owning_out(args):
         export(args.model, args.out, args.note, args.script)

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..console import EXIT_SKIPPED, note, owning, warn
+from ..console import EXIT_SKIPPED, note, owning_out, warn
 from ..inputs.crop import with_crop
 from ..inputs.frames import in_batches, list_files, natural_order, read_files
 from ..inputs.image_files import ImageFiles
@@ -33,11 +33,6 @@ from .ood import distant_notices, ood_notices, sample_step
 if TYPE_CHECKING:
     from .classifier import Classifier
 
-PROBABILITIES = r'predicted(,p_[^,]*|,"p_([^"]|"")*")+'
-OWN_HEADER = (
-    rf"filename,label,group,{PROBABILITIES}.*"
-    rf"|filename,{PROBABILITIES}(,score,flagged(,threshold,normal_classes)?)?((,notices)?,warning)?"
-)
 OWN_KEYS = {"filename", "label", "group", "predicted", "score", "flagged", "threshold", "normalclasses"}
 OWN_KEYS |= {"notices", "warning"}
 Columns = dict[str, Sequence[object]]
@@ -58,6 +53,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_model(add)
     add("images", type=Path, metavar="IMAGES")
     add("--out", type=Path, required=True, help="the CSV to write")
+    datasets.add_overwrite(add)
     add("--labeled", action="store_true", help="read IMAGES as --data is read, and score them all")
     add("--classes", help="with --labeled: paper, all, or a,b,c")
     datasets.add_reading_flags(add)
@@ -216,10 +212,9 @@ def run(args: argparse.Namespace) -> None:
     is_taken = args.out.resolve() == args.images.resolve() or datasets.config_beside(args.out)
     if args.out.suffix.lower() != ".csv" or is_taken:
         raise UserError(f"--out {args.out} must end in .csv, and be neither the input nor one of a run's tables.")
-    with owning(args.out):
+    with owning_out(args):
         from .loading import load_model
 
-        datasets.refuse_overwriting(args.out, OWN_HEADER)
         model = load_model(args.model, args.script, args.device)
         model.framing = with_crop(model.framing, args.crop)
         rename = LabelMap(args.label_map)

@@ -141,17 +141,7 @@ def stored_fold(fold: Fold) -> dict[str, Any]:
     return {key: value for key, value in stored.items() if value is not None}
 
 
-def refuse_replacing(out: Path, command: str) -> None:
-    """A command replaces only a model that it wrote itself."""
-    if not out.exists():
-        return
-    stored = load_file(out)
-    by_its_keys = "compress" if "compression" in stored else "calibrate" if "calibration" in stored else None
-    if stored.get("written_by", by_its_keys) != command:
-        raise UserError(f"--out {out} can replace only a model that {command} wrote. Give another name.")
-
-
-def write_model(path: Path, saved: SavedModel, command: str) -> None:
+def write_model(path: Path, saved: SavedModel) -> None:
     if len(saved.folds) == 1:
         stored = stored_fold(saved.folds[0])
     else:
@@ -166,4 +156,4 @@ def write_model(path: Path, saved: SavedModel, command: str) -> None:
         stored["compression"] = {"folds": compression.folds, "first_look": stage, "figures": compression.figures}
     if saved.history:
         stored["history"] = asdict(saved.history)
-    save_file(path, stored | {"written_by": command, "format_version": FORMAT_VERSION})
+    save_file(path, stored | {"format_version": FORMAT_VERSION})

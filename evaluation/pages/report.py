@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import re
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import asdict, astuple, dataclass
@@ -69,6 +68,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="several folds are joined")
     add("--out", type=Path, help="by default report.html in the first run, or beside the table")
     add("--figures", type=Path, metavar="DIR", help="also write each chart as SVG and CSV, and suspects.csv")
+    datasets.add_overwrite(add)
     add("--json", action="store_true", help="also print the figures")
     add("--no-images", action="store_true", help="leave out images, file names and group ids")
     add("--image-root", help="the folder that the file names start from, if the images have moved")
@@ -98,7 +98,12 @@ def suspects(test: TestSet) -> Table:
     ]
 
 
-def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool) -> None:
+def table_text(table: Table) -> str:
+    header, rows = table
+    return "".join(map(datasets.table_row, [header, *rows]))
+
+
+def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool, overwrite: bool) -> None:
     drawn = [*charts.lesion, *charts.classes, *charts.training]
     tables: dict[str, Table] = {}
     if summary.test and summary.scores:
@@ -107,10 +112,13 @@ def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool)
         if not private and summary.test.rows[0].filename and summary.test.probabilities is not None:
             tables["suspects"] = suspects(summary.test)
     tables |= {chart.name: (chart.header, chart.rows) for chart in drawn}
-    for name, (header, _) in tables.items():
-        datasets.refuse_overwriting(folder / f"{name}.csv", re.escape(datasets.table_row(header).strip()), "--figures")
-    for name, table in tables.items():
-        datasets.write_table(folder / f"{name}.csv", *table)
+    texts = {folder / f"{name}.csv": table_text(table) for name, table in tables.items()}
+    for path, text in texts.items():
+        is_figure = path.with_suffix(".svg").exists()
+        if path.exists() and not is_figure and path.read_bytes() != text.encode(errors="backslashreplace"):
+            datasets.refuse_overwriting(path, overwrite)
+    for path, text in texts.items():
+        datasets.write_text(path, text)
     for chart in drawn:
         datasets.write_text(folder / f"{chart.name}.svg", chart.svg + "\n")
     note(f"Wrote {len(drawn)} figures and {len(tables)} tables to {folder}")
@@ -225,7 +233,7 @@ def run(args: argparse.Namespace) -> None:
         images = None if args.no_images else ImageSource(args.image_root, args.script, args.device)
         text = report_page(results, summary, charts, images)
         if args.figures:
-            write_figures(args.figures, summary, charts, args.no_images)
+            write_figures(args.figures, summary, charts, args.no_images, args.overwrite)
         datasets.write_text(out, text)
     print(summary_json(summary, args.no_images) if args.json else summary_text(summary, args.no_images))
     note(f"Wrote {out}")

@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from ... import UserError, datasets
-from ...console import note, owning
+from ...console import note, owning_out
 from ...results.flags import add_normal
 from ..flags import add_model, add_running_flags
 from ..predict import exit_if_skipped
@@ -19,6 +19,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_model(add)
     add("data", type=Path, nargs="+", metavar="DATA", help="labelled local frames: tables, or folders of classes")
     add("--out", type=Path, required=True, help="the .pt file to write")
+    datasets.add_overwrite(add)
     add("--sensitivity", type=datasets.number(float, 0.01, 1), default=0.95, help="default: %(default)s")
     add("--json", action="store_true", help="print the figures as JSON")
     add_normal(add)
@@ -31,17 +32,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".pt":
         raise UserError(f"--out {args.out} must end in .pt.")
-    with owning(args.out):
+    with owning_out(args):
         from ..loading import load_model
-        from ..saved import refuse_replacing, write_model
+        from ..saved import write_model
         from .adapted import adapt_model
         from .labels import read_local
 
-        refuse_replacing(args.out, "adapt")
         model = load_model(args.model, args.script, args.device)
         local = read_local(model, args)
         saved, figures = adapt_model(model, local, args.sensitivity, args.script)
-        write_model(args.out, saved, "adapt")
+        write_model(args.out, saved)
     note(f"Wrote {args.out}")
     if args.json:
         print(json.dumps(asdict(figures), indent=2))

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ... import UserError, datasets
-from ...console import note, owning
+from ...console import note, owning_out
 from ..flags import add_model, add_running_flags
 from .figures import Figures
 
@@ -25,6 +25,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
     add("--out", type=Path, required=True, help="the .pt file to write")
+    datasets.add_overwrite(add)
     add(
         "--frames",
         type=Path,
@@ -61,10 +62,9 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
 def compress(path: Path, out: Path, frames: list[Path], script: Path | None, device: str) -> tuple[Figures, str]:
     """Write the model. Returns its figures, and the same in words."""
     from ..loading import load_model
-    from ..saved import refuse_replacing, union, write_model
+    from ..saved import union, write_model
     from .fitting import fit_compressed
 
-    refuse_replacing(out, "compress")
     original = load_model(path, script, device)
     if original.saved.compression:
         raise UserError(f"{path} is compressed already. Give the model that it was made from.")
@@ -74,14 +74,14 @@ def compress(path: Path, out: Path, frames: list[Path], script: Path | None, dev
     saved.seen = union([saved.seen, [example.digest for example in examples if example.digest]])
     videos = datasets.group_digests(path.stem for path in frames if path.is_file())  # their frames have no digests
     saved.seen_groups = union([saved.seen_groups, videos])
-    write_model(out, saved, "compress")
+    write_model(out, saved)
     return figures, figures.describe(original.calibration.threshold if original.calibration else None)
 
 
 def run(args: argparse.Namespace) -> None:
     if args.out.suffix != ".pt":
         raise UserError(f"--out {args.out} must end in .pt.")
-    with owning(args.out):
+    with owning_out(args):
         figures, words = compress(args.model, args.out, args.frames or [], args.script, args.device)
     note(f"Wrote {args.out}")
     if args.json:
