@@ -474,7 +474,7 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     colors = ColorStatistics.COUNT if args.color_features else 0
     weight, bias, inverse_penalty = fit_linear_head(features["train"], y, weights, torch.tensor(parts), colors)
     head.load_state_dict({"weight": weight.reshape(head.weight.shape), "bias": bias})
-    model.set_submodule(name, head)
+    model.set_submodule(name, head.to(run.device))
 
     logits = {split: F.linear(x, weight.float(), bias.float()) for split, x in features.items()}
     line = {"stage": "train", "epoch": 0, "loss": F.cross_entropy(logits["train"], y).item(), "lr": None}
