@@ -221,6 +221,17 @@ def digest(content: bytes) -> int:
     return int.from_bytes(hashlib.sha256(content).digest()[:8]) >> 1 or 1
 
 
+def origin_mark(original: int) -> bytes:
+    """Appended to a copy of an image that has lost its metadata, so that leak checks take it for the original."""
+    return b"cleanendo-origin:%016x" % original
+
+
+def file_digest(content: bytes) -> int:
+    """What leak checks know an image file by."""
+    mark = re.search(rb"cleanendo-origin:([0-7][0-9a-f]{15})\Z", content[-64:])
+    return int(mark[1], 16) if mark else digest(content)
+
+
 @contextmanager
 def replacing(path: Path, partial: str = "partial") -> Iterator[BinaryIO]:
     """Write a file by rename: whatever happens meanwhile, `path` is either as it was or complete."""
@@ -1202,7 +1213,7 @@ def _is_other_data(root: Path, table: Path, pairs: list[tuple[Record, Record]]) 
     """Whether a split table's rows, each paired by name with one of the data's, stand for other images."""
     learned = [ours for ours, row in pairs if row.split != "test" and os.path.isfile(root / ours.filename)]
     if learned and config_beside(table) and table.with_name("seen.npy").exists():  # a run's own: it knows their bytes
-        sample = [digest((root / record.filename).read_bytes()) for record in learned[:: len(learned) // 50 + 1]]
+        sample = [file_digest((root / r.filename).read_bytes()) for r in learned[:: len(learned) // 50 + 1]]
         return 2 * np.isin(sample, np.load(table.with_name("seen.npy"))).sum() < len(sample)
     paths = [sorted([composed(f"/{ours.filename}"), composed(f"/{row.filename}")], key=len) for ours, row in pairs]
     columns = [(a.label, b.label) for a, b in pairs], [(a.group, b.group) for a, b in pairs]
@@ -1647,7 +1658,7 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
         remarks |= DARK
     if stored.format != "MPO" and getattr(stored, "is_animated", False):
         remarks |= SEVERAL_PAGES
-    image.info = {"digest": digest(content), "format": stored.format.replace("MPO", "JPEG"), "remarks": remarks}
+    image.info = {"digest": file_digest(content), "format": stored.format.replace("MPO", "JPEG"), "remarks": remarks}
     return image
 
 

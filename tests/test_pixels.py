@@ -236,3 +236,14 @@ def test_float_pixels_in_memory_are_refused():
 def test_decode_takes_a_path_as_a_string(tmp_path):
     path = save_image(tmp_path / "x.png")
     assert np.array_equal(datasets.decode(str(path), 64), datasets.decode(path, 64))
+
+
+@pytest.mark.parametrize("suffix", [".jpg", ".png", ".bmp", ".tif", ".webp"])
+def test_a_marked_copy_is_known_as_its_original_and_keeps_its_pixels(tmp_path, suffix):
+    original = datasets.open_image(save_image(tmp_path / "original.png", 1))
+    copy = save_image(tmp_path / f"copy{suffix}", 2)
+    plain = datasets.open_image(copy)
+    copy.write_bytes(copy.read_bytes() + datasets.origin_mark(original.info["digest"]))
+    marked = datasets.open_image(copy)
+    assert marked.info["digest"] == original.info["digest"] != plain.info["digest"]
+    assert marked.tobytes() == plain.tobytes()

@@ -101,7 +101,7 @@ def test_digests(model: Classifier) -> set[int]:
     records = stored_splits(model)
     root = data_root(model)
     names = {record.filename for record in records} - {r.filename for r in records if r.split != "test"}
-    return {datasets.digest((root / name).read_bytes()) for name in names if (root / name).is_file()}
+    return {datasets.file_digest((root / name).read_bytes()) for name in names if (root / name).is_file()}
 
 
 def thinned(frames: Iterable[Frame], most: int) -> list[Frame]:
