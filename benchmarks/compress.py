@@ -67,13 +67,15 @@ def prepare(args: argparse.Namespace, number: int) -> Fold:
     run = fold_folders(run_of(args, args.preset))[number]
     original = calibrated_fold(args, args.preset, number)
     fast = made("compress", original, original.with_stem(f"{original.stem}-fast"))
+    allowed = ", ".join(read_model(fast).compression.precisions) or "no lower precision"
+    print(f"Fold {number}: compress allows {allowed}", flush=True)
     return Fold(fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
 
 
 def ways(fold: Fold) -> Iterator[tuple[str, Compressed]]:
     """The stages one by one in fp32, and then all of them in each other precision that this processor has."""
     yield from steps(fold.fast)
-    for kind in precision.supported(torch.device("cpu"))[1:]:
+    for kind in precision.supported(torch.device("cpu")):
         model = load_model(fold.fast)
         model.precision = kind
         yield f"cascade, {kind}", model

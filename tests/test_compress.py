@@ -55,6 +55,21 @@ def made(tmp_path_factory, narrow_dino):
     return folder
 
 
+def as_processor(monkeypatch, capability, has_bf16=False):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_bf16)
+
+
+def allowing(precisions, model, out):
+    """A copy whose check these precisions have passed. Earlier releases stored none."""
+    stored = torch.load(model)
+    del stored["compression"]["precisions"]
+    if precisions is not None:
+        stored["compression"]["precisions"] = precisions
+    torch.save(stored, out)
+    return out
+
+
 def new_frames(folder, size, count=30):
     paths = [save_image(folder / f"{index}.png", 7000 + index, channel=index) for index in range(count)]
     return np.stack([datasets.decode(path, size) for path in paths])
@@ -96,7 +111,7 @@ def stages_by_hand(stored, pixels):
 
 
 @pytest.mark.parametrize("kind, tolerance", [("fp32", 1e-3), ("int8", 0.2), ("bf16", 0.2)])
-def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path, made, monkeypatch, kind, tolerance):
+def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path, made, kind, tolerance):
     """The threshold is put among the frames, and the margin into a wide gap, so that rounding moves none across it."""
     stored, pixels = torch.load(made / "fast.pt"), new_frames(tmp_path, SIZE)
     stored["compression"]["first_look"]["bias"] += torch.tensor([1.0, 0, 0])  # so that the stages' answers differ
@@ -112,8 +127,8 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
     del stored["compression"]["first_look"]["unflagged_margin"]  # as release 0.3 stored it
     torch.save(stored, tmp_path / "edited.pt")
 
-    monkeypatch.setattr(classifier, "fastest", lambda device: kind)
     model = load_model(tmp_path / "edited.pt")
+    model.precision = kind
     ours, wanted = np.log(model.probabilities(pixels)), np.where((distance <= margin)[:, None], full, small)
     np.testing.assert_allclose(ours - ours[:, 1:2], wanted - wanted[:, 1:2], atol=tolerance)
     assert 0 < model.escalated == (distance <= margin).sum() < 30
@@ -257,7 +272,7 @@ def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, f
 
 
 def test_every_command_takes_the_compressed_model(tmp_path, made, capsys, monkeypatch):
-    monkeypatch.setattr(classifier, "fastest", lambda device: "fp32")  # as an export is
+    as_processor(monkeypatch, "NEON")  # in fp32, as an export is
     fast, exam = made / "fast.pt", make_examination(tmp_path / "exam")
     assert "bleeding" in cli(capsys, "screen", fast, exam, "--out", tmp_path / "screen")
     assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("calibrated, compressed")
@@ -331,7 +346,7 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
 
 @pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
 def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
-    figures = Figures(100, 1, 2, "fp32", "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
+    figures = Figures(100, 1, 2, "fp32", [], "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
     assert bool(figures.notices()) == warned
 
 
@@ -362,32 +377,45 @@ print(*Int8Linear(layer)(torch.tensor([3.0, -2])[:, None, None].expand(2, 9, 64)
 
 
 @pytest.mark.parametrize(
-    "capability, bf16, seconds, wanted",
+    "capability, has_bf16, allowed, wanted",
     [
-        ("NEON", False, {}, "fp32"),
-        ("AVX2", True, {"fp32": 10, "int8": 6}, "int8"),
-        ("AVX512", False, {"fp32": 10, "int8": 6}, "int8"),
-        ("AVX512", False, {"fp32": 10, "int8": 9}, "fp32"),
-        ("AVX512", True, {"fp32": 10, "bf16": 3, "int8": 6}, "bf16"),
-        ("AVX512", True, {"fp32": 10, "bf16": 16, "int8": 6}, "int8"),
+        ("NEON", False, ["bf16", "int8"], "fp32"),
+        ("AVX2", True, ["bf16", "int8"], "int8"),
+        ("AVX2", False, ["bf16"], "fp32"),
+        ("AVX512", False, ["bf16", "int8"], "int8"),
+        ("AVX512", True, ["bf16", "int8"], "bf16"),
+        ("AVX512", True, ["int8"], "int8"),
+        ("AVX512", True, None, "fp32"),
     ],
 )
-def test_the_fastest_is_chosen_and_only_instructions_that_exist_are_tried(
-    monkeypatch, capability, bf16, seconds, wanted
+def test_the_precision_follows_from_the_instructions_and_the_model(
+    tmp_path, made, monkeypatch, capability, has_bf16, allowed, wanted
 ):
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: capability)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: bf16)
-    monkeypatch.setattr(precision, "trial_seconds", seconds.__getitem__)
-    assert (precision.fastest(torch.device("cpu")), precision.fastest(torch.device("cuda"))) == (wanted, "fp32")
+    as_processor(monkeypatch, capability, has_bf16)
+    assert load_model(allowing(allowed, made / "fast.pt", tmp_path / "m.pt")).precision == wanted
 
 
-@pytest.mark.parametrize("kind, wanted", [("fp32", torch.float32), ("bf16", torch.bfloat16), ("int8", torch.float32)])
-def test_the_trial_runs_in_the_precision_that_it_times(monkeypatch, kind, wanted):
-    outputs = []
-    monkeypatch.setattr(precision.timeit, "repeat", lambda work, **counts: outputs.append(work()) or [2, 1])
-    with mock.patch.object(precision, "quantize", wraps=precision.quantize) as in_integers:
-        assert precision.trial_seconds.__wrapped__(kind) == 1
-    assert outputs[0].dtype == wanted and in_integers.called == (kind == "int8")
+@pytest.mark.parametrize("error, wanted", [(0, "int8"), (0.3, "fp32")])
+def test_a_precision_that_changes_a_decision_is_not_used(tmp_path, made, capsys, monkeypatch, error, wanted):
+    as_processor(monkeypatch, "AVX2")
+    monkeypatch.setattr(precision, "Int8Linear", lambda layer: torch.nn.Sequential(layer, Shifted(error)))
+    figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    assert figures["arithmetic"] == load_model(tmp_path / "fast.pt").precision == wanted
+
+
+class Shifted(torch.nn.Module):
+    def __init__(self, error):
+        super().__init__()
+        self.error = error
+
+    def forward(self, x):
+        return x + self.error * torch.arange(x.shape[-1]).sin()
+
+
+def test_compressing_twice_writes_the_same_bytes(tmp_path, made, capsys, monkeypatch):
+    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "again.pt", "--device", "cpu")
+    assert (tmp_path / "again.pt").read_bytes() == (made / "fast.pt").read_bytes()
 
 
 @pytest.mark.parametrize("kind, has_amx, wanted", [("bf16", True, 3), ("bf16", False, 4), ("int8", True, 4)])
@@ -402,21 +430,22 @@ def test_only_amx_leaves_a_core_to_the_decoder(made, monkeypatch, kind, has_amx,
     assert threads == [wanted, 4]
 
 
-def test_a_screen_says_its_precision_and_goes_on_in_it(tmp_path, made, capsys, monkeypatch):
-    words = ["screen", made / "fast.pt", make_examination(tmp_path / "exam"), "--out"]
-    monkeypatch.setattr(classifier, "supported", lambda device: ["fp32", "int8"])
-    monkeypatch.setattr(classifier, "fastest", lambda device: "int8")
-    evaluate.main(list(map(str, [*words, tmp_path / "whole"])))
-    assert "Precision: int8" in capsys.readouterr().err
-    append = scoring.append_batch
-    stopping = mock.patch.object(scoring, "append_batch", lambda *given: append(*given) or 1 / 0)
-    with stopping, pytest.raises(ZeroDivisionError):
-        cli(capsys, *words, tmp_path / "stopped")
-    monkeypatch.setattr(classifier, "fastest", lambda device: "fp32")
+def test_a_stopped_screen_goes_on_in_its_precision_and_hands_it_to_no_other(tmp_path, made, capsys, monkeypatch):
+    as_processor(monkeypatch, "AVX2")
+    path = allowing(None, made / "fast.pt", tmp_path / "old.pt")
+    words = ["screen", path, make_examination(tmp_path / "exam"), "--device", "cpu", "--out"]
+    with mock.patch.object(classifier.Compressed, "own_precision", lambda _: "int8"):  # as a timing once chose it
+        cli(capsys, *words, tmp_path / "whole")
+        append = scoring.append_batch
+        stopping = mock.patch.object(scoring, "append_batch", lambda *given: append(*given) or 1 / 0)
+        with stopping, pytest.raises(ZeroDivisionError):
+            cli(capsys, *words, tmp_path / "stopped")
     cli(capsys, *words, tmp_path / "stopped", "--resume")
     cli(capsys, *words, tmp_path / "other")
     whole, stopped, other = (read_csv(tmp_path / name / "frames.csv") for name in ("whole", "stopped", "other"))
     assert whole == stopped != other
+    model = load_model(path)
+    assert [model.keep_precision(earlier) for earlier in ("int8", "", "bf16")] == ["int8", "fp32", "fp32"]
 
 
 @pytest.mark.gpu

@@ -79,7 +79,7 @@ def make_card(saved: SavedModel) -> Card:
             scores |= {key: value for key, value in vars(calibration.test).items() if key.split("_")[0] in TITLES}
             scored_on = scored_on or f"{calibration.test.images:,} held-out images from the source that it trained on"
     if saved.compression:
-        warnings += saved.compression.figures.get("warnings", [])
+        warnings += saved.compression.warnings
         if scored_on and not (calibration and calibration.on == "local"):
             scored_on += ", before it was compressed"
     return Card(

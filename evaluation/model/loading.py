@@ -44,5 +44,5 @@ def load_model(path: Path, script: Path | None = None, device: str = "cpu") -> C
     """For a command."""
     model = open_model(path, script, command_device(device))
     if isinstance(model, Compressed):
-        note(f"Precision: {model.precision}, the fastest here for this model")
+        note(f"Precision: {model.precision}")
     return model

@@ -56,7 +56,8 @@ class LowResolutionStage:
 class Compression:
     folds: int  # how many became this one network
     stage: LowResolutionStage | None = None
-    figures: dict[str, Any] = field(default_factory=dict)  # what `compress --json` printed
+    precisions: list[str] = field(default_factory=list)  # those below fp32 that changed no decision in its check
+    warnings: list[str] = field(default_factory=list)
 
 
 @dataclass
@@ -112,7 +113,8 @@ def read_file(path: Path) -> SavedModel:
         saved.calibration = Calibration(**calibration | {"test": Measured(**test) if test else None})
     if compression := stored.get("compression"):
         stage = LowResolutionStage(**compression["first_look"]) if compression["first_look"] else None
-        saved.compression = Compression(compression["folds"], stage, compression["figures"])
+        warnings = compression["figures"]["warnings"]
+        saved.compression = Compression(compression["folds"], stage, compression.get("precisions", []), warnings)
     if "history" in stored:
         saved.history = History(**stored["history"])
     return saved
@@ -152,8 +154,12 @@ def write_model(path: Path, saved: SavedModel) -> None:
     if saved.calibration:
         stored["calibration"] = asdict(saved.calibration)
     if compression := saved.compression:
-        stage = vars(compression.stage) if compression.stage else None
-        stored["compression"] = {"folds": compression.folds, "first_look": stage, "figures": compression.figures}
+        stored["compression"] = {
+            "folds": compression.folds,
+            "first_look": vars(compression.stage) if compression.stage else None,
+            "precisions": compression.precisions,
+            "figures": {"warnings": compression.warnings},
+        }
     if saved.history:
         stored["history"] = asdict(saved.history)
     save_file(path, stored | {"format_version": FORMAT_VERSION})

@@ -12,7 +12,7 @@ from ..classifier import Classifier
 from ..contract import logits_and_features
 from ..saved import LowResolutionStage, SavedModel
 from .cascade import correct_head, escalates, resized
-from .precision import converted, fastest, supported
+from .precision import converted, supported
 
 
 class Compressed(Classifier):
@@ -47,14 +47,18 @@ class Compressed(Classifier):
             if weight.device == stored[name].device and torch.equal(weight, stored[name]):
                 weight.data = stored[name]
 
+    def own_precision(self) -> str:
+        """It follows from the processor's instructions and the model alone, so that scores repeat."""
+        return next((kind for kind in supported(self.device) if kind in self.compression.precisions), "fp32")
+
     @cached_property
     def precision(self) -> str:
-        return fastest(self.device) if contract.low_precision_part(self.networks[0]) else "fp32"
+        return self.own_precision()
 
     def keep_precision(self, earlier: str) -> str:
-        if earlier and earlier != self.precision:
-            if earlier in supported(self.device):
-                self.precision = earlier
+        own = self.own_precision()
+        self.precision = earlier if earlier in ("fp32", *supported(self.device)) else own
+        if earlier and earlier != own:
             note(f"The screen began in {earlier}, and goes on in {self.precision}.")
         return self.precision
 

@@ -21,7 +21,8 @@ class Figures:
     frames: int
     frames_per_second_before: float
     frames_per_second: float
-    arithmetic: str  # the precision
+    arithmetic: str  # the precision on this device
+    precisions: list[str]  # those below fp32 that the model may run in
     joined: str  # a key of JOINED
     passed_on: float | None  # the cascade's escalation rate
     changed: int

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +22,7 @@ from ..training_images import Example, evenly, summarize
 from .cascade import above_threshold, escalates, fit_correction, resized
 from .classifier import Compressed
 from .figures import Figures
+from .precision import supported
 
 BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original
@@ -164,6 +165,22 @@ def add_cascade(model: Compressed, examples: list[Example]) -> None:
         model.set_stage(stage)
 
 
+def faithful_precisions(model: Compressed, images: Tensor, script: Path | None) -> list[str]:
+    """Those of this processor that change no decision of the model in fp32, whatever device it was fitted on."""
+    if not contract.low_precision_part(model.networks[0]):
+        return []
+    trial = Compressed(model.path, script, model.saved)
+    exact = timed_probabilities(model, images)[0]
+    faithful = []
+    for kind in supported(trial.device):
+        trial.precision = kind
+        if count := changed(model, exact, trial, timed_probabilities(trial, images)[0]).sum():
+            note(f"{kind} would change {count:,} of {len(images):,} decisions, so it is not used.")
+        else:
+            faithful.append(kind)
+    return faithful
+
+
 def with_mean_weights(original: Classifier, script: Path | None) -> Compressed:
     weights = model_soup([fold.weights for fold in original.folds])
     saved = replace(
@@ -201,6 +218,8 @@ def fit_compressed(original: Classifier, examples: list[Example], script: Path |
     if model.calibration and lesions.any():
         model.calibration.threshold = held_threshold(model, model.calibration, images[lesions])
     add_cascade(model, examples)
+    model.compression.precisions = faithful_precisions(model, images, script)
+    model.precision = model.own_precision()
 
     after, speed_after = timed_probabilities(model, images)
     is_changed = changed(original, before, model, after)
@@ -210,6 +229,7 @@ def fit_compressed(original: Classifier, examples: list[Example], script: Path |
         frames_per_second_before=speed_before,
         frames_per_second=speed_after,
         arithmetic=model.precision,
+        precisions=model.compression.precisions,
         joined=joined,
         passed_on=model.escalated / model.frames if model.small else None,
         changed=int(is_changed.sum()),
@@ -222,6 +242,6 @@ def fit_compressed(original: Classifier, examples: list[Example], script: Path |
         figures.lost_lesions = int((lost & lesions).sum())
         figures.threshold = model.calibration.threshold
     figures.warnings = [str(notice) for notice in original.notices + figures.notices()]
-    model.compression.figures = asdict(figures)
+    model.compression.warnings = figures.warnings
     finish_fold(model, examples)
     return model, figures

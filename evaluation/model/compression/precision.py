@@ -1,15 +1,12 @@
-"""Lower precision for a compressed model, where that is faster on the processor at hand."""
+"""Lower precision for a compressed model, where the processor has the instructions for it."""
 
 import copy
-import timeit
-from functools import cache
 
 import torch
 from torch import Tensor, nn
 
 from ..contract import low_precision_part
 
-WORTHWHILE = 0.8  # of the time, at most, for a coarser precision to be chosen. Chance must not tip the choice
 ZERO_POINT = 128  # oneDNN takes its inputs as unsigned bytes
 
 
@@ -37,41 +34,12 @@ class Int8Linear(nn.Module):
 
 
 def supported(device: torch.device) -> list[str]:
-    """From the finest to the coarsest. Without its instructions, bf16 or int8 is many times slower than fp32."""
+    """The device's precisions below fp32, the preferred one first. Without its instructions, each is far slower."""
     capability = torch.backends.cpu.get_cpu_capability()
     if device.type != "cpu" or capability not in ("AVX2", "AVX512"):
-        return ["fp32"]  # a GPU waits for the decoder anyway
+        return []  # a GPU waits for the decoder anyway
     has_bf16 = capability == "AVX512" and torch.cpu._is_avx512_bf16_supported()
-    return ["fp32", "bf16", "int8"] if has_bf16 else ["fp32", "int8"]
-
-
-@cache
-@torch.no_grad()
-def trial_seconds(precision: str) -> float:
-    """For a transformer's MLP on one batch of tokens, as the best of several trials."""
-    with torch.random.fork_rng(devices=[]):
-        block = nn.Sequential(nn.Linear(384, 1536), nn.GELU(), nn.Linear(1536, 384))
-        tokens = torch.randn(32, 17, 384)
-    if precision == "bf16":
-        block, tokens = block.bfloat16(), tokens.bfloat16()
-    elif precision == "int8":
-        quantize(block)
-    return min(timeit.repeat(lambda: block(tokens), number=1, repeat=10))
-
-
-def fastest(device: torch.device) -> str:
-    """By trial, as instructions alone do not tell: bf16 is the fastest with AMX, and can be the slowest without."""
-    best, *others = supported(device)
-    for other in others:
-        if trial_seconds(other) < WORTHWHILE * trial_seconds(best):
-            best = other
-    return best
-
-
-def quantize(part: nn.Module, exact: nn.Module | None = None) -> None:
-    for name, layer in list(part.named_modules()):
-        if isinstance(layer, nn.Linear) and layer is not exact:
-            part.set_submodule(name, Int8Linear(layer))
+    return ["bf16", "int8"] if has_bf16 else ["int8"]
 
 
 def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
@@ -87,5 +55,7 @@ def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
         part.register_forward_pre_hook(lambda _, given: given[0].bfloat16())
         exact.register_forward_pre_hook(lambda _, given: given[0].float())
     elif precision == "int8":
-        quantize(part, exact=head)
+        for name, layer in list(part.named_modules()):
+            if isinstance(layer, nn.Linear) and layer is not head:
+                part.set_submodule(name, Int8Linear(layer))
     return network
