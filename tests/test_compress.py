@@ -203,7 +203,7 @@ def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
 
 def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
-    monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(fitting, "TOO_MUCH", 1)
     monkeypatch.setattr(fitting, "KEPT_FLAGGED", 0.5)
     monkeypatch.setattr(fitting, "model_soup", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
@@ -217,7 +217,6 @@ def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, fo
     is_lesion = [number % 3 != 1 for number in range(120)]
     mended = [int(a[1]) != int(b[1]) == lesion for (a, b), lesion in zip(pairs, is_lesion, strict=True)]
     assert figures["changed_to_label"] == sum(mended)
-    assert "lost too much" in figures["warnings"][0]
 
 
 def test_folds_that_cannot_be_averaged_give_way_to_one(tmp_path, folds, capsys):
@@ -230,11 +229,42 @@ def test_folds_that_cannot_be_averaged_give_way_to_one(tmp_path, folds, capsys):
         saved["weights"]["norm.weight"] *= 50
         saved["weights"]["norm.bias"] *= 50
         torch.save(saved, run / f"fold{fold}/model.pt")
-    said = cli(capsys, "compress", run, "--out", tmp_path / "fast.pt")
-    assert "most typical fold" in said and "never accuracy" in said and "has no threshold" in said
+    assert json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))["joined"] == "one fold"
     pixels = new_frames(tmp_path, 16)
     before, after = (load_model(path).probabilities(pixels).argmax(1) for path in (run, tmp_path / "fast.pt"))
     assert (before == after).mean() > 0.9
+
+
+@pytest.mark.parametrize("share_encoder", [True, False])
+def test_folds_for_which_no_one_network_can_stand_stay_an_ensemble(tmp_path, made, capsys, share_encoder):
+    """Each of three folds is blind to one class, and so is the mean of their weights to all but the last."""
+    stored = torch.load(made / "m.pt")
+    stored["folds"] = stored["folds"][:3]
+    del stored["calibration"]
+    for number, fold in enumerate(stored["folds"]):
+        fold["weights"]["head.bias"][number] -= 1000 * (3 - number)
+        fold["weights"]["position"] = fold["weights"]["position"] + (0 if share_encoder else number / 1e5)
+        del fold["probe"]
+    torch.save(stored, tmp_path / "m.pt")
+    words = ["--out", tmp_path / "fast.pt", "--frames", made / "data/labels.csv", "--json"]
+    figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", *words))
+    pixels = new_frames(tmp_path, SIZE)
+    before, after = (load_model(tmp_path / name).probabilities(pixels) for name in ("m.pt", "fast.pt"))
+    assert (figures["joined"], figures["changed"], figures["warnings"]) == ("all folds", 0, [])
+    np.testing.assert_allclose(after, before, atol=0.02)
+
+
+def test_a_cascade_that_loses_flagged_frames_is_left_out(tmp_path, made, capsys, monkeypatch):
+    """Its first stage takes every frame for normal."""
+    wrong = torch.tensor([0, 99.0, 0])
+    monkeypatch.setattr(
+        fitting, "LowResolutionStage", lambda size, weight, *_: LowResolutionStage(size, weight, wrong, 0)
+    )
+    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
+    assert (figures["passed_on"], figures["lost"], figures["warnings"]) == (None, 0, [])
+    new_frames(tmp_path, SIZE)
+    assert evaluate.load(tmp_path / "fast.pt").predict(tmp_path.glob("*.png")).flagged.sum() >= 15
 
 
 def test_a_convolutional_network_gets_a_cascade_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
@@ -265,7 +295,7 @@ def test_the_benchmarks_count_every_frame_as_escalated_where_there_is_no_cascade
 def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
     before = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))["threshold"]
     mean = fitting.model_soup
-    monkeypatch.setattr(fitting, "AVERAGE_MAY_CHANGE", 1)
+    monkeypatch.setattr(fitting, "TOO_MUCH", 1)
     monkeypatch.setattr(fitting, "model_soup", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration.threshold < before
@@ -344,10 +374,10 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
         cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "a.pt")
 
 
-@pytest.mark.parametrize("changed, lost, warned", [(2, 1, False), (3, 0, True), (2, 2, True)])
-def test_over_two_in_a_hundred_is_too_much(changed, lost, warned):
+@pytest.mark.parametrize("changed, lost, wanted", [(2, 1, False), (3, 0, True), (2, 2, True)])
+def test_over_two_in_a_hundred_is_too_much(changed, lost, wanted):
     figures = Figures(100, 1, 2, "fp32", [], "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
-    assert bool(figures.notices()) == warned
+    assert fitting.loses_too_much(figures) == wanted
 
 
 @pytest.mark.parametrize("kind", ["bf16", "int8"])

@@ -16,7 +16,10 @@ from .precision import converted, supported
 
 
 class Compressed(Classifier):
-    """One network and, if it pays, a low-resolution stage before it. Heat maps and embeddings use the full size."""
+    """One network and, if it pays, a low-resolution stage before it; or all folds, if none can stand for them.
+
+    Heat maps and embeddings use the full size.
+    """
 
     def __init__(self, path: Path, script: Path | None = None, saved: SavedModel | None = None) -> None:
         super().__init__(path, script, saved)
@@ -90,8 +93,8 @@ class Compressed(Classifier):
     def run_cascade(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
         x = self.prepare(images)
         if not (self.small and (stage := self.compression.stage)):
-            logits, features = self.quickly(self.networks[0], x)
-            return logits, [features]
+            outputs, each = zip(*(self.quickly(network, x) for network in self.networks), strict=True)
+            return self.join(list(outputs)), list(each)
         logits, features = self.quickly(self.small, resized(x, stage.size))
         escalated = escalates(logits, stage, self.classes, self.calibration).nonzero()[:, 0]
         if len(escalated):

@@ -3,14 +3,12 @@
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from ... import Notice
-
-TOO_MUCH = 0.02  # of the decisions or of the flagged frames, leaving aside changes that agree with the label
 EXAMINATION = 50_000  # frames
 JOINED = {
     "unchanged": "the run's own",
     "averaged": "the mean of the folds' weights (a model soup)",
     "one fold": "the most typical fold's, as the folds' weights lie too far apart to be averaged",
+    "all folds": "still the ensemble of all folds, as no single network decides like it",
 }
 
 
@@ -33,20 +31,6 @@ class Figures:
     threshold: float | None = None
     warnings: list[str] = field(default_factory=list)
 
-    def notices(self) -> list[Notice]:
-        notices = []
-        worse = self.changed - self.changed_to_label
-        if worse > TOO_MUCH * self.frames or (self.lost_lesions or 0) > TOO_MUCH * (self.flagged or 0):
-            text = (
-                f"Compressing has lost too much: over {TOO_MUCH:.0%} of the decisions or of the flagged frames. "
-                "Screen with the original, or compare the two on outside frames"
-            )
-            notices.append(Notice("lost", text))
-        if self.threshold is None:
-            text = "The model has no threshold. To give it one, calibrate and then compress"
-            notices.append(Notice("uncalibrated", text))
-        return notices
-
     def describe(self, original_threshold: float | None) -> str:
         before, after = self.frames_per_second_before, self.frames_per_second
         whole = timedelta(seconds=round(EXAMINATION / after))
@@ -66,6 +50,8 @@ class Figures:
             lost = f"{self.lost:,} of {self.flagged:,}, of which {self.lost_lesions:,} are not labelled normal"
             moved = "stays" if self.threshold == original_threshold else f"is lowered from {original_threshold:.4g} to"
             lines += [f"  flagged frames lost: {lost}", f"The threshold {moved} {self.threshold:.4g}."]
+        else:
+            lines.append("Like the original, it has no threshold. To give it one, calibrate and then compress.")
         lines.append(
             "These figures show agreement with the original, never accuracy, and new patients' frames are harder. "
             "For accuracy, run predict --labeled on frames that no fold has seen."

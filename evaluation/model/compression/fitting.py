@@ -1,8 +1,8 @@
 """The steps of `compress`: one network for all folds, a cascade in front of it, and what that has cost."""
 
 import time
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +16,8 @@ from ..calibration import Calibration, fit_threshold
 from ..classifier import Classifier
 from ..history import read_history
 from ..ood import SUMMARISED
-from ..saved import Compression, LowResolutionStage
-from ..scripts import reference_image, set_weights
+from ..saved import Compression, Fold, LowResolutionStage
+from ..scripts import reference_image
 from ..training_images import Example, evenly, summarize
 from .cascade import above_threshold, escalates, fit_correction, resized
 from .classifier import Compressed
@@ -26,7 +26,7 @@ from .precision import supported
 
 BATCH = 32
 CHECKED = 512  # frames on which the model is compared with its original
-AVERAGE_MAY_CHANGE = 0.02  # of the decisions. Past that, the folds have drifted too far apart to be averaged
+TOO_MUCH = 0.02  # of the decisions or of the flagged frames. A step after which more are lost is left out
 KEPT_FLAGGED = 0.99  # of the lesions that the original flags; for fewer, the threshold is lowered
 MARGIN = 1.25  # times the low-resolution stage's usual error
 UNFLAGGED_MARGIN = 2.5  # the same below the threshold, at least. A small lesion fades at low resolution
@@ -39,8 +39,8 @@ def pixels_of(examples: list[Example]) -> Tensor:
 
 
 @torch.no_grad()
-def answers(work: Callable[[Tensor], tuple[Tensor, Tensor]], images: Tensor, model: Classifier) -> list[Tensor]:
-    """The logits and the features that `work` gives for prepared images."""
+def answers(work: Callable[[Tensor], tuple[Tensor, ...]], images: Tensor, model: Classifier) -> list[Tensor]:
+    """What `work` gives for prepared images, such as their logits and features."""
     parts = [work(model.prepare(part.to(model.device))) for part in images.split(BATCH)]
     return [torch.cat(column).cpu() for column in zip(*parts, strict=True)]
 
@@ -71,6 +71,55 @@ def agrees_with_label(model: Classifier, probabilities: np.ndarray, labels: np.n
     return (labels != "") & (flags(model, probabilities) != np.isin(labels, model.calibration.normal))
 
 
+@dataclass
+class Check:
+    """The frames on which each step is compared with the original, and what that made of them."""
+
+    original: Classifier
+    images: Tensor
+    labels: np.ndarray
+    before: np.ndarray  # its probabilities
+    frames_per_second: float
+
+    @property
+    def is_flagged_lesion(self) -> np.ndarray:
+        normal = self.original.calibration.normal if self.original.calibration else []
+        return flags(self.original, self.before) & ~np.isin(self.labels, normal)
+
+    def figures(self, model: Compressed, joined: str) -> Figures:
+        original = self.original
+        model.frames = model.escalated = 0
+        after, speed = timed_probabilities(model, self.images)
+        is_changed = changed(original, self.before, model, after)
+        was_right = agrees_with_label(original, self.before, self.labels)
+        figures = Figures(
+            frames=len(self.images),
+            frames_per_second_before=self.frames_per_second,
+            frames_per_second=speed,
+            arithmetic=model.precision,
+            precisions=model.compression.precisions,
+            joined=joined,
+            passed_on=model.escalated / model.frames if model.small else None,
+            changed=int(is_changed.sum()),
+            changed_to_label=int((is_changed & agrees_with_label(model, after, self.labels) & ~was_right).sum()),
+            warnings=list(map(str, original.notices)),
+        )
+        if model.calibration:
+            was_flagged = flags(original, self.before)
+            is_lost = was_flagged & ~flags(model, after)
+            figures.flagged = int(was_flagged.sum())
+            figures.lost = int(is_lost.sum())
+            figures.lost_lesions = int((is_lost & self.is_flagged_lesion).sum())
+            figures.threshold = model.calibration.threshold
+        return figures
+
+
+def loses_too_much(figures: Figures) -> bool:
+    """Changes towards the label do not count."""
+    worse = figures.changed - figures.changed_to_label
+    return worse > TOO_MUCH * figures.frames or (figures.lost_lesions or 0) > TOO_MUCH * (figures.flagged or 0)
+
+
 def model_soup(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     """The mean weights. Networks tuned from one start lie in one basin of the loss (Wortsman et al., 2022)."""
     return {
@@ -79,26 +128,49 @@ def model_soup(weights: list[dict[str, Tensor]]) -> dict[str, Tensor]:
     }
 
 
-def join_folds(original: Classifier, model: Compressed, images: Tensor, before: np.ndarray) -> str:
-    """`model` comes with the folds' mean weights. If those answer otherwise, it gets the most typical fold's."""
+def typical_fold(check: Check) -> Fold:
+    """The one whose probabilities are closest to the ensemble's."""
+    original = check.original
+    logits = answers(lambda x: (torch.cat([network(x) for network in original.networks], 1),), check.images, original)
+    by_fold = logits[0].unflatten(1, (len(original.folds), -1)).unbind(1)
+    distances = [np.abs(original.as_probabilities(own) - check.before).max(1).mean() for own in by_fold]
+    return original.folds[np.argmin(distances)]
 
-    def disagreement(network: nn.Module) -> float:
-        logits = answers(lambda x: contract.logits_and_features(network, model.head, x), images, model)[0]
-        return float(np.abs(model.as_probabilities(logits) - before).max(1).mean())
 
+def single_networks(check: Check) -> Iterator[tuple[str, Fold]]:
+    """What may stand for an ensemble, the better one first."""
+    folds = check.original.folds
+    weights = model_soup([fold.weights for fold in folds])
+    yield "averaged", replace(folds[0], weights=weights, reference_logits=None, feature_summary=None)
+    yield "one fold", typical_fold(check)
+
+
+def with_folds(original: Classifier, folds: list[Fold], script: Path | None) -> Compressed:
+    saved = replace(
+        original.saved,
+        folds=[replace(fold) for fold in folds],
+        calibration=replace(original.calibration) if original.calibration else None,
+        compression=Compression(len(original.folds), warnings=list(map(str, original.notices))),
+        runs=[],
+        history=read_history(original.saved),
+    )
+    return Compressed(original.path, script, saved).to(original.device)
+
+
+def join_folds(check: Check, script: Path | None) -> tuple[Compressed, str]:
+    """The first single network that does not lose too much, or else the folds as they are."""
+    original = check.original
     if len(original.folds) == 1:
-        return "unchanged"
-    if len(original.networks) == 1:  # the folds share their encoder, so only their heads are averaged
-        return "averaged"
-    after = timed_probabilities(model, images)[0]
-    if np.mean(before.argmax(1) != after.argmax(1)) <= AVERAGE_MAY_CHANGE:
-        return "averaged"
-    typical = min([model.networks[0], *original.networks], key=disagreement)
-    if typical is model.networks[0]:
-        return "averaged"
-    set_weights(model.networks[0], typical.state_dict())
-    model.fast.clear()
-    return "one fold"
+        return with_folds(original, original.folds, script), "unchanged"
+    for joined, fold in single_networks(check):
+        model = with_folds(original, [fold], script)
+        if model.calibration and check.is_flagged_lesion.any():
+            model.calibration.threshold = held_threshold(
+                model, model.calibration, check.images[check.is_flagged_lesion]
+            )
+        if not loses_too_much(check.figures(model, joined)):
+            return model, joined
+    return with_folds(original, original.folds, script), "all folds"
 
 
 def held_threshold(model: Compressed, calibration: Calibration, lesions: Tensor) -> float:
@@ -181,27 +253,13 @@ def faithful_precisions(model: Compressed, images: Tensor, script: Path | None) 
     return faithful
 
 
-def with_mean_weights(original: Classifier, script: Path | None) -> Compressed:
-    weights = model_soup([fold.weights for fold in original.folds])
-    saved = replace(
-        original.saved,
-        folds=[replace(original.folds[0], weights=weights, reference_logits=None, feature_summary=None)],
-        calibration=replace(original.calibration) if original.calibration else None,
-        compression=Compression(len(original.folds)),
-        runs=[],
-        history=read_history(original.saved),
-    )
-    return Compressed(original.path, script, saved).to(original.device)
-
-
 def finish_fold(model: Compressed, examples: list[Example]) -> None:
-    """Put the network as it now is into `model.saved`, with the summary of its training features."""
+    """Give the first fold the summary of its training features and, if it is the only one, its reference logits."""
     fold = model.folds[0]
     if len(known := evenly(examples, SUMMARISED)) > 1:
         fold.feature_summary = summarize(model, [e.pixels for e in known], [e.record.group for e in known])
-    network = model.cpu().networks[0]
-    fold.weights = dict(network.state_dict())
-    fold.reference_logits = network(model.normalize(reference_image(model.size)))
+    if len(model.folds) == 1:
+        fold.reference_logits = model.cpu().networks[0](model.normalize(reference_image(model.size)))
 
 
 def fit_compressed(original: Classifier, examples: list[Example], script: Path | None) -> tuple[Compressed, Figures]:
@@ -209,39 +267,16 @@ def fit_compressed(original: Classifier, examples: list[Example], script: Path |
     images = pixels_of(checked)
     labels = np.array([example.record.label for example in checked])
     note(f"Running the original on {len(images):,} frames.")
-    before, speed_before = timed_probabilities(original, images)
-    was_flagged = flags(original, before)
-    lesions = was_flagged & ~np.isin(labels, original.calibration.normal if original.calibration else [])
+    check = Check(original, images, labels, *timed_probabilities(original, images))
 
-    model = with_mean_weights(original, script)
-    joined = join_folds(original, model, images, before)
-    if model.calibration and lesions.any():
-        model.calibration.threshold = held_threshold(model, model.calibration, images[lesions])
-    add_cascade(model, examples)
+    model, joined = join_folds(check, script)
+    if len(model.folds) == 1:
+        add_cascade(model, examples)
+    if model.small and loses_too_much(check.figures(model, joined)):
+        note(f"A cascade would lose over {TOO_MUCH:.0%} of the decisions or of the flagged frames, so there is none.")
+        model.small = model.compression.stage = None
     model.compression.precisions = faithful_precisions(model, images, script)
     model.precision = model.own_precision()
-
-    after, speed_after = timed_probabilities(model, images)
-    is_changed = changed(original, before, model, after)
-    mended = is_changed & agrees_with_label(model, after, labels) & ~agrees_with_label(original, before, labels)
-    figures = Figures(
-        frames=len(images),
-        frames_per_second_before=speed_before,
-        frames_per_second=speed_after,
-        arithmetic=model.precision,
-        precisions=model.compression.precisions,
-        joined=joined,
-        passed_on=model.escalated / model.frames if model.small else None,
-        changed=int(is_changed.sum()),
-        changed_to_label=int(mended.sum()),
-    )
-    if model.calibration:
-        lost = was_flagged & ~flags(model, after)
-        figures.flagged = int(was_flagged.sum())
-        figures.lost = int(lost.sum())
-        figures.lost_lesions = int((lost & lesions).sum())
-        figures.threshold = model.calibration.threshold
-    figures.warnings = [str(notice) for notice in original.notices + figures.notices()]
-    model.compression.warnings = figures.warnings
+    figures = check.figures(model, joined)
     finish_fold(model, examples)
     return model, figures
