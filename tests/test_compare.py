@@ -1,10 +1,11 @@
 import csv
 import io
 import json
+import shutil
 
 import numpy as np
 import pytest
-from support import VIT, cli, read_json, write_csv
+from support import ROOT, VIT, cli, read_json, write_csv
 
 import evaluate
 from datasets import UserError
@@ -58,11 +59,11 @@ def test_two_runs_of_one_name_seed_and_fold_are_an_error(make_run, capsys):
         compare(capsys, make_run("a", 0, 0, []), make_run("a", 0, 0, []))
 
 
-def test_missing_folds_unfinished_runs_and_mixed_settings_are_named(make_run, capsys):
+def test_missing_folds_and_unfinished_runs_are_named(make_run, capsys):
     unfinished = make_run("a", 0, 1, [])
     (unfinished / "metrics.json").unlink()
-    _, remarks = compare(capsys, make_run("a", 0, 0, []), make_run("a", 1, 0, [], lr=7), unfinished)
-    assert "lacks folds 1" in remarks and f"{unfinished} has no test scores" in remarks and "differ in lr." in remarks
+    _, remarks = compare(capsys, make_run("a", 0, 0, []), make_run("a", 1, 0, []), unfinished)
+    assert "lacks folds 1" in remarks and f"{unfinished} has no test scores" in remarks
 
 
 def test_real_runs_of_all_three_scripts_compare(runs, capsys):
@@ -73,21 +74,69 @@ def test_real_runs_of_all_three_scripts_compare(runs, capsys):
     assert [line.count("|") for line in capsys.readouterr().out.splitlines()[:5]] == [10] * 5
 
 
-def test_a_changed_copys_run_is_no_second_seed_of_the_stock_method(make_run, capsys):
-    stock = [make_run("a", seed, 0, [], script="stock") for seed in (0, 1)]
-    rows, remarks = compare(capsys, *stock, make_run("a", 2, 0, range(50), script="mine"), make_run("b", 0, 0, []))
-    assert [(row["name"], row["seeds"], row["accuracy"]) for row in rows] == [
-        ("a (stock)", "2", "1.0"),
-        ("a (mine)", "1", "0.5"),
-        ("b", "1", "1.0"),
-    ]
-    assert "differ in" not in remarks
+@pytest.mark.parametrize("seed", [0, 2])
+@pytest.mark.parametrize(
+    "ours, theirs, words",
+    [
+        ({"script": "stock"}, {"script": "mine"}, "script=mine"),
+        ({"weights": "none"}, {"weights": "runs/encoder"}, "weights=runs/encoder"),
+        ({}, {"label_fraction": 0.1, "data_digest": "other"}, "label_fraction=0.1"),
+        ({}, {"data_digest": "other"}, "images of {}"),
+        ({}, {"versions": {"script": "edited"}}, "code of {}"),
+        ({}, {"mask": "circle", "mask_digest": 1}, "mask of {}"),
+    ],
+)
+def test_runs_that_differ_in_more_than_their_seed_get_rows_that_say_how(make_run, capsys, ours, theirs, words, seed):
+    control = [make_run("a", number, 0, [], **ours) for number in (0, 1)]
+    other = make_run("a", seed, 0, range(50), **theirs)
+    rows, _ = compare(capsys, control[0], make_run("b", 0, 0, range(10)), other, control[1])
+    assert [(row["seeds"], row["accuracy"]) for row in rows] == [("2", "1.0"), ("1", "0.9"), ("1", "0.5")]
+    assert [row["name"] for row in rows[1:]] == ["b", f"a ({words.format(other)})"]
 
 
-def test_tables_of_one_name_are_told_apart_by_their_folders(make_run, capsys):
-    folders = [make_run("a", 0, 0, []), make_run("a", 0, 0, [])]
-    rows, _ = compare(capsys, *(folder / "predictions.csv" for folder in folders))
-    assert [row["name"] for row in rows] == [f"predictions ({folder})" for folder in folders]
+def test_folds_and_seeds_may_differ_in_what_follows_from_them_and_in_their_machines(make_run, capsys):
+    folders = []
+    for seed, fold in [(0, 0), (0, 1), (1, 0), (1, 1)]:
+        own = {"weights": f"runs/encoder-fold{fold}-seed{seed}", "epochs": 4 + fold, "data_digest": str(fold)}
+        machine = {"precision": ["off", "bf16"][seed], "data": f"/disk{seed}/labels.csv"}
+        folders.append(make_run("a", seed, fold, [], command="vit_pool_capsule.py --data x", **own, **machine))
+    (row,), _ = compare(capsys, *folders)
+    assert (row["name"], row["seeds"], row["images"]) == ("a", "2", "200")
+
+
+def test_an_earlier_releases_runs_are_averaged_by_the_same_rule(tmp_path, capsys):
+    stored = ROOT / "tests/format-1/finished"
+    config = read_json(stored / "config.json")
+    later = {"keep": "best", "crop": None, "versions": {"script": "of a later release"}}
+    cropped = later | {"crop": [0, 0, 1, 0.5], "command": f"{config['command']} --crop 0,0,1,0.5"}
+    folders = []
+    for seed, own in enumerate([later, {"label_fraction": 0.5}, cropped], 1):
+        folders.append(shutil.copytree(stored, tmp_path / str(seed)))
+        (folders[-1] / "config.json").write_text(json.dumps(config | own | {"seed": seed}))
+    assert [len(compare(capsys, stored, folder)[0]) for folder in folders] == [1, 2, 2]
+
+
+def test_a_report_joins_folds_whatever_their_names_unless_their_settings_differ(make_run, tmp_path, capsys):
+    first = make_run("a", 0, 0, [])
+    scores = json.loads(cli(capsys, "report", first, make_run("b", 0, 1, []), "--json"))
+    assert scores["images"] == 200 and "names" not in str(scores["warnings"])
+    for own in ({"lr": 7}, {"epochs": 9}, {"weights": "runs/encoder"}, {"versions": {"script": "edited"}}):
+        with pytest.raises(UserError, match="not folds of one run"):
+            cli(capsys, "report", first, make_run("a", 0, 1, [], **own))
+
+
+def test_folds_that_were_resumed_by_a_later_release_are_one_run(make_run, tmp_path, capsys):
+    later = {"versions": {"script": "later"}, "reading_rules": 99, "weights": "moved", "amp": "off", "new_flag": 1}
+    for fold, own in enumerate([{}, later]):
+        shutil.move(make_run("a", 0, fold, [], **own), tmp_path / f"fold{fold}")
+    assert json.loads(cli(capsys, "report", tmp_path, "--json"))["images"] == 200
+    assert [row["images"] for row in compare(capsys, tmp_path)[0]] == ["200"]
+
+
+def test_tables_of_one_name_are_told_apart_by_their_paths(make_run, capsys):
+    tables = [make_run("a", 0, 0, []) / "predictions.csv" for _ in range(2)]
+    rows, _ = compare(capsys, *tables)
+    assert [row["name"] for row in rows] == [f"predictions ({table})" for table in tables]
 
 
 @pytest.fixture

@@ -79,13 +79,6 @@ def test_a_report_on_folds_has_a_row_for_each_and_tells_their_curves_apart(tmp_p
         assert [legend[f"fold {k}"] for k in range(5)] == [mark.get("stroke") for mark in curves[:: lines // 5]]
 
 
-def test_folds_with_other_settings_are_named(tmp_path, folds, capsys):
-    run = shutil.copytree(folds, tmp_path / "run")
-    for fold, path in enumerate(sorted(run.glob("*/config.json"))):
-        path.write_text(json.dumps(read_json(path) | {"lr": fold % 2}))
-    assert "The joined runs differ in lr." in cli(capsys, "report", run, "--no-images")
-
-
 def test_tables_stand_beside_runs_with_auroc_and_a_score_for_each_fold(tmp_path, folds, capsys):
     rows = [row for fold in range(5) for row in read_csv(folds / f"fold{fold}/predictions.csv")]
     table = write_csv(

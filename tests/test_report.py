@@ -77,7 +77,7 @@ def test_folds_are_joined_and_seeds_are_not(tmp_path, table, runs, report):
     parts = [read_json(folder / "metrics.json")["confusion"] for folder in (runs[VIT], other_fold)]
     assert scores["confusion"] == np.sum(parts, axis=0).tolist() and "Folds 2, 3, 4 are not" in page.text
     with pytest.raises(UserError, match="share test images"):
-        report(runs[VIT], runs[CMIXUP])
+        report(runs[VIT], shutil.copytree(runs[VIT], tmp_path / "again"))
 
 
 def test_no_images_leaves_out_images_file_names_and_group_ids(tmp_path, report):

@@ -22,17 +22,6 @@ FAR_BELOW = 0.15  # in sensitivity: about twice the misses of classes that are f
 FEW_GROUPS = 20  # with fewer, balanced accuracy's interval is over 0.25 wide in benchmarks/intervals.py
 FEW_IMAGES = 10  # of a class: with fewer, one image moves its sensitivity by over ten points
 MOST_WEAK = 8  # classes that one warning names
-NO_SETTINGS = {"seed", "fold", "split", "as_typed", "sizes", "skipped", "warnings", "data_root", "data_digest"}
-NO_SETTINGS |= {"processes", "versions", "folds", "name"} | {"run_dir", "resume", "cache_dir", "no_cache", "device"}
-NO_SETTINGS |= {"compile", "workers", "command", "preset", "save_every", "tensorboard", "skip_bad", "data", "unlabeled"}
-NO_SETTINGS |= {"layout", "image_root", "filename_column", "label_column", "group_column", "mask", "notices"}
-
-
-def mixed_settings(results: Sequence[Result]) -> list[str]:
-    """The settings in which runs differ that should differ only in fold and seed."""
-    configs = [result.config for result in results if result.config]
-    shared = set.intersection(*map(set, configs)) - NO_SETTINGS if configs else set()
-    return sorted(key for key in shared if any(config[key] != configs[0][key] for config in configs))
 
 
 def merged(notices: Sequence[Notice], is_summed: bool) -> Notice:
@@ -92,10 +81,6 @@ def run_notices(results: Sequence[Result]) -> list[Notice]:
     if any(result.config.get("method") == "moco" for result in results):
         text = "MoCo's first losses are over a queue that is still filling, so they are lower than later ones"
         found.append(Notice("moco_queue", text))
-    if len(names := {result.config["name"] for result in results if result.config}) > 1:
-        found.append(Notice.about("mixed_names", "The joined runs have different names", names))
-    if mixed := mixed_settings(results):
-        found.append(Notice("mixed_settings", f"The joined runs differ in {some(mixed, 20)}"))
     if any(result.rows for result in results) and (missing := missing_folds(results)):
         text = f"Folds {', '.join(map(str, missing))} are not included, and folds can differ a lot"
         found.append(Notice("missing_folds", text))

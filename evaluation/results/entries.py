@@ -1,11 +1,12 @@
-"""What a comparison ranks: runs and tables sorted by name and seed, and checked for being comparable."""
+"""What a comparison ranks: runs and tables sorted by experiment and seed, and checked for being comparable."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import Notice, UserError, some
-from .cautions import GENERATED, each_once, fold_notices, has_one_answer, mixed_settings, sentences
+from .cautions import GENERATED, each_once, fold_notices, has_one_answer, sentences
+from .experiments import name_experiments
 from .operating import NO_RULE, RATES, OperatingPoint, Rule, find_rule, threshold_words
 from .runs import each_image_once, missing_folds
 from .scores import TestSet
@@ -23,34 +24,41 @@ class Seed:
 Entries = dict[str, dict[int, Seed]]  # by name, and then by the seed's number
 
 
-def row_names(results: Sequence[Result]) -> list[str]:
-    """A run's name, or a table's. Runs of one name by different scripts, and tables in different folders, say which."""
-    names = [result.path.stem if result.is_table else result.config["name"] for result in results]
-    origins = [str(result.path.parent) if result.is_table else result.config.get("script") for result in results]
-    origins_of = Counter(name for name, _ in set(zip(names, origins, strict=True)))
-    return [
-        name if origins_of[name] == 1 else f"{name} ({origin})" for name, origin in zip(names, origins, strict=True)
-    ]
+def by_row_name(results: Sequence[Result]) -> dict[str, list[Result]]:
+    """An experiment's runs share a row, and a table has its own. Rows of one name say how they differ."""
+    by_name = defaultdict(list)
+    for result in results:
+        by_name[result.path.stem if result.is_table else result.config["name"]].append(result)
+    rows: dict[str, list[Result]] = {}
+    for name, own in by_name.items():
+        rows |= name_experiments(name, [result for result in own if not result.is_table])
+        for table in (result for result in own if result.is_table):
+            rows[name if len(own) == 1 else f"{name} ({table.path})"] = [table]
+    return dict(sorted(rows.items(), key=lambda row: results.index(row[1][0])))
 
 
-def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
-    by_seed: dict[tuple[str, int], dict[int, Result]] = defaultdict(dict)
-    scored = [result for result in results if result.rows]
-    for result, name in zip(scored, row_names(scored), strict=True):
+def by_seed_and_fold(name: str, results: Sequence[Result]) -> dict[int, dict[int, Result]]:
+    seeds: dict[int, dict[int, Result]] = defaultdict(dict)
+    for result in results:
         if not result.rows[0].filename:
             raise UserError(f"{result.path} has no file names to pair its rows by. See --filename-column.")
         seed = 0 if result.is_table else result.config["seed"]
         fold = 0 if result.is_table else result.config["fold"]
-        if (other := by_seed[name, seed].setdefault(fold, result)) is not result:
+        if (other := seeds[seed].setdefault(fold, result)) is not result:
             raise UserError(
-                f"{other.path} and {result.path} are both {name}, seed {seed}, fold {fold}. "
-                "Leave one out, rename a table, or train a run under another --name."
+                f"{other.path} and {result.path} are both {name}, seed {seed}, fold {fold}, with the same settings. "
+                "Leave one out."
             )
+    return seeds
+
+
+def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
     entries: Entries = defaultdict(dict)
-    for (name, seed), folds in by_seed.items():
-        in_order = [folds[fold] for fold in sorted(folds)]
-        rows = each_image_once(in_order) if on_val else [row for result in in_order for row in result.rows]
-        entries[name][seed] = Seed(folds, TestSet(rows))
+    for name, own in by_row_name([result for result in results if result.rows]).items():
+        for seed, folds in by_seed_and_fold(name, own).items():
+            in_order = [folds[fold] for fold in sorted(folds)]
+            rows = each_image_once(in_order) if on_val else [row for result in in_order for row in result.rows]
+            entries[name][seed] = Seed(folds, TestSet(rows))
     return entries
 
 
@@ -59,13 +67,11 @@ def every_seed(entries: Entries) -> list[Seed]:
 
 
 def remarks_on(entries: Entries) -> list[str]:
-    """What is missing or mixed within a row, and the rows' own warnings."""
+    """What is missing within a row, and the rows' own warnings."""
     remarks = []
     warned = defaultdict(list)
     for name, seeds in entries.items():
         results = [result for seed in seeds.values() for result in seed.folds.values()]
-        if mixed := mixed_settings(results):
-            remarks.append(f"The runs named {name} differ in {some(mixed)}.")
         for number, seed in seeds.items():
             if missing := missing_folds(list(seed.folds.values())):
                 remarks.append(f"{name}, seed {number}, lacks folds {', '.join(map(str, missing))}.")
@@ -100,7 +106,7 @@ def refuse_other_test_sets(entries: Entries, remarks: list[str]) -> None:
                 f"These runs cannot be ranked, as their test sets differ: {first} has {len(wanted):,} images, {other} "
                 f"has {len(images):,}, and {len(wanted & images):,} are in both with the same label. Give every run "
                 "the same --data, --classes, --split, --split-seed and folds. To put different test sets side by "
-                "side, give them different names, and --cohorts." + "".join(f"\n  {r}" for r in remarks)
+                "side, give --cohorts." + "".join(f"\n  {r}" for r in remarks)
             )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from .. import Notice, UserError
 from .cautions import class_notices, has_one_answer, run_notices, sample_notices, threshold_notices
 from .estimates import Scores, point_scores, scores_with_intervals
+from .experiments import refuse_mixed_settings
 from .operating import NO_RULE, OperatingPoint, Rule, find_rule
 from .scores import TestSet
 from .subgroups import Subgroup, score_subgroups, subgroup_notices
@@ -66,6 +67,7 @@ def stuck_fold_notices(folds: Sequence[Result]) -> list[Notice]:
 
 
 def summarize(results: Sequence[Result], question: Question) -> Summary:
+    refuse_mixed_settings(results)
     notices = run_notices(results)
     folds = [result for result in results if result.rows]
     if not folds:
