@@ -7,6 +7,7 @@ import pytest
 from support import cli, read_csv, write_csv
 
 from datasets import UserError
+from evaluation.results import statistics
 
 SITES = ["ward 10", "ward 9", "<b>=x", ""]
 
@@ -87,12 +88,19 @@ def test_a_runs_folds_are_scored_by_group(folds, tmp_path, capsys):
         ("filename", "200 values, over the limit of 100"),
     ],
 )
-def test_a_column_that_cannot_be_used_is_refused(tmp_path, capsys, column, message):
+def test_a_column_that_cannot_be_used_is_refused_before_any_interval(tmp_path, capsys, monkeypatch, column, message):
+    monkeypatch.setattr(statistics, "RESAMPLES", None)
     with pytest.raises(UserError, match=message):
         reported(capsys, sites_table(tmp_path / "p.csv"), "--by", column)
 
 
-def test_one_value_in_two_spellings_is_refused(tmp_path, capsys):
-    table = write_csv(tmp_path / "p.csv", [["label", "predicted", "sex"], "aaF", "bbf"])
-    with pytest.raises(UserError, match="values of sex differ only in case"):
-        reported(capsys, table, "--by", "sex")
+def test_the_spellings_of_one_value_are_one_subgroup(tmp_path, capsys):
+    spellings = {
+        "1": ["1.0", "1", "01", "1,0"],
+        "(blank)": ["NA", "", "n/a", "#N/A"],
+        "Zürich": ["Zu\u0308rich", "Zürich", "zürich"],
+        **{value: [value] for value in ("-1", "10", "1.5", "1,000", "1-5", "none")},
+    }
+    rows = [["a", "a", cell] for cells in spellings.values() for cell in cells]
+    by = reported(capsys, write_csv(tmp_path / "p.csv", [["label", "predicted", "x"], *rows]), "--by", "x")["by"]
+    assert {name: own["images"] for name, own in by.items()} == {name: len(own) for name, own in spellings.items()}

@@ -1,6 +1,7 @@
 """`report --by`: the scores of each value of a column."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from .tables import Prediction
 
 BLANK = "(blank)"
 MOST_SUBGROUPS = 100  # more is no table to read, and is usually a number that was not put into ranges
+WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)([.,]0{1,2}|\.0+)?")  # `1,000` is left alone, as it may be a thousand
 
 
 @dataclass
@@ -40,16 +42,26 @@ def in_order(value: str) -> tuple[bool, list[str | int]]:
     return value == BLANK, [int(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
+def value_key(cell: str) -> str:
+    """What the spellings of one value share: `1` and `1.0`, `NA` and a blank, `F` and `f`."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).casefold().split())
+    if number := WHOLE_NUMBER.fullmatch(text):
+        return number[1] + number[2]
+    return "" if datasets.NO_VALUE.fullmatch(text) else text
+
+
 def rows_by_value(test: TestSet, column: str) -> dict[str, list[Prediction]]:
-    rows = defaultdict(list)
-    for row in test.rows:
-        rows[row.subgroup or BLANK].append(row)
-    if len(rows) > MOST_SUBGROUPS:
+    """Each value goes by its shortest spelling."""
+    parts = datasets.grouped(test.rows, lambda row: value_key(row.subgroup))
+    if len(parts) > MOST_SUBGROUPS:
         raise UserError(
-            f"--by {column} has {len(rows):,} values, over the limit of {MOST_SUBGROUPS}. "
+            f"--by {column} has {len(parts):,} values, over the limit of {MOST_SUBGROUPS}. "
             "Put them into ranges, such as 40-59, in a new column."
         )
-    datasets.check_spelling(f"The values of {column}", rows)
+    rows = defaultdict(list)
+    for part in parts:
+        spellings = sorted({row.subgroup for row in part})
+        rows[min(spellings, key=len) or BLANK] += part
     return {value: rows[value] for value in sorted(rows, key=in_order)}
 
 
@@ -59,14 +71,19 @@ def names_patients(column: str, parts: Sequence[list[Prediction]]) -> bool:
     return datasets.identity_kind(column) is not None or 2 * alone > len(parts)
 
 
-def score_subgroups(
-    test: TestSet, column: str, rule: Rule | None, whole: OperatingPoint | None, private: bool
-) -> list[Subgroup]:
-    """All at the `whole` test set's threshold. `private` numbers values that may be ids, the largest subgroup first."""
+def split_subgroups(test: TestSet, column: str, private: bool) -> dict[str, list[Prediction]]:
+    """`private` numbers values that may be ids, the largest subgroup first."""
     parts = rows_by_value(test, column)
     if private and names_patients(column, list(parts.values())):
         by_size = sorted(parts.values(), key=len, reverse=True)
-        parts = {f"subgroup {number}": rows for number, rows in enumerate(by_size, 1)}
+        return {f"subgroup {number}": rows for number, rows in enumerate(by_size, 1)}
+    return parts
+
+
+def score_subgroups(
+    parts: dict[str, list[Prediction]], rule: Rule | None, whole: OperatingPoint | None
+) -> list[Subgroup]:
+    """All at the `whole` test set's threshold."""
     subgroups = []
     for name, rows in parts.items():
         own = TestSet(rows)
@@ -79,7 +96,7 @@ def score_subgroups(
 
 
 def subgroup_notices(subgroups: Sequence[Subgroup], whole: Scores) -> list[Notice]:
-    """A subgroup's name is no secret here, as `score_subgroups` has replaced those that are."""
+    """A subgroup's name is no secret here, as `split_subgroups` has replaced those that are."""
     if lacking := [own.name for own in subgroups if len(own.scores.tested) < len(whole.tested)]:
         text = f"These subgroups lack a class, so their scores are not over the same classes: {some(lacking)}"
         return [Notice("subgroup_lacks_class", text)]

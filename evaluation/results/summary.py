@@ -9,7 +9,7 @@ from .estimates import Scores, point_scores, scores_with_intervals
 from .experiments import refuse_mixed_settings
 from .operating import NO_RULE, OperatingPoint, Rule, find_rule
 from .scores import TestSet
-from .subgroups import Subgroup, score_subgroups, subgroup_notices
+from .subgroups import Subgroup, score_subgroups, split_subgroups, subgroup_notices
 from .tables import Result
 
 
@@ -73,6 +73,7 @@ def summarize(results: Sequence[Result], question: Question) -> Summary:
     if not folds:
         return Summary(notices)
     test = TestSet(row for result in folds for row in result.rows)
+    parts = split_subgroups(test, question.by, question.private) if question.by else {}  # first, as it may refuse
     rule = find_rule(test, question.threshold, question.normal, notices)
     if not rule and (question.normal or question.prevalence):
         raise UserError(f"{'--normal' if question.normal else '--prevalence'} {NO_RULE}.")
@@ -81,6 +82,6 @@ def summarize(results: Sequence[Result], question: Question) -> Summary:
     notices += threshold_notices(test, rule) if rule else class_notices(test)
     notices += sample_notices(scores) + stuck_fold_notices(folds)
     by_fold = [fold_scores(place, result) for place, result in enumerate(folds)]
-    subgroups = score_subgroups(test, question.by, rule, point, question.private) if question.by else []
+    subgroups = score_subgroups(parts, rule, point)
     notices += subgroup_notices(subgroups, scores)
     return Summary(notices, test, scores, by_fold, rule, point, question.by, subgroups)
