@@ -85,8 +85,27 @@ def test_the_threshold_leads_and_the_predicted_class_does_not_compete(tmp_path, 
         ("Specificity", "0.800"),
         ("PPV", "0.600"),
         ("NPV", "0.960"),
+        ("AUROC", "0.980"),
     ]
     assert not re.search("Precision|accuracy", top, re.IGNORECASE) and "Precision" in rest
+
+
+def test_with_a_threshold_the_auroc_is_that_of_any_lesion_against_normal(tmp_path, capsys):
+    """Polyps and ulcers are taken for each other, which costs the mean over the classes and no flag."""
+    rng = np.random.default_rng(0)
+    labels = np.resize(["polyp", "ulcer", "normal"], 90)
+    scores = (rng.uniform(0, 0.7, 90) + 0.3 * (labels != "normal")).round(2)
+    shares = rng.uniform(0, 1, 90)
+    rows = zip(labels, np.arange(90) // 3, ["x"] * 90, scores * shares, scores * (1 - shares), 1 - scores, strict=True)
+    table = write_csv(tmp_path / "p.csv", [["label", "group", "site", "p_polyp", "p_ulcer", "p_normal"], *rows])
+    flags = ["--threshold", 0.5, "--by", "site"]
+    whole = json.loads(cli(capsys, "report", table, *flags, "--json"))
+    point = whole["operating_point"]
+    wanted = pytest.importorskip("sklearn.metrics").roc_auc_score(labels != "normal", scores)
+    assert point["auroc"] == pytest.approx(wanted, abs=0.002) and wanted > whole["auroc"] + 0.05
+    joined = json.loads(cli(capsys, "report", table, "--label-map", "polyp=lesion,ulcer=lesion", "--json"))
+    assert point["auroc_interval"] == pytest.approx(joined["intervals"]["auroc"], abs=0.002)
+    assert re.findall(r"AUROC:? ([\d.]+)", cli(capsys, "report", table, *flags)) == [f"{point['auroc']:.3f}"] * 2
 
 
 def test_a_lesion_that_is_seldom_flagged_is_named(tmp_path, capsys):

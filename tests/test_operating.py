@@ -72,7 +72,8 @@ def test_a_threshold_decides_and_not_the_predicted_class(tmp_path, capsys):
     point = reported(capsys, table, "--threshold", 0.3, "--normal", "Normal Mucosa, pylorus")["operating_point"]
     assert [point["sensitivity"], point["specificity"]] == rates(is_lesion, scores, 0.3) and point["threshold"] == 0.3
     assert point["specificity_interval"][0] < point["specificity"] < point["specificity_interval"][1]
-    assert "of 300 lesion images are flagged" in cli(capsys, "report", table, "--threshold", 0.3)
+    only_mucosa = reported(capsys, table, "--threshold", 0.3, "--normal", "normal mucosa")["operating_point"]
+    assert only_mucosa["lesion_images"] == 300
 
 
 def test_a_score_that_equals_the_threshold_is_flagged(tmp_path, capsys):

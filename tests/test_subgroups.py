@@ -1,6 +1,7 @@
 """report --by."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -50,6 +51,20 @@ def test_a_subgroup_of_one_class_is_named_and_its_name_stays_text(tmp_path, caps
     assert "not over the same classes: <b>=x." in said and said.count("    Balanced accuracy") == 3
     page = (tmp_path / "p.html").read_text("utf-8")
     assert "<span>&lt;b&gt;=x</span>" in page and "<b>=x" not in page
+
+
+def test_predictive_values_name_their_prevalence_and_a_missing_interval_its_cause(tmp_path, capsys):
+    groups = {"lone": ["a", "a"], "lesion in one": ["b", "c", "d"], "healthy": ["e", "f"]}
+    rows = [["normal", 0.1 + 0.8 * place, g, site] for site, own in groups.items() for g in own for place in (0, 1)]
+    rows += [["polyp", 0.9, "a", "lone"], ["polyp", 0.9, "b", "lesion in one"]]
+    table = write_csv(tmp_path / "p.csv", [["label", "p_polyp", "group", "site"], *rows])
+    said = cli(capsys, "report", table, "--by", "site", "--threshold", 0.5, "--prevalence", "2%")
+    page = (tmp_path / "p.html").read_text("utf-8")
+    assert re.findall(r">([PN]PV(?: at 2%)?)<", page) == ["PPV at 2%", "NPV at 2%"] * 2
+    assert re.findall(r"PPV at 2%: 0.039 \(no interval: (.*)\)", said) == ["a class in one group", "one group"]
+    assert "no interval: a class in one group" in page and "same classes" not in said
+    said = cli(capsys, "report", table, "--by", "site", "--threshold", 0.5)
+    assert "PPV: 0.000 (no interval: no lesion image)" in said
 
 
 def test_subgroups_share_the_threshold_that_the_whole_tables_flags_give(tmp_path, capsys):

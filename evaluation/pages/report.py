@@ -207,16 +207,19 @@ def summary_json(summary: Summary, private: bool) -> str:
 
 
 def summary_text(summary: Summary, private: bool) -> str:
+    scores = summary.scores
     lines = []
-    if summary.scores:
-        lines.append(format_operating_point(summary.point) if summary.point else verdict(summary.scores))
-    if summary.scores and summary.scores.auroc is not None:
-        auroc = f"{decimal(summary.scores.auroc)} ({span(summary.scores.intervals['auroc'])})"
-        lines.append(f"AUROC {auroc}, as the mean over the classes. No threshold changes it.")
+    if summary.point:
+        lines.append(format_operating_point(summary.point))
+    elif scores:
+        lines.append(verdict(scores))
+        if scores.auroc is not None:
+            auroc = f"{decimal(scores.auroc)} ({span(scores.intervals['auroc'])})"
+            lines.append(f"AUROC {auroc}, as the mean over the classes. No threshold changes it.")
     if summary.by:
         lines.append(format_subgroups(summary.subgroups, summary.by))
-    if summary.scores and summary.point:
-        lines += [f"{BY_CLASS}:", f"  {verdict(summary.scores)}"]
+    if scores and summary.point:
+        lines += [f"{BY_CLASS}:", f"  {verdict(scores)}"]
     lines += [f"Warning: {text}" for text in sentences(summary.notices, private)]
     return "\n".join(lines)
 

@@ -7,10 +7,10 @@ from typing import Any
 from ..results.answers import Recall
 from ..results.cautions import BY_CLASS, far_below, verdict
 from ..results.estimates import HEADLINE, SCORES, Scores
-from ..results.operating import CLINICAL, OperatingPoint, count_words, prevalence_words
+from ..results.operating import AUROC_WORDS, CLINICAL, OperatingPoint, count_words, prevalence_words
 from ..results.ranking import RANKING
 from ..results.statistics import RESAMPLES, Interval, decimal, span
-from ..results.subgroups import Subgroup
+from ..results.subgroups import COUNTS, Subgroup
 from ..results.summary import FoldScores
 from .charts import Chart
 from .markup import Html, html_table, tag
@@ -56,7 +56,9 @@ def count_cell(count: int, name: str) -> Html:
 
 
 def operating_section(point: OperatingPoint, scores: Scores, charts: Sequence[Chart]) -> list[Html]:
-    cards = [card(title, *point.estimate(key), tag("p", count_words(point, key))) for key, title in CLINICAL.items()]
+    cards = [card(point.title(key), *point.estimate(key), tag("p", count_words(point, key))) for key in CLINICAL]
+    if point.auroc is not None:
+        cards.append(card("AUROC", *point.estimate("auroc"), tag("p", AUROC_WORDS)))
     lesion = [count_cell(point.true_positives, "true positives"), count_cell(point.false_negatives, "false negatives")]
     normal = [count_cell(point.false_positives, "false positives"), count_cell(point.true_negatives, "true negatives")]
     counts = html_table(["", "Flagged", "Not flagged"], [["Lesion", *lesion], ["Normal", *normal]], "counts")
@@ -79,24 +81,23 @@ def without_threshold_section(scores: Scores) -> list[Html]:
     return [heading, tag("p", tag("small", remark)), tag("p", verdict(scores)), *headline_section(scores)]
 
 
-def interval_cell(value: float | None, bounds: Interval | None, kind: str = "") -> Html:
+def interval_cell(value: float | None, interval: str, kind: str = "") -> Html:
     if value is None:
         return tag("td", decimal(value))
-    return tag("td", decimal(value), tag("br"), tag("small", span(bounds)), class_=kind)
+    return tag("td", decimal(value), tag("br"), tag("small", interval), class_=kind)
 
 
 def subgroups_section(subgroups: Sequence[Subgroup], column: str) -> list[Html]:
     rows = []
     for own in subgroups:
         cells = {"": own.name}
-        cells |= {title: interval_cell(*estimate) for title, estimate in own.estimates().items()}
-        counts = {"Images": own.scores.images, "Groups": own.scores.groups}
-        if point := own.point:
-            counts |= {"TP": point.true_positives, "FN": point.false_negatives}
-            counts |= {"FP": point.false_positives, "TN": point.true_negatives}
+        for key, (value, bounds) in own.estimates().items():
+            cells[own.title(key)] = interval_cell(value, own.interval_words(bounds), "" if bounds else "why")
+        counts = {COUNTS.get(key, key.capitalize()): count for key, count in own.counts().items()}
         rows.append(cells | {title: f"{count:,}" for title, count in counts.items() if count is not None})
     remark = "Each subgroup is scored alone. Among many small ones, some differ by chance, so read the intervals."
     if subgroups[0].point:
+        remark += " AUROC is that of any lesion against normal."
         remark += " TP, FN, FP and TN count the true and false positives and negatives."
     table = html_table(list(rows[0]), [list(row.values()) for row in rows], "subgroups")
     return [tag("h2", f"By {column}"), tag("p", tag("small", remark)), table]
@@ -113,13 +114,13 @@ def classes_section(scores: Scores, recalls: Sequence[Recall]) -> list[Html]:
     rows = []
     for recall in recalls:
         own = scores.per_class[recall.label]
-        sensitivity = interval_cell(own.recall, own.recall_interval, "weak" if recall in weak else "")
+        sensitivity = interval_cell(own.recall, span(own.recall_interval), "weak" if recall in weak else "")
         cells = [recall.label, sensitivity, str(recall), *map(decimal, (own.specificity, own.precision, own.f1))]
         if scores.auroc is not None:
             cells.append(decimal(own.sensitivity_at_90_specificity))
             cells.append(decimal(own.sensitivity_at_95_specificity))
-            cells.append(interval_cell(own.auroc, own.auroc_interval))
-            cells.append(interval_cell(own.average_precision, own.average_precision_interval))
+            cells.append(interval_cell(own.auroc, span(own.auroc_interval)))
+            cells.append(interval_cell(own.average_precision, span(own.average_precision_interval)))
         rows.append(cells)
     rows += [[name, "untested", *["–"] * (len(header) - 2)] for name in scores.untested]
     return [tag("h2", "Each class"), tag("p", tag("small", remark)), html_table(header, rows, "classes")]

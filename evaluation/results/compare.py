@@ -72,6 +72,15 @@ def cohort_remarks(entries: Entries, metric: str) -> list[str]:
     return remarks
 
 
+def score_remarks(entries: Entries, rows: list[Row], metric: str) -> list[str]:
+    remarks = []
+    if any(seed.rule and len(seed.test.classes) > 2 for seed in every_seed(entries)):
+        remarks.append("AUROC is the mean over the classes. That of lesion against normal is in evaluate.py report.")
+    if any(row.scores[metric].mean is not None and not row.scores[metric].interval for row in rows):
+        remarks.append("A score has no interval where a class that it needs is tested in under two groups or images.")
+    return remarks
+
+
 def print_table(rows: list[Row], columns: RankedColumns | CohortColumns, remarks: list[str], form: str) -> None:
     if form == "csv":
         table = [columns.numbers(row) for row in rows]
@@ -108,6 +117,7 @@ def run(args: argparse.Namespace) -> None:
     else:
         rows = ranked_rows(entries, args.metric)
         remarks += ranked_remarks(entries, rows[0], split)
+    remarks += score_remarks(entries, rows, args.metric)
     if args.per_fold:
         add_fold_scores(rows, entries, args.metric)
     if on_val:

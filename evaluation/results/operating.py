@@ -8,6 +8,7 @@ import numpy as np
 
 from .. import Notice, UserError
 from .normal import finding_scores, normal_classes
+from .ranking import rank_counts, ranking_cells, ranking_scores
 from .scores import TestSet
 from .statistics import Drawn, Interval, decimal, draw_scores, interval, percent, span
 from .tables import Flagging, Prediction
@@ -15,6 +16,7 @@ from .tables import Flagging, Prediction
 LESION, NORMAL = "lesion", "normal"
 RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one of the two
 CLINICAL = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
+AUROC_WORDS = "any lesion against normal, over all thresholds"
 NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
 
 
@@ -40,10 +42,18 @@ class OperatingPoint:
     npv_interval: Interval | None
     prevalence: float | None  # at which PPV and NPV are given, if not at the test set's own
     threshold_between: list[float] | None = None  # the scores on either side of it, where the flags tell it
+    auroc: float | None = None  # of lesion against normal, if there are scores
+    auroc_interval: Interval | None = None
 
     def estimate(self, key: str) -> tuple[float | None, Interval | None]:
-        """One of CLINICAL, with its interval."""
+        """One of CLINICAL, or `auroc`, with its interval."""
         return getattr(self, key), getattr(self, f"{key}_interval")
+
+    def title(self, key: str) -> str:
+        """Of one of CLINICAL. A value that does not follow from the four counts says so."""
+        if self.prevalence is None or key in RATES:
+            return CLINICAL[key]
+        return f"{CLINICAL[key]} at {100 * self.prevalence:g}%"
 
 
 def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
@@ -125,6 +135,16 @@ def operating_point(
     )
 
 
+def lesion_auroc(decided: TestSet, scores: np.ndarray) -> tuple[float, Interval | None]:
+    """With its interval. `decided` comes from `decisions`, and holds both classes."""
+    pairs = zip(decided.rows, scores.tolist(), strict=True)
+    ranked = TestSet(replace(row, probabilities={LESION: score, NORMAL: 1 - score}) for row, score in pairs)
+    is_lesion = ranked.labels == ranked.classes.index(LESION)
+    auroc = float(ranking_scores(rank_counts(ranking_cells(is_lesion, scores)))["auroc"])
+    drawn = draw_scores(ranked, ranked.units).per_class.get(LESION, {})
+    return auroc, interval(drawn.get("auroc"), auroc)
+
+
 @dataclass(frozen=True)
 class Rule:
     """How a test set's images are flagged: by a score that reaches the threshold, or else as its table says."""
@@ -149,6 +169,14 @@ class Rule:
 
     def decisions(self, test: TestSet) -> TestSet:
         return decisions(test.rows, self.flags(test), self.normal)
+
+    def ranked_point(self, test: TestSet, prevalence: float | None = None) -> OperatingPoint:
+        """With the AUROC, whose interval takes most of the time."""
+        point = self.point(test, prevalence)
+        scores = self.scores(test)
+        if scores is not None and point.lesion_images and point.normal_images:
+            point.auroc, point.auroc_interval = lesion_auroc(self.decisions(test), scores)
+        return point
 
     def point(self, test: TestSet, prevalence: float | None = None) -> OperatingPoint:
         """Where a table records no threshold but one gives its flags, so does the lowest flagged score."""
@@ -228,4 +256,6 @@ def format_operating_point(point: OperatingPoint) -> str:
         value, bounds = point.estimate(key)
         name = key if key in RATES else title
         lines.append(f"  {name} {decimal(value)} ({span(bounds)}): {count_words(point, key)}")
+    if point.auroc is not None:
+        lines.append(f"  AUROC {decimal(point.auroc)} ({span(point.auroc_interval)}): {AUROC_WORDS}")
     return "\n".join([*lines, f"  {prevalence_words(point)}"])

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 
 from .. import Notice, UserError, datasets, some
 from .estimates import SCORES, Scores, scores_with_intervals
-from .operating import CLINICAL, OperatingPoint, Rule
+from .operating import CLINICAL, LESION, NORMAL, OperatingPoint, Rule
+from .ranking import RANKING
 from .scores import TestSet
 from .statistics import Interval, decimal, span
 from .tables import Prediction
 
 BLANK = "(blank)"
+COUNTS = {"true_positives": "TP", "false_negatives": "FN", "false_positives": "FP", "true_negatives": "TN"}
 MOST_SUBGROUPS = 100  # more is no table to read, and is usually a number that was not put into ranges
 WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)([.,]0{1,2}|\.0+)?")  # `1,000` is left alone, as it may be a thousand
 
@@ -24,16 +26,34 @@ class Subgroup:
     scores: Scores
     point: OperatingPoint | None
 
+    def counts(self) -> dict[str, int | None]:
+        counts = {"images": self.scores.images, "groups": self.scores.groups}
+        return counts | {key: getattr(self.point, key) for key in COUNTS if self.point}
+
     def estimates(self) -> dict[str, tuple[float | None, Interval | None]]:
-        """What a table for people shows of it, by their titles. A mean over classes needs two of them."""
-        scores = self.scores
+        """What its row shows. A mean over classes needs two of them."""
         if self.point:
-            shown = {title: self.point.estimate(key) for key, title in CLINICAL.items()}
-        else:
-            balanced = scores.balanced_accuracy if len(scores.tested) > 1 else None
-            shown = {SCORES["accuracy"]: (scores.accuracy, scores.intervals["accuracy"])}
-            shown[SCORES["balanced_accuracy"]] = (balanced, scores.intervals["balanced_accuracy"])
-        return shown | {"AUROC": (scores.auroc, scores.intervals["auroc"])}
+            return {key: self.point.estimate(key) for key in (*CLINICAL, "auroc")}
+        scores = self.scores
+        balanced = scores.balanced_accuracy if len(scores.tested) > 1 else None
+        values = {"accuracy": scores.accuracy, "balanced_accuracy": balanced, "auroc": scores.auroc}
+        return {key: (value, None if value is None else scores.intervals[key]) for key, value in values.items()}
+
+    def title(self, key: str) -> str:
+        if self.point and key in CLINICAL:
+            return self.point.title(key)
+        return (SCORES | RANKING)[key]
+
+    def interval_words(self, bounds: Interval | None) -> str:
+        """The interval, or why there is none."""
+        unit = "group" if self.scores.groups else "image"
+        if bounds:
+            return span(bounds)
+        if (self.scores.groups or self.scores.images) == 1:
+            return f"no interval: one {unit}"
+        if self.point and not (self.point.lesion_images and self.point.normal_images):
+            return f"no interval: no {NORMAL if self.point.lesion_images else LESION} image"
+        return f"no interval: a class in one {unit}"
 
 
 def in_order(value: str) -> tuple[bool, list[str | int]]:
@@ -89,14 +109,14 @@ def score_subgroups(
         own = TestSet(rows)
         point = None
         if rule and whole:
-            point = rule.point(own, whole.prevalence)
+            point = rule.ranked_point(own, whole.prevalence)
             point = replace(point, threshold=whole.threshold, threshold_between=whole.threshold_between)
         subgroups.append(Subgroup(name, scores_with_intervals(own), point))
     return subgroups
 
 
 def subgroup_notices(subgroups: Sequence[Subgroup], whole: Scores) -> list[Notice]:
-    """A subgroup's name is no secret here, as `split_subgroups` has replaced those that are."""
+    """For scores by the predicted class. A name is no secret here, as `split_subgroups` has replaced those that are."""
     if lacking := [own.name for own in subgroups if len(own.scores.tested) < len(whole.tested)]:
         text = f"These subgroups lack a class, so their scores are not over the same classes: {some(lacking)}"
         return [Notice("subgroup_lacks_class", text)]
@@ -109,7 +129,7 @@ def format_subgroups(subgroups: Sequence[Subgroup], column: str) -> str:
     for own in subgroups:
         groups = f" of {own.scores.groups:,} groups" if (own.scores.groups or 0) > 1 else ""
         lines.append(f"  {own.name}: {own.scores.images:,} images{groups}")
-        for title, (value, bounds) in own.estimates().items():
+        for key, (value, bounds) in own.estimates().items():
             if value is not None:
-                lines.append(f"    {title} {decimal(value)} ({span(bounds)})")
+                lines.append(f"    {own.title(key)}: {decimal(value)} ({own.interval_words(bounds)})")
     return "\n".join(lines)

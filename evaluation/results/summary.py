@@ -77,11 +77,12 @@ def summarize(results: Sequence[Result], question: Question) -> Summary:
     rule = find_rule(test, question.threshold, question.normal, notices)
     if not rule and (question.normal or question.prevalence):
         raise UserError(f"{'--normal' if question.normal else '--prevalence'} {NO_RULE}.")
-    point = rule.point(test, question.prevalence) if rule else None
+    point = rule.ranked_point(test, question.prevalence) if rule else None
     scores = scores_with_intervals(test)
     notices += threshold_notices(test, rule) if rule else class_notices(test)
     notices += sample_notices(scores) + stuck_fold_notices(folds)
     by_fold = [fold_scores(place, result) for place, result in enumerate(folds)]
     subgroups = score_subgroups(parts, rule, point)
-    notices += subgroup_notices(subgroups, scores)
+    if not rule:
+        notices += subgroup_notices(subgroups, scores)
     return Summary(notices, test, scores, by_fold, rule, point, question.by, subgroups)
