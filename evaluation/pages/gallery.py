@@ -20,7 +20,7 @@ from ..results.answers import Answers, Recall
 from ..results.scores import TestSet
 from ..results.statistics import decimal
 from ..results.tables import Result
-from .markup import Html, tag
+from .markup import Html, html_table, tag
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
@@ -200,11 +200,26 @@ def error_words(answers: Answers, recall: Recall, wrong: np.ndarray) -> tuple[st
     return f"{count} not flagged", "False negatives."
 
 
+def missed_list(answers: Answers) -> list[Html]:
+    """Every lesion image that the threshold misses, the lowest score first."""
+    missed = np.flatnonzero(answers.is_missed)
+    rows = []
+    for index in missed[np.argsort(-answers.confidence[missed], kind="stable")]:
+        row = answers.test.rows[index]
+        score = None if answers.scores is None else answers.scores[index]
+        rows.append([row.filename, decimal(score), row.label, row.group])
+    header = ["Image", "Score", "True label", "Group" if answers.test.grouped else ""]
+    return [tag("h3", f"All missed lesion images: {len(rows):,}"), html_table(header, rows, "missed")] if rows else []
+
+
 def errors_section(answers: Answers, gallery: Gallery | None) -> list[Html]:
+    """Missed lesions come before false alarms."""
     test = answers.test
+    lesions = {test.classes[index] for index in test.labels[answers.is_missed]}
     failing = [recall for recall in answers.recalls() if recall.right < recall.images]
-    shown = failing[:MOST_CLASSES]
-    parts = []
+    shown = sorted(failing, key=lambda recall: recall.label not in lesions)[:MOST_CLASSES]
+    misses: list[Html] = []
+    others: list[Html] = []
     has_images = False
     for recall in shown:
         wrong = (test.labels == test.classes.index(recall.label)) & ~answers.is_right
@@ -213,11 +228,15 @@ def errors_section(answers: Answers, gallery: Gallery | None) -> list[Html]:
             most = min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2)  # in pairs
             figures = gallery.figures(gallery.most_confident(wrong), most)
         heading, kind = error_words(answers, recall, wrong)
-        parts.append(tag("h3", heading))
-        parts.append(tag("p", kind, f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
+        own = misses if recall.label in lesions else others
+        own.append(tag("h3", heading))
+        own.append(tag("p", kind, f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
         if figures:
-            parts.append(tag("div", *figures, class_="images"))
+            own.append(tag("div", *figures, class_="images"))
             has_images = True
+    if gallery:
+        misses += missed_list(answers)
+    parts = misses + others
     if not failing:
         parts.append(tag("p", "No test image gets a wrong answer."))
     if more := len(failing) - len(shown):

@@ -35,6 +35,11 @@ class Answers:
     flagged: np.ndarray | None = None
     scores: np.ndarray | None = None
 
+    @property
+    def is_missed(self) -> np.ndarray:
+        """Whether each is a lesion that is not flagged. Without a threshold, none is."""
+        return np.zeros_like(self.is_right) if self.flagged is None else ~self.flagged & ~self.is_right
+
     def recalls(self) -> list[Recall]:
         """Of the tested classes, the weakest first. Of equals, the larger has more errors, and comes first."""
         recalls = []
