@@ -15,7 +15,6 @@ RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a p
     "Classes left out (--classes all keeps them): Pylorus, Ulcer.",
     "7 test images have an exact copy on the training side; see evaluate.py audit.",
     "16 16-bit images use only their lowest values, so they come out nearly black: secret.png, b, c and 13 more.",
-    "Folders with no images of their own are not classes: secret.",
     "There are too few groups or images for 5 folds: 2 of them have no test set.",
     "The model has learned from GENERATED images.",
     "Left out 2 masks or annotations: secret_mask.png, secret/mask.png.",
@@ -25,13 +24,11 @@ RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a p
     "--group-column: site, who.",
     "No groups are known: one patient may be on both sides, which flatters scores. To split by the ids in the file "
     "names, give --layout '{label}/patient{group}_*'.",
-    "The split table has one test set, so --fold 3 only numbers this run.",
     "The data's own split says only train, so the test set is a fold of it. See --split none.",
     "Left out 1 images in formats that are not read: secret.dcm.",
     "1 images have several pages, of which only the first is used: secret.tif.",
     "2 groups are on both the training and the test side: secret1, secret2.",
     "1 ids in video_id are on both the training and the validation side: secret.",
-    "--split random replaces the split that came with the data.",
     "Some ids in video stand under more than one patient (see --group-column): secret.",
     "Left out 1 images that do not match --layout: secret.png.",
     "Left out 1 images that are in no class folder: secret.png.",
@@ -43,6 +40,11 @@ RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a p
     "Left out 1,000 images that the split table does not list.",
     "The given split has no test side, so its val side is the test set.",
     "--weights were pretrained without --data, so maybe on test patients' frames.",
+]
+HARMLESS = [
+    "Folders with no images of their own are not classes: secret.",
+    "The split table has one test set, so --fold 3 only numbers this run.",
+    "--split random replaces the split that came with the data.",
 ]
 COPIES = "{count} test images have an exact copy on the training side; see evaluate.py audit"
 
@@ -83,8 +85,19 @@ def test_no_images_keeps_each_stored_warning_and_none_of_its_names(tmp_path, cap
     assert warnings_of(capsys, source)[: len(texts)] == texts
     private = warnings_of(capsys, source, "--no-images", "--out", tmp_path / "page.html")
     assert "secret" not in (tmp_path / "page.html").read_text("utf-8") + str(private)
-    assert "2 groups are on both the training and the test side." in private and RELEASED[9] in private
+    assert "2 groups are on both the training and the test side." in private and RELEASED[8] in private
     assert private[len(RELEASED)] == "A warning is left out here, as it may name a file or a patient."
+
+
+@pytest.mark.parametrize("epochs", [0, 1])
+def test_a_run_is_not_warned_of_what_does_no_harm(tmp_path, capsys, epochs):
+    plain = make_folds(tmp_path / "plain", [{}])
+    run = make_folds(tmp_path / "run", [{"warnings": HARMLESS, "method": "moco", "epochs": epochs}])
+    if not epochs:
+        (run / "fold0/metrics.json").unlink()
+    assert warnings_of(capsys, run) == (warnings_of(capsys, plain) if epochs else [])
+    table = write_csv(tmp_path / "p.csv", [["label", "predicted", "warning"], ["a", "a", HARMLESS[0]]])
+    assert HARMLESS[0] not in warnings_of(capsys, table)
 
 
 def test_a_new_kind_of_notice_loses_only_its_names(tmp_path, capsys):

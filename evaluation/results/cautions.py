@@ -71,16 +71,13 @@ def fold_notices(folds: Iterable[Result]) -> list[Notice]:
 
 def run_notices(results: Sequence[Result]) -> list[Notice]:
     found = fold_notices(results)
-    for result in (result for result in results if result.config and not result.rows):
-        if not result.config["epochs"]:
-            found.append(Notice("only_pretrains", "The run only pretrains"))
-        elif result.is_table or (result.path / "metrics.json").exists():
+    for result in results:
+        if result.rows or not result.config.get("epochs"):  # a run that only pretrains has no scores to miss
+            continue
+        if result.is_table or (result.path / "metrics.json").exists():
             found.append(Notice("no_test_set", "The run has no test set"))
         else:
             found.append(Notice("unfinished", "The run has not finished"))
-    if any(result.config.get("method") == "moco" for result in results):
-        text = "MoCo's first losses are over a queue that is still filling, so they are lower than later ones"
-        found.append(Notice("moco_queue", text))
     if any(result.rows for result in results) and (missing := missing_folds(results)):
         text = f"Folds {', '.join(map(str, missing))} are not included, and folds can differ a lot"
         found.append(Notice("missing_folds", text))

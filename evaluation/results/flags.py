@@ -30,7 +30,8 @@ def chosen_columns(args: argparse.Namespace, by: str | None = None) -> Columns:
 
 
 def add_normal(add: Add) -> None:
-    add("--normal", metavar="A,B", help='the classes that are no finding; by default those with the word "normal"')
+    usual = 'landmarks, views and those with the word "normal"'
+    add("--normal", metavar="A,B", help=f"the classes that are no finding; by default {usual}")
 
 
 def add_threshold_flags(add: Add) -> None:

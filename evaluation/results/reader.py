@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from .stored import infer_normal_classes, read_notices, read_sentence
+from .stored import infer_normal_classes, read_notices, read_sentence, shown
 
 Lines = Iterable[tuple[int, dict[str, str]]]  # each row's line number and cells
 BETWEEN_WARNINGS = " | "  # in a cell of the column `warning`
@@ -100,7 +100,7 @@ class ScoreTable:
         """Each row's warnings: as data where `predict` wrote them so, and else from their sentences."""
         blank = [""] * len(self)
         pairs = list(zip(self.cells.get("warning", blank), self.cells.get("notices", blank), strict=True))
-        notices = {pair: read_warning_cells(*pair) for pair in set(pairs)}
+        notices = {pair: shown(read_warning_cells(*pair)) for pair in set(pairs)}
         return [notices[pair] for pair in pairs]
 
 

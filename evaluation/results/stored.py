@@ -14,6 +14,7 @@ from .. import Notice
 
 ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
 UNKNOWN = "stored"
+HARMLESS = {"empty_folders", "one_test_set", "split_replaced"}  # kinds that are read, and not shown
 COUNT = r"(?P<count>\d[\d,]*)"
 NAMES = r"(?:: (?P<names>.+?)(?: and (?P<more>\d[\d,]*) more)?)?"
 SENTENCES = {  # a kind, and its text up to the names
@@ -97,10 +98,14 @@ def read_notices(stored: Iterable[Mapping[str, Any]]) -> list[Notice]:
     return [Notice(each["kind"], each["text"], tuple(each["names"]), each["count"]) for each in stored]
 
 
+def shown(notices: Iterable[Notice]) -> list[Notice]:
+    return [notice for notice in notices if notice.kind not in HARMLESS]
+
+
 def config_notices(config: Mapping[str, Any]) -> list[Notice]:
     """The warnings of a run or a screen. Its `notices`, if it has any, say what its sentences are made of."""
     known = {str(notice): notice for notice in read_notices(config.get("notices", [])) if notice.kind != UNKNOWN}
-    return [known.get(sentence) or read_sentence(sentence) for sentence in config.get("warnings", [])]
+    return shown(known.get(sentence) or read_sentence(sentence) for sentence in config.get("warnings", []))
 
 
 def infer_normal_classes(classes: Sequence[str], probabilities: np.ndarray, scores: np.ndarray) -> list[str]:
