@@ -67,6 +67,23 @@ def test_predictive_values_name_their_prevalence_and_a_missing_interval_its_caus
     assert "PPV: 0.000 (no interval: no lesion image)" in said
 
 
+def test_figures_hold_the_clinical_table_and_the_subgroups(tmp_path, capsys):
+    table = sites_table(tmp_path / "p.csv")
+    flags = ["--by", "study site", "--threshold", 0.4, "--prevalence", 0.02, "--figures", tmp_path / "out"]
+    whole = reported(capsys, table, *flags)
+    wanted = {"all": whole} | whole["by"]
+    rows = read_csv(tmp_path / "out/clinical.csv") + read_csv(tmp_path / "out/subgroups.csv")
+    assert [row.pop("name") for row in rows] == list(wanted)
+    for row, own in zip(rows, wanted.values(), strict=True):
+        point = own["operating_point"] | {"images": own["images"], "groups": own["groups"], "assumed_prevalence": 0.02}
+        for key in ("sensitivity", "specificity", "ppv", "npv", "auroc"):
+            point[f"{key}_low"], point[f"{key}_high"] = point[f"{key}_interval"] or (None, None)
+        assert len(row) == 23 and all((float(cell) if cell else None) == point[key] for key, cell in row.items())
+    assert int(rows[0]["true_positives"]) == sum(
+        r["label"] == "polyp" and float(r["p_polyp"]) >= 0.4 for r in read_csv(table)
+    )
+
+
 def test_subgroups_share_the_threshold_that_the_whole_tables_flags_give(tmp_path, capsys):
     rows = [["polyp", 0.9, 1, "a"], ["normal", 0.1, 0, "a"], ["polyp", 0.4, 1, "b"], ["normal", 0.3, 0, "b"]]
     by = reported(capsys, write_csv(tmp_path / "p.csv", [["label", "p_polyp", "flagged", "x"], *rows]), "--by", "x")

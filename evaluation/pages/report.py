@@ -20,7 +20,7 @@ from ..results.reader import read_probability
 from ..results.runs import read_results
 from ..results.scores import TestSet
 from ..results.statistics import decimal, span
-from ..results.subgroups import format_subgroups
+from ..results.subgroups import Subgroup, format_subgroups
 from ..results.summary import Question, Summary, summarize
 from ..results.tables import LabelMap, Result
 from .charts import Chart
@@ -67,7 +67,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("inputs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="several folds are joined")
     add("--out", type=Path, help="by default report.html in the first run, or beside the table")
-    add("--figures", type=Path, metavar="DIR", help="also write each chart as SVG and CSV, and suspects.csv")
+    add("--figures", type=Path, metavar="DIR", help="also write each chart as SVG and CSV, and the tables as CSV")
     datasets.add_overwrite(add)
     add("--json", action="store_true", help="also print the figures")
     add("--no-images", action="store_true", help="leave out images, file names and group ids")
@@ -98,6 +98,19 @@ def suspects(test: TestSet) -> Table:
     ]
 
 
+def subgroups_table(subgroups: Sequence[Subgroup]) -> Table:
+    rows = []
+    for own in subgroups:
+        row: dict[str, Any] = {"name": own.name, **own.counts()}
+        if own.point:
+            row |= {"threshold": own.point.threshold, "assumed_prevalence": own.point.prevalence}
+        for key, (value, bounds) in own.estimates().items():
+            low, high = bounds or (None, None)
+            row |= {key: value, f"{key}_low": low, f"{key}_high": high}
+        rows.append(row)
+    return list(rows[0]), [list(row.values()) for row in rows]
+
+
 def table_text(table: Table) -> str:
     header, rows = table
     return "".join(map(datasets.table_row, [header, *rows]))
@@ -109,6 +122,10 @@ def write_figures(folder: Path, summary: Summary, charts: Charts, private: bool,
     if summary.test and summary.scores:
         drawn.append(confusion_chart(summary.scores))
         tables["folds"] = list(asdict(summary.folds[0])), [list(astuple(fold)) for fold in summary.folds]
+        if summary.point:
+            tables["clinical"] = subgroups_table([Subgroup("all", summary.scores, summary.point)])
+        if summary.subgroups:
+            tables["subgroups"] = subgroups_table(summary.subgroups)
         if not private and summary.test.rows[0].filename and summary.test.probabilities is not None:
             tables["suspects"] = suspects(summary.test)
     tables |= {chart.name: (chart.header, chart.rows) for chart in drawn}
