@@ -124,7 +124,7 @@ def test_a_label_map_renames_and_joins_classes(tmp_path, runs, capsys):
     assert [row["label"] for row in mapped] == ["a", "Lesion", "Lesion"]
     assert [float(r["p_Lesion"]) for r in mapped] == pytest.approx([float(r["p_b"]) + float(r["p_c"]) for r in plain])
     with pytest.raises(UserError, match="--label-map names d"):
-        cli(capsys, *words, tmp_path / "mapped.csv", "--labeled", "--label-map", f"{mapping},d=a")
+        cli(capsys, *words, tmp_path / "other.csv", "--labeled", "--label-map", f"{mapping},d=a")
 
     table = write_csv(
         tmp_path / "t.csv", [["filename", "label", "predicted", "p_a", "p_b", "p_c"], ["1", "x", "a", 0.4, 0.3, 0.3]]

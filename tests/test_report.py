@@ -110,6 +110,15 @@ def test_moved_images_are_all_counted_and_found_through_image_root(tmp_path, tab
     assert len(page.sources) == 6 + 4 and "540 of the 600 images are not found" in page.text
 
 
+def test_the_images_of_predicts_table_are_found_from_anywhere_and_after_both_have_moved(tmp_path, runs, report):
+    save_image(tmp_path / "project/data/a/1.png", 999)
+    table = tmp_path / "project/other/deep/x.csv"
+    evaluate.main(["predict", str(runs[VIT]), str(tmp_path / "project/data"), "--labeled", "--out", str(table)])
+    assert len(report(table)[1].sources) == 1 and tmp_path.name not in table.read_text()
+    moved = shutil.move(tmp_path / "project", tmp_path / "moved")
+    assert len(report(moved / "other/deep/x.csv")[1].sources) == 1
+
+
 def test_the_title_names_the_data_unless_the_page_is_for_sharing(tmp_path, runs, report):
     name = read_json(runs[VIT] / "config.json")["name"]
     assert report(runs[VIT])[1].texts.count(f"{name} on labels.csv") == 2  # the tab, and the heading

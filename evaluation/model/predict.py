@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 import json
+import os
 import sys
 from collections import Counter
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
     from .classifier import Classifier
 
 OWN_KEYS = {"filename", "label", "group", "predicted", "score", "flagged", "threshold", "normalclasses"}
-OWN_KEYS |= {"notices", "warning"}
+OWN_KEYS |= {"imageroot", "notices", "warning"}
 Columns = dict[str, Sequence[object]]
 
 
@@ -163,6 +164,12 @@ def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[d
     return {name: [rows[record.filename][key] for record in records] for key, name in names.items()}
 
 
+def path_from(table: Path, folder: Path) -> str:
+    """Relative, so that both can move together and a shared table names no home folder. Windows' drives allow none."""
+    start, end = table.resolve().parent, folder.resolve()
+    return Path(os.path.relpath(end, start) if end.drive == start.drive else end).as_posix()
+
+
 def write_predictions(
     args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, rename: LabelMap
 ) -> None:
@@ -173,6 +180,8 @@ def write_predictions(
         columns["group"] = [record.group for record in scored.records]
         for_all = model.notices + data.notices + scored.ood
     columns |= prediction_columns(model, scored, rename)
+    if args.labeled:
+        columns["image_root"] = [path_from(args.out, data.root)] * len(scored.records)
     columns |= warning_columns(scored, for_all)
     columns |= other_columns(args, data, scored.records)
     datasets.write_table(args.out, list(columns), zip(*columns.values(), strict=True))

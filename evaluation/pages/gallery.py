@@ -37,7 +37,7 @@ CLOSE_LARGE_VIEW = "document.querySelector(':popover-open')?.hidePopover()"  # o
 
 @dataclass(frozen=True)
 class ImageSource:
-    root: str | None  # where the file names start from, if not where the run has found them
+    root: str | None  # where the file names start from, if not where the run or the table says
     script: Path | None
     device: str
 
@@ -90,10 +90,7 @@ class Gallery:
         self.test = answers.test
         self.source = source
         self.results = {result.rows[0].source: result for result in results if result.rows}
-        self.roots = {
-            table: Path(source.root or result.config.get("data_root", table.parent))
-            for table, result in self.results.items()
-        }
+        self.roots = {table: Path(source.root or result.image_root) for table, result in self.results.items()}
         self.is_there = np.array([os.path.isfile(self.roots[row.source] / row.filename) for row in self.test.rows])
         self.models: dict[Path, Classifier | None] = {}
         self.damaged: set[int] = set()

@@ -32,7 +32,9 @@ def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv", by: s
     except (ValueError, KeyError, TypeError) as error:
         raise UserError(f"config.json or log.jsonl in {path} is damaged, or not CleanEndo's ({error}).") from None
     if (path / "metrics.json").exists() and (table == "predictions.csv" or (path / table).exists()):
-        result.rows = read_predictions(path / table, rename, Columns(by=by)).rows
+        predictions = read_predictions(path / table, rename, Columns(by=by))
+        result.rows = predictions.rows
+        result.image_root = predictions.image_root
     return result
 
 

@@ -71,6 +71,7 @@ class Result:
     log: list[dict[str, Any]] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     is_table: bool = False
+    image_root: Path = Path()  # where the rows' file names start from
 
 
 class LabelMap:
@@ -187,6 +188,7 @@ def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None
     result = Result(path, config=config, notices=config_notices(config), is_table=True)
     if not table and config:
         return result
+    result.image_root = Path(config.get("data_root") or path.parent / table.common_cell("imageroot"))
     classes = read_classes(table, rename, is_own=bool(config))
     groups = read_groups(result, header, table, chosen.group if chosen else None)
     subgroups = read_subgroups(header, table, chosen or Columns())
