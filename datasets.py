@@ -42,7 +42,7 @@ STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
 READING_RULES = 2  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
-FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "mask", "skip_bad"}  # a resume may change these
+FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "allow_leaks", "mask", "skip_bad"}  # free on --resume
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
 SPLITS = ("train", "val", "test")
 OWN_SPLITS = (None, "group", "random", "none")  # any other --split is the path of a table
@@ -109,10 +109,14 @@ class Data:
     unlabeled: Path | None = None
     split: str = "given"  # "group", "random", "none", "given" or the path of a split table
     folds: int | None = None  # how many folds the split has, where that is known
+    given_splits: set[str] = field(
+        default_factory=set
+    )  # those that came with the data or its table, and were not drawn
     unused_columns: list[str] = field(default_factory=list)
     grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
     identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
     skipped: list[str] = field(default_factory=list)  # unreadable files, each with its fault
+    copies: dict[str, str] = field(default_factory=dict)  # the files left out as copies, each with the one that stays
     fingerprints: dict[str, int] = field(default_factory=dict)  # of the images in use
     seen: dict[str, np.ndarray] = field(default_factory=lambda: dict.fromkeys(SEEN, np.zeros(0, np.int64)))
     begun: dict[str, Any] = field(default_factory=dict)  # the config of a run that is resumed
@@ -180,6 +184,7 @@ def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> 
     add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
     add("--per-group", type=number(int, 1), metavar="N", help="keep at most N images of a class from each group")
     add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
+    add("--allow-leaks", action="store_true", help="keep a given split that has a group or a copy on both sides")
     add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
     add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
     add("--val-fraction", type=number(float, 0, 0.9), default=0.1, help="share of the training split for validation")
@@ -464,14 +469,17 @@ def ids_in(data: Data, *splits: str) -> dict[str, set[str]]:
     return {data.grouped_by: {plain_group(r.filename, r.group) for r in records} - {""}} | others
 
 
-def note_shared_ids(data: Data) -> None:
+def shared_ids(data: Data) -> list[Notice]:
+    notices = []
     for split, words, learning in (("test", "test", ["train", "val"]), ("val", "validation", ["train"])):
         learned = {name: set(map(id_key, ids)) for name, ids in ids_in(data, *learning).items()}
         for name, ids in ids_in(data, split).items():
             what = "groups" if name == data.grouped_by else f"ids in {name}"
             shared = [spellings[0] for spellings in _spellings(ids, id_key) if id_key(spellings[0]) in learned[name]]
             text = f"{{count}} {what} are in both the training and the {words} split"
-            data.warn(f"shared_with_{split}", text, shared)
+            if shared:
+                notices.append(Notice.about(f"shared_with_{split}", text, shared))
+    return notices
 
 
 def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
@@ -1295,6 +1303,8 @@ def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
         data.warn("val_is_test", "The data comes with no test split, so its val split is the test set")
         for record in data.subset("val"):
             record.split = "test"
+    if data.split not in OWN_SPLITS:
+        data.given_splits = {record.split for record in data.records}
     train = data.subset("train")
     if args.val_fraction and not data.subset("val"):
         by_group = data.split != "random" and all(record.group for record in train)
@@ -1322,6 +1332,30 @@ def check_split(data: Data, fold: int) -> None:
         refuse(f"The test set of fold {fold} is empty: too few groups or images. Try another --split.")
     if untrained := set(data.classes) - {record.label for record in data.subset("train")}:
         refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
+
+
+def report_leaks(data: Data, args: argparse.Namespace, leaks: list[Notice]) -> None:
+    """A given split that leaks is refused. A published one runs as published, and a drawn one as its flags ask."""
+    is_published = data.kind in DROPPED_BY_PAPER and data.folds
+    if leaks and data.given_splits and not (is_published or args.allow_leaks):
+        way_out = "Draw new folds with --split group, or keep this split and its flattered scores with --allow-leaks."
+        raise UserError("\n  ".join(["The given split leaks.", *map(str, leaks), way_out]))
+    data.notices += leaks
+
+
+def settle_copies(data: Data, args: argparse.Namespace, digests: Iterable[int]) -> None:
+    """In a drawn split, a file whose bytes stand in several splits stays only in the last: test before validation.
+
+    Joining their groups instead would let one black frame make all patients one group. A digest of 0 matches nothing.
+    """
+    files = [(content, record) for content, record in zip(digests, data.records, strict=True) if content]
+    staying = dict(sorted(files, key=lambda file: SPLITS.index(file[1].split)))
+    pairs = [(record, staying[content]) for content, record in files if record.split != staying[content].split]
+    if given := [record.filename for record, kept in pairs if kept.split in data.given_splits]:
+        text = "{count} images have an exact copy in the test or the validation split"
+        report_leaks(data, args, [Notice.about("copies", text, given, 3)])
+    data.copies = {record.filename: kept.filename for record, kept in pairs if kept.split not in data.given_splits}
+    data.records = [record for record in data.records if record.filename not in data.copies]
 
 
 def _list(args: argparse.Namespace) -> Data:
@@ -1357,7 +1391,7 @@ def _split(data: Data, args: argparse.Namespace, fold: int) -> Data:
     if data.split != "none":
         untested = set(data.classes) - {record.label for record in data.subset("test")}
         data.warn("untested", "Untested, as the test set has none", untested, 30)
-    note_shared_ids(data)
+    report_leaks(data, args, shared_ids(data))
     return data
 
 
@@ -1368,6 +1402,7 @@ def load(args: argparse.Namespace) -> Data:
 
 def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, Data]:
     """The data of --fold or, with `all`, of every fold from one listing. A run that has begun needs only its images."""
+    args = argparse.Namespace(**vars(args) | {"allow_leaks": args.allow_leaks or has_begun})
     if args.fold != "all":
         try:
             return {args.fold: load(args)}
@@ -1450,6 +1485,8 @@ def read_seen(folder: Path) -> dict[str, np.ndarray]:
 
 def write_own_data(folder: Path, data: Data) -> None:
     write_split(folder / "split.csv", data)
+    if data.copies:
+        write_table(folder / "copies.csv", ("filename", "copy_of"), data.copies.items())
     for name, digests in data.seen.items():
         with replacing(folder / f"{name}.npy") as file:
             np.save(file, digests)
@@ -1458,7 +1495,9 @@ def write_own_data(folder: Path, data: Data) -> None:
 def read_own_data(folder: Path) -> Data:
     if not (config := read_json(folder / "config.json")):
         raise UserError(f"{folder} holds weights, but no config.json. Give another --run-dir.")
-    return Data(records=read_own_split(folder / "split.csv"), seen=read_seen(folder), begun=config)
+    rows = read_table(folder / "copies.csv", "filename")[1] if (folder / "copies.csv").exists() else ()
+    copies = {row["filename"]: row["copyof"] for _, row in rows}
+    return Data(records=read_own_split(folder / "split.csv"), copies=copies, seen=read_seen(folder), begun=config)
 
 
 def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dict[str, Any]:
@@ -1467,7 +1506,7 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     It refuses if one of the run's images is gone, or has another label, group or given split. New images are left out.
     """
     config = own.begun
-    now = {record.filename: record for record in data.records}
+    now = {record.filename: record for record in data.records if record.filename not in own.copies}
     same_rules = config.get("reading_rules", 2 if "grouped_by" in config else 1) == READING_RULES
     splits_given = data.split not in ("group", "random") or data.split != config["split"]
 
@@ -1477,7 +1516,7 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
 
     gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
     changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
-    rows = [{astuple(record) for record in records if record.labeled} for records in (data.records, own.records)]
+    rows = [{astuple(record) for record in records if record.labeled} for records in (now.values(), own.records)]
     other = {row[0] for row in rows[0] ^ rows[1]} - {fault.partition(": ")[0] for fault in config["skipped"]}
     if changed or (other and folds_to_come):  # later folds would be drawn from other rows
         raise UserError(f"Cannot resume: the data or the split has changed, for {some(changed or other, 5)}. Undo it.")
@@ -1917,11 +1956,12 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
     files = [(row, pool.names[row], content) for row, content in enumerate(pool.digests.tolist()) if content]
     if data.known:
         return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.known]
+    splits = {record.filename: record.split for record in data.records}
     if pool is labeled:
-        rows = [row for row, _, _ in files if data.records[row].split == "train"]
+        rows = [row for row, name, _ in files if splits.get(name) == "train"]
         say(f"Pretraining on the {len(rows):,} images of the training split")
         return rows
-    held_out = {int(labeled.digests[row]) for row, record in enumerate(data.records) if record.split != "train"}
+    held_out = set(labeled.digests[[splits.get(name) != "train" for name in labeled.names]].tolist())
     names_held_out = held_out_filter(data)
     rows = [row for row, name, c in files if c not in held_out and not names_held_out(f"{pool.root.name}/{name}")]
     dropped = len(files) - len(rows)
@@ -1951,26 +1991,36 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
         if not args.skip_bad:
             raise UserError(f"{listing}\nMend or remove them, or go on without them with --skip-bad.")
         say(f"Warning: skipped. {listing}")
+    if not data.begun:
+        settle_copies(data, args, images.digests.tolist())
+    if data.copies:
+        say(f"Copies: {len(data.copies):,} images are not trained on, as they are in the test or validation split too")
     unlabeled = np.array(_pretraining_rows(data, images, pool, say) if pretraining else [], np.int64)
 
-    readable = [(row, record) for row, record in enumerate(data.records) if row not in images.bad]
-    data.records = [record for _, record in readable]
+    rows = {name: row for row, name in enumerate(images.names) if row not in images.bad}
+    data.records = [record for record in data.records if record.filename in rows]
     if data.classes:
         check_split(data, args.fold)
     index = {label: position for position, label in enumerate(data.classes)}
     splits = {}
     for split in SPLITS:
-        chosen = [(row, index[r.label]) for row, r in readable if r.split == split and r.labeled]
+        chosen = [(rows[record.filename], index[record.label]) for record in data.subset(split)]
         splits[split] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
     splits["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
-    if copies := int(np.isin(splits["test"].digests(), splits["train"].digests()).sum()):
-        text = "{count} test images have an exact copy in the training split; see evaluate.py audit"
-        data.notices.append(Notice("copies", text, count=copies))
     _take_fingerprints(data, splits)
     _add_to_seen(data, splits)
     for notice in data.notices[said:]:
         say(f"Warning: {notice}")
     return splits
+
+
+def _digests_of_equal_sizes(data: Data) -> Iterator[int]:
+    """0 for a file that is missing, empty or alone in its size, which can be no copy and so is not read."""
+    paths = [os.path.join(data.root, record.filename) for record in data.records]
+    sizes = [os.path.getsize(path) if os.path.isfile(path) else 0 for path in paths]
+    files = Counter(sizes)
+    for path, size in zip(paths, sizes, strict=True):
+        yield file_digest(Path(path).read_bytes()) if size and files[size] > 1 else 0
 
 
 def main(argv: list[str] | None = None) -> None:
@@ -1988,6 +2038,8 @@ def main(argv: list[str] | None = None) -> None:
             if args.data and args.out.resolve() == Path(args.data).resolve():
                 raise UserError("--out would overwrite the label table. Give another file.")
         data = load(args)
+        if args.out:  # so that the table is one that --split accepts
+            settle_copies(data, args, _digests_of_equal_sizes(data))
         print(describe(data, args.fold))
         if data.unlabeled:
             print(f"Unlabelled images for pretraining: {data.unlabeled}")

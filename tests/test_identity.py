@@ -71,7 +71,7 @@ def test_a_group_column_that_parts_patients_is_called_out(tmp_path):
 
 def test_a_given_split_is_checked_against_its_patients(tmp_path):
     table = table_with(tmp_path, patient=patient, split=lambda i: "train" if i < 78 else "val" if i < 102 else "test")
-    assert load(table).notes == [
+    assert load(table, "--allow-leaks").notes == [
         "1 groups are in both the training and the test split: p8.",
         "1 groups are in both the training and the validation split: p6.",
     ]
@@ -141,9 +141,8 @@ def test_patients_in_the_paths_or_in_a_split_table_are_checked_beside_a_video_co
     split = table_with(tmp_path, patient=patient, split=lambda i: "test" if i % 12 < 4 else "train").rename(
         tmp_path / "s.csv"
     )
-    assert (
-        "10 ids in the split table's patient" in load(table_with(tmp_path, video_id=video), "--split", split).notes[0]
-    )
+    with pytest.raises(UserError, match="10 ids in the split table's patient"):
+        load(table_with(tmp_path, video_id=video), "--split", split)
 
 
 def test_a_counter_of_each_patients_videos_and_an_id_for_each_row_change_nothing(tmp_path):

@@ -63,11 +63,6 @@ def test_an_earlier_split_is_taken_as_it_is(tmp_path, table):
     assert load(table, "--split", tmp_path / "split.csv").records == earlier.records
 
 
-def test_a_given_split_with_a_video_on_both_sides_is_reported(tmp_path):
-    data = load(make_table(tmp_path, sides=["train"] * 45 + ["test"] * 15))
-    assert "1 groups are in both the training and the test split: video7." in data.notes
-
-
 @pytest.mark.parametrize(
     "flags, message",
     [
