@@ -40,7 +40,7 @@ T = TypeVar("T")
 VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
 STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
-READING_RULES = 2  # raise it when a release lists or groups the same files differently, so that older runs still resume
+READING_RULES = 3  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "allow_leaks", "mask", "skip_bad"}  # free on --resume
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
@@ -409,6 +409,28 @@ def spanning(ids: Iterable[str], groups: Iterable[str]) -> set[str]:
     return set({key: name for (key, _), name in pairs.items() if counts[key] > 1}.values())
 
 
+def joined(groups: list[str], ids: list[str]) -> list[str]:
+    """Each row's group, where groups that share an id have become one, under the first of their names."""
+    leaders: dict[str, str] = {}
+
+    def leader(group: str) -> str:
+        while group in leaders:
+            group = leaders[group]
+        return group
+
+    for sharing in grouped({pair for pair in zip(ids, groups, strict=True) if pair[0]}, lambda pair: id_key(pair[0])):
+        first, *others = sorted({leader(group) for _, group in sharing})
+        leaders |= dict.fromkeys(others, first)
+    return list(map(leader, groups))
+
+
+def _is_counter(ids: list[str], groups: list[str]) -> bool:
+    """Whether it counts each patient's videos from 1, and so names nobody: then most of the groups share an id."""
+    pairs = {pair for pair in zip(ids, groups, strict=True) if pair[0]}
+    widest = max(Counter(name for name, _ in pairs).values(), default=0)
+    return widest > max(2, len({group for _, group in pairs}) / 2)
+
+
 def _has_lost_digits(name: str) -> bool:
     """A spreadsheet shows 202101004017 as 2.02101E+11, and saves what it shows."""
     match = re.fullmatch(r"(?i)\d[.,]?(\d*)e\+(\d\d)", name)
@@ -433,13 +455,13 @@ def _group_column(ids: dict[str, list[str]], kinds: dict[str, int], chosen: str 
     column = by_key.get("patientid") or by_key.get("videoid", "")
     for name in sorted(kinds, key=lambda name: (-kinds[name], name)):
         is_wider = not column or (kinds[name] < kinds[column] and spanning(ids[name], ids[column]))
-        if is_wider and FOLDS <= len(set(ids[name]) - {""}) < len(ids[name]) and (kinds[name] == 0 or all(ids[name])):
+        if is_wider and 0 < len(set(ids[name]) - {""}) < len(ids[name]) and (kinds[name] == 0 or all(ids[name])):
             column = name
     return column
 
 
 def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: list[int], chosen: str | None) -> None:
-    """Take the records' groups from one column of ids. The other columns are kept, to check the split for leaks."""
+    """Take the records' groups from one column of ids. Unless a flag chose it, the other ids join the groups."""
     written = set[str]().union(*columns.values())
     missing = set(filter(NO_ID.fullmatch, written))
     ids = {name: ["" if cell in missing else cell for cell in cells] for name, cells in columns.items()}
@@ -453,13 +475,23 @@ def group_rows(data: Data, path: Path, columns: dict[str, list[str]], lines: lis
     check_spelling("Groups", set(map(composed, groups)))
     text = "{count} ids have lost digits in a spreadsheet, so several may have become one. Save them as text"
     data.warn("rounded_ids", text, set(filter(_has_lost_digits, written)), 3)
-    for name in [name for name in kinds if name != column]:
-        spread = spanning(ids[name], groups)
-        if kinds[name] > kinds.get(column, math.inf) and 2 * len(spread) > len(set(ids[name])):
-            continue  # it counts each patient's videos from 1, and names nobody
-        data.identities[name] = {record.filename: cell for record, cell in zip(data.records, ids[name], strict=True)}
-        data.warn("spread_ids", f"Some ids in {name} stand under more than one {column} (see --group-column)", spread)
     set_groups(data, column, groups)
+    for name, kind in kinds.items():
+        groups = [record.group for record in data.records]
+        if name == column or (kind > kinds.get(column, 0) and _is_counter(ids[name], groups)):
+            continue
+        data.identities[name] = {record.filename: cell for record, cell in zip(data.records, ids[name], strict=True)}
+        if column and not chosen:
+            join_groups(data, ids[name])
+
+
+def join_groups(data: Data, ids: list[str]) -> None:
+    """Make one group of those that share an id, such as two patients with one video. Their own names are kept too."""
+    groups = [record.group for record in data.records]
+    if (merged := joined(groups, ids)) != groups:
+        data.identities.setdefault(data.grouped_by, {record.filename: record.group for record in data.records})
+        for record, group in zip(data.records, merged, strict=True):
+            record.group = group
 
 
 def ids_in(data: Data, *splits: str) -> dict[str, set[str]]:
@@ -713,6 +745,10 @@ def _keep_the_rarest(data: Data, columns: Iterable[str]) -> None:
         record.label = rarest[record.label]
 
 
+def _image_root(table: Path, flags: argparse.Namespace) -> Path:
+    return Path(flags.image_root or config_beside(table).get("data_root", table.parent)).expanduser().absolute()
+
+
 def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") -> Data:
     if flags.group_column and "{group}" in layout:
         raise UserError("--group-column and --layout both give the groups. Keep one.")
@@ -736,8 +772,7 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         return "\n".join(names) if all(map(MARK.fullmatch, cells)) else None
 
     columns = {key: name for key, name in id_columns(path, header, flags.group_column).items() if key in keys}
-    root = Path(flags.image_root or config_beside(path).get("data_root", path.parent))
-    data = Data(root.expanduser().absolute(), "label table")
+    data = Data(_image_root(path, flags), "label table")
     ids: dict[str, list[str]] = {name: [] for name in columns.values()}
     lines: list[int] = []
     split_column = ""
@@ -1171,18 +1206,19 @@ def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[f
 
 
 def _split_by_folds(data: Data, fold: int, seed: int) -> None:
-    data.folds = FOLDS
-    parts = stratified_group_kfold(data.records, data.split == "group", [1 / FOLDS] * FOLDS, seed)
+    """Into FOLDS folds, or as many as the groups can fill."""
+    for folds in range(FOLDS, 1, -1):
+        parts = stratified_group_kfold(data.records, data.split == "group", [1 / folds] * folds, seed)
+        if set(parts) >= set(range(folds)):
+            break
+    data.folds = folds
     for record, part in zip(data.records, parts, strict=True):
-        record.split = "test" if part == fold < FOLDS else "train"
-    sizes = [parts.count(part) / len(parts) for part in range(FOLDS)] if parts else [0]
-    if data.split == "group" and max(sizes) > 2 / FOLDS:  # twice a fold's fair share
+        record.split = "test" if part == fold < folds else "train"
+    sizes = [parts.count(part) / len(parts) for part in range(folds)] if parts else [0]
+    if data.split == "group" and max(sizes) > 2 / folds:  # twice a fold's fair share
         shares = ", ".join(f"{size:.0%}" for size in sizes)
         text = f"The folds are far from equal, as a group is very large: they test {shares} of the images"
         data.warn("unequal_folds", text)
-    if 0 < sizes.count(0) < len(sizes):
-        text = f"There are too few groups or images for {FOLDS} folds: {{count}} of them have no test set"
-        data.notices.append(Notice("empty_folds", text, count=sizes.count(0)))
 
 
 def _read_split(path: Path, fold: int, flags: argparse.Namespace) -> Data:
@@ -1329,7 +1365,10 @@ def check_split(data: Data, fold: int) -> None:
     if data.folds and fold >= data.folds:
         refuse(f"--fold {fold} does not exist: this split has folds 0 to {data.folds - 1}.")
     if not data.subset("test") and data.split != "none":
-        refuse(f"The test set of fold {fold} is empty: too few groups or images. Try another --split.")
+        groups = len({record.group for record in data.records})
+        cause = f"the groups, from {data.grouped_by}, are too few ({groups})" if data.grouped_by else "too few images"
+        way_out = "Give other groups with --group-column or --layout, or split by image with --split random"
+        refuse(f"The test set of fold {fold} is empty: {cause}. {way_out}.")
     if untrained := set(data.classes) - {record.label for record in data.subset("train")}:
         refuse(f"No training images for {some(untrained)}. Add some, or leave that out with --classes.")
 
@@ -1384,6 +1423,11 @@ def _split(data: Data, args: argparse.Namespace, fold: int) -> Data:
     else:
         data.split = args.split
         _split_by_table(data, args, fold)
+    _finish_split(data, args, fold)
+    return data
+
+
+def _finish_split(data: Data, args: argparse.Namespace, fold: int) -> None:
     _split_off_validation(data, args)
     if args.label_fraction < 1:
         _withhold_labels(data, args.label_fraction, args.split_seed)
@@ -1392,7 +1436,6 @@ def _split(data: Data, args: argparse.Namespace, fold: int) -> Data:
         untested = set(data.classes) - {record.label for record in data.subset("test")}
         data.warn("untested", "Untested, as the test set has none", untested, 30)
     report_leaks(data, args, shared_ids(data))
-    return data
 
 
 def load(args: argparse.Namespace) -> Data:
@@ -1400,26 +1443,51 @@ def load(args: argparse.Namespace) -> Data:
     return _split(_list(args), args, args.fold)
 
 
-def load_folds(args: argparse.Namespace, has_begun: bool = False) -> dict[int, Data]:
-    """The data of --fold or, with `all`, of every fold from one listing. A run that has begun needs only its images."""
-    args = argparse.Namespace(**vars(args) | {"allow_leaks": args.allow_leaks or has_begun})
+def _not_listed(args: argparse.Namespace) -> Data:
+    """Where the images are, for a run that has its own list of them."""
+    source = Path(args.data).expanduser().absolute()
+    unlabeled = getattr(args, "unlabeled", None)
+    root = source if source.is_dir() else _image_root(source, args)
+    return Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
+
+
+def _folds_as_begun(args: argparse.Namespace, own: Data) -> dict[int, Data]:
+    """An earlier release may have read the data otherwise, so its folds are drawn from the first fold's own rows."""
+    config = own.begun
+    listing = _not_listed(args)
+    with suppress(UserError):
+        listing = _list(args)
+    lacks_rows = config["label_fraction"] < 1 or config["skipped"]
+    others = [record for record in listing.records if lacks_rows and record.label in config["classes"]]
+    records = {record.filename: record for record in others + own.records}
+    folds = {}
+    for fold in range(config["folds"]):
+        data = folds[fold] = Data(listing.root, config["data_kind"], unlabeled=listing.unlabeled, split=config["split"])
+        data.records = [replace(records[name]) for name in sorted(records)]
+        data.classes = config["classes"]
+        data.grouped_by = config.get("grouped_by", "")
+        _split_by_folds(data, fold, args.split_seed)
+        _finish_split(data, args, fold)
+    return folds
+
+
+def load_folds(args: argparse.Namespace, own: Data | None = None) -> dict[int, Data]:
+    """The data of --fold or, with `all`, of every fold from one listing. `own` is that of a run that has begun."""
+    args = argparse.Namespace(**vars(args) | {"allow_leaks": args.allow_leaks or bool(own)})
     if args.fold != "all":
         try:
             return {args.fold: load(args)}
         except UserError as error:
-            if not (has_begun and args.data):
+            if not (own and args.data):
                 raise
-            source = Path(args.data).expanduser().absolute()
-            unlabeled = getattr(args, "unlabeled", None)
-            root = Path(args.image_root or (source if source.is_dir() else source.parent)).expanduser()
-            data = Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
+            data = _not_listed(args)
             data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
             return {args.fold: data}
+    if own and args.data and own.begun.get("reading_rules") != READING_RULES and own.begun["split"] in OWN_SPLITS:
+        return _folds_as_begun(args, own)
     listing = _list(args)
     if not (first := _split(copy.deepcopy(listing), args, 0)).folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
-    if too_few := [notice for notice in first.notices if notice.kind == "empty_folds"]:
-        raise UserError(f"{too_few[0]} Give one --fold, or another --split.")
     return {0: first} | {k: _split(copy.deepcopy(listing), args, k) for k in range(1, first.folds)}
 
 
@@ -1507,12 +1575,11 @@ def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dic
     """
     config = own.begun
     now = {record.filename: record for record in data.records if record.filename not in own.copies}
-    same_rules = config.get("reading_rules", 2 if "grouped_by" in config else 1) == READING_RULES
+    same_rules = config.get("reading_rules") == READING_RULES
     splits_given = data.split not in ("group", "random") or data.split != config["split"]
 
     def stated(record: Record) -> object:
-        group = "" if REVIEWED_FRAME.search(record.filename) else record.group  # release 0.3 joined no reviews
-        return (record.label, group, splits_given and record.split == "test") if same_rules else record.label
+        return (record.label, record.group, splits_given and record.split == "test") if same_rules else record.label
 
     gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
     changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
@@ -1944,6 +2011,7 @@ def _add_to_seen(data: Data, splits: dict[str, Split]) -> None:
             "Train the weights with this run's --data and split, or give --split that run's split.csv."
         )
     learned = group_names(record for record in data.records if record.split != "test")
+    learned |= ids_in(data, "train", "val")[data.grouped_by]
     tested = sorted(group_names(data.subset("test")) - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))

@@ -1058,8 +1058,12 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     """The command's run or, with --fold all, one for each fold: each with its data, and with what it has stored."""
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
-    has_begun = gather(first, first.rank == 0 and folder_status(first.folder, args) != "new")[0]
-    folds = datasets.load_folds(args, has_begun)
+    own_data = None
+    if first.rank == 0:
+        folder_status(first.folder, args)
+        begun = first.folder / "fold0" if args.fold == "all" else first.folder
+        own_data = datasets.read_own_data(begun) if any(begun.glob("*.pt")) else None
+    folds = datasets.load_folds(args, gather(first, own_data)[0])
     runs = []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder

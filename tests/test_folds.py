@@ -37,8 +37,13 @@ def test_all_folds_are_the_single_folds_and_resume_with_no_other_flag(tmp_path, 
 def test_all_folds_need_folds(tmp_path):
     with pytest.raises(UserError, match="--fold all needs folds"):
         train(VIT, make_table(tmp_path, sides=["train"] * 48 + ["test"] * 12), tmp_path / "run", "--fold", "all")
-    with pytest.raises(UserError, match="too few groups"):
-        train(VIT, make_table(tmp_path, 24), tmp_path / "run", "--fold", "all")
+
+
+def test_three_patients_train_three_folds_that_calibrate(tmp_path, capsys):
+    run = train(VIT, make_table(tmp_path, 18), tmp_path / "run", "--fold", "all", "--epochs", 1)
+    assert len(list(run.glob("fold*"))) == 3 and read_json(run / "metrics.json")["images"] == 18
+    fitted = json.loads(cli(capsys, "calibrate", run, "--normal", "a", "--out", tmp_path / "m.pt", "--json"))
+    assert (fitted["on"], fitted["test"]["images"]) == ("folds", 18)
 
 
 def test_each_fold_takes_its_own_starting_weights(tmp_path, table):

@@ -1,5 +1,6 @@
 """No patient reaches both sides in silence, however the ids are kept."""
 
+import argparse
 import shutil
 
 import pytest
@@ -64,9 +65,19 @@ def test_where_each_patient_has_one_video_the_split_is_still_by_video(tmp_path):
     assert both.records == load(table_with(tmp_path, video_id=video)).records
 
 
-def test_a_group_column_that_parts_patients_is_called_out(tmp_path):
-    notes = load(table_with(tmp_path, group=lambda i: ["WLI", "NBI"][i // 2 % 2], patient_id=patient)).notes
-    assert any(note.startswith("10 ids in patient_id are in both the training and the test split") for note in notes)
+def test_a_group_column_that_parts_patients_is_refused_with_the_flag(tmp_path):
+    table = table_with(tmp_path, group=lambda i: ["WLI", "NBI"][i // 2 % 2], patient_id=patient)
+    with pytest.raises(UserError, match="--group-column"):
+        load(table)
+    assert sides_of(load(table, "--group-column", "patient_id"), patient) == 1
+
+
+@pytest.mark.parametrize("patients", [2, 3, 4])
+def test_a_few_patients_give_as_many_folds(tmp_path, patients):
+    table = table_with(tmp_path, patient=lambda i: f"p{i * patients // 120}")
+    folds = datasets.load_folds(argparse.Namespace(**vars(data_args("--data", table)) | {"fold": "all"}))
+    tested = sorted(sorted({record.group for record in data.subset("test")}) for data in folds.values())
+    assert tested == [[f"p{number}"] for number in range(patients)]
 
 
 def test_a_given_split_is_checked_against_its_patients(tmp_path):
@@ -77,9 +88,14 @@ def test_a_given_split_is_checked_against_its_patients(tmp_path):
     ]
 
 
-def test_one_video_under_two_patients_is_named(tmp_path):
-    notes = load(table_with(tmp_path, patient_id=patient, video_id=lambda i: video(0 if i == 119 else i))).notes
-    assert "more than one patient_id" in notes[0] and notes[0].endswith(": v0.")
+def test_patients_who_share_a_video_are_one_group_and_each_is_still_known(tmp_path):
+    table = table_with(tmp_path, patient_id=patient, video_id=lambda i: video({119: 0, 60: 29}.get(i, i)))
+    for fold in range(5):
+        data = load(table, "--fold", fold)
+        own = {(r.group, r.split) for r in data.records if patient(int(r.filename[1:-4])) in ("p0", "p5", "p9")}
+        assert len(own) == 1 and len({record.group for record in data.records}) == 8 and not data.notes
+        assert datasets.held_out_filter(data)("patient_9/1.jpg") == (own.pop()[1] != "train")
+    assert len({record.group for record in load(table, "--group-column", "patient_id").records}) == 10
 
 
 @pytest.mark.parametrize("forms", [["{}", "{}.0", "0{}"], ["p{}", "P-0{}", "p_{}"], ["v{}", "v{}.mp4"], ["{}", "{},0"]])
