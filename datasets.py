@@ -308,6 +308,7 @@ IDS_IN_PATHS = [  # for each kind
     re.compile(rf"(?i)(?<![a-z])({words})[ _-]?(id[ _-]?)?(?P<number>\d+)")
     for words in (r"patient|subject|subj|pat|(?<![^/])p(?=[ _-]?\d+[/ _-])", "case|exam", "video|clip")
 ]
+PATHS = "the file paths"  # their key in Data.identities
 NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")  # as tools write a blank
 NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
 
@@ -724,11 +725,17 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
         return
     if CAPSULE_FRAME.fullmatch(name):
         raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
-    marked = [title for title in header if all(MARK.fullmatch(row.get(column_key(title), "")) for row in first)]
+    others = id_columns(path, header, None).values()
+    marked = [
+        title
+        for title in header
+        if title not in others and all(MARK.fullmatch(row.get(column_key(title), "")) for row in first)
+    ]
     if len(marked) > 1:
         flags = f"--label-columns {shell_word(','.join(marked))}"
-        if "/" in name:
-            flags += f" --layout {shell_word(_layout_for_groups(name))}"
+        folders = {posixpath.dirname(clean_filename(row["filename"])).rpartition("/")[2] for row in first}
+        if all(map(str.isdecimal, folders)) and not others:  # as Galar numbers its videos
+            flags += " --layout " + shell_word("*/" * (name.count("/") - 1) + "{group}/*")
         raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
 
 
@@ -942,8 +949,8 @@ def _folder_splits(folders: set[str]) -> dict[str, str]:
     return longer | plain if len(set((longer | plain).values())) > 1 else plain
 
 
-def _note_other_layouts(data: Data, splits: dict[str, str]) -> None:
-    """Where folders above the last one vary, they may be the classes, or the patients."""
+def _refuse_two_readings(data: Data, splits: dict[str, str]) -> None:
+    """Where folders above the last one vary, they may be the classes, unless their names are ids."""
     paths = {folder: folder.split("/") for folder in {posixpath.dirname(r.filename) for r in data.records}}
     deepest = max(sorted(paths), key=lambda folder: len(paths[folder]))
     levels = [set(names) - {None} for names in itertools.zip_longest(*paths.values())]
@@ -951,7 +958,8 @@ def _note_other_layouts(data: Data, splits: dict[str, str]) -> None:
     last = len(levels) - 1
     split_level = as_splits.index(splits[deepest]) if deepest in splits else -1
     varying = [place for place in range(last) if len(levels[place]) > 1 and place != split_level]
-    if not varying or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
+    named = [place for place in varying for ids in IDS_IN_PATHS if all(ids.search(f"{x}/") for x in levels[place])]
+    if set(varying) == set(named) or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
         return
 
     def reading(label: int, other: int) -> str:
@@ -962,11 +970,9 @@ def _note_other_layouts(data: Data, splits: dict[str, str]) -> None:
             parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
         return f"--layout {shell_word('/'.join(parts) + '/*')} for the classes {some(levels[label], 4)}"
 
-    named = [place for pattern in IDS_IN_PATHS for place in varying if all(map(pattern.search, levels[place]))]
-    upper = next((place for place in varying if place not in named), varying[0])
-    first = reading(upper, next((place for place in named if place != upper), last))
-    text = "The last folder is read as the class, but this tree has two readings. Choose one"
-    data.notices.append(Notice("two_readings", text, (first, f"or {reading(last, [*named, *varying][0])}")))
+    upper = next(place for place in varying if place not in named)
+    readings = [reading(upper, [*named, last][0]), reading(last, [*named, *varying][0])]
+    raise UserError("\n  ".join([f"The folders in {data.root} can be read in two ways. Give one of:", *readings]))
 
 
 def read_folder(root: Path, layout: str | None = None) -> Data:
@@ -1000,7 +1006,7 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
     empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
     data.warn("empty_folders", "Folders with no images of their own are not classes", empty)
     if _recognise_capsule(data, files).kind == "class folders":
-        _note_other_layouts(data, splits)
+        _refuse_two_readings(data, splits)
     return data
 
 
@@ -1061,10 +1067,21 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
         record.label = codings[composed(record.label)]
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
     for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
-        if found := {r.filename: match[0] for r in data.records if (match := pattern.search(r.filename))}:
-            data.identities["the file paths"] = found
+        ids = [match[0] if (match := pattern.search(record.filename)) else "" for record in data.records]
+        if any(ids):
+            _group_by_paths(data, ids, is_chosen=bool(flags.group_column or "{group}" in (flags.layout or "")))
             break
     return data
+
+
+def _group_by_paths(data: Data, ids: list[str], is_chosen: bool) -> None:
+    """Ids such as `patient3` are the groups if each file has one and they repeat. Otherwise they join the groups."""
+    if not data.grouped_by and all(ids) and 2 * len(set(ids)) <= len(ids):
+        set_groups(data, "the ids in the paths", ids)
+        return
+    data.identities[PATHS] = {record.filename: name for record, name in zip(data.records, ids, strict=True) if name}
+    if data.grouped_by and not is_chosen:
+        join_groups(data, ids)
 
 
 def _thin(data: Data, most: int) -> None:
@@ -1079,18 +1096,6 @@ def _thin(data: Data, most: int) -> None:
         text = f"--per-group {most} keeps {len(kept):,} of {len(data.records):,} images, so the test score is on"
         data.warn("thinned", f"{text} thinned frames, where rare classes are more common than in an examination")
     data.records = sorted(kept, key=lambda record: record.filename)
-
-
-def _layout_for_groups(name: str, has_label: bool = False) -> str:
-    """A layout that takes the group from an id in a file's name or, if that is not its class, from its folder."""
-    *folders, stem = name.split("/")
-    parts = ["{label}" if has_label and place == len(folders) else "*" for place in range(1, len(folders) + 1)]
-    for match in filter(None, (pattern.search(stem) for pattern in IDS_IN_PATHS)):
-        wildcard = "*" if match.start() else ""
-        word = stem[match.start() : match.start("number")]
-        separator = stem[match.end() :][:1]
-        return "/".join([*parts, f"{wildcard}{word}{{group}}{separator}*"])
-    return "/".join([*parts[1:], "{group}", "*"]) if folders and not has_label else ""
 
 
 def check_root(root: Path, names: Sequence[str]) -> None:
@@ -1320,12 +1325,7 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
         data.warn("only_train", text)
     if data.split == "random" and not has_groups:
         way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
-        folders = {posixpath.dirname(record.filename): record.filename for record in data.records}
-        names = data.identities.get("the file paths") or (
-            folders.values() if len(folders) > len(data.classes) else [""]
-        )
-        if layout := _layout_for_groups(next(iter(names)), data.kind != "label table"):
-            way_out += f". If the paths name patients or videos, give --layout {shell_word(layout)}"
+        way_out += ". If the paths name patients or videos, see --layout"
         text = "No groups are known: one patient may be in both the training and the test split, which flatters scores"
         data.warn("no_groups", text + way_out)
     for record in data.records:

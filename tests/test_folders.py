@@ -18,8 +18,8 @@ def listed(root):
 
 def test_images_are_found_in_any_case_and_at_any_depth_and_litter_is_not(tmp_path):
     litter = ["x/._a.jpg", "x/.ipynb_checkpoints/a.jpg", "__MACOSX/x/a.jpg", "x/Thumbs.db"]
-    touch(tmp_path, ["x/a.JPG", "deep/er/y/b.Png", *litter])
-    assert listed(tmp_path) == {"x/a.JPG": "x", "deep/er/y/b.Png": "y"}
+    touch(tmp_path / "deep/er", ["x/a.JPG", "y/b.Png", *litter])
+    assert listed(tmp_path) == {"deep/er/x/a.JPG": "x", "deep/er/y/b.Png": "y"}
 
 
 def test_an_empty_class_folder_is_named_and_moves_no_label(tmp_path):
@@ -55,7 +55,7 @@ def test_folders_that_come_split_keep_their_split(tmp_path):
         (["notes.txt"], "holds no JPEG"),
         (["1.jpg", "2.jpg"], "has no labels"),
         (["a/1.jpg", "a/2.jpg"], "two classes or more"),
-        (["x/Polyp/1.jpg", "y/polyp/2.jpg"], "Polyp / polyp"),
+        (["train/Polyp/1.jpg", "test/polyp/2.jpg"], "Polyp / polyp"),
         (["train/a/1.jpg", "train/b/1.jpg", "test/a/2.jpg", "test/d/2.jpg"], "No training images for d"),
     ],
 )

@@ -142,18 +142,18 @@ def test_pretraining_drops_a_test_patients_files_and_no_others(tmp_path, tested,
     assert list(filter(datasets.held_out_filter(data), dropped + kept)) == dropped
 
 
-def test_patients_named_in_the_paths_are_counted_on_both_sides(tmp_path):
-    touch(tmp_path, [f"{label}/patient{p}_{i}.jpg" for label in "ab" for p in range(6) for i in range(10)])
-    notes = " ".join(load(tmp_path).notes)
-    assert "ids in the file paths are in both" in notes
-    data = load(tmp_path, "--layout", notes.split("'")[1])
-    assert len({record.group for record in data.records}) == 6 and not data.notes
+@pytest.mark.parametrize("path", ["{c}/patient{p}_{i}.jpg", "p{p}/{c}/{i}.jpg", "{c}/2021 Case-{p} ({i}).jpg"])
+def test_patients_named_in_the_paths_are_the_groups(tmp_path, path):
+    owners = {path.format(c=c, p=p, i=i): p for c in "ab" for p in range(6) for i in range(10)}
+    data = load(touch(tmp_path, owners))
+    assert len({(owners[r.filename], r.group, r.split) for r in data.records}) == 6 and not data.notes
+    assert data.classes == ["a", "b"] and len({record.group for record in data.records}) == 6
 
 
-def test_patients_in_the_paths_or_in_a_split_table_are_checked_beside_a_video_column(tmp_path):
+def test_patients_in_the_paths_or_in_a_split_table_count_beside_a_video_column(tmp_path):
     rows = [[f"patient{i // 12}/{i}.png", "ab"[i % 2], video(i)] for i in range(120)]
-    notes = load(write_csv(tmp_path / "t.csv", [["filename", "label", "video_id"], *rows])).notes
-    assert "ids in the file paths are in both" in notes[0]
+    data = load(write_csv(tmp_path / "t.csv", [["filename", "label", "video_id"], *rows]))
+    assert len({(r.filename.split("/")[0], r.split) for r in data.records}) == 10 and not data.notes
     split = table_with(tmp_path, patient=patient, split=lambda i: "test" if i % 12 < 4 else "train").rename(
         tmp_path / "s.csv"
     )

@@ -62,22 +62,21 @@ def test_the_docs_line_reads_a_published_dataset(tmp_path, monkeypatch, name):
     "pattern, grouped",
     [("training/{c}/{source}/{i}.jpg", False), ("{c}/patient{i}/1.jpg", True), ("{c}/images/{i}.jpg", False)],
 )
-def test_a_tree_with_two_readings_shows_the_other_as_a_flag_that_works(tmp_path, pattern, grouped):
+def test_a_tree_with_two_readings_is_refused_with_a_flag_that_works(tmp_path, pattern, grouped):
     touch(
         tmp_path, [pattern.format(c=c, source=s, i=i) for c in ("polyp", "ulcer") for s in ("KID", "AI") for i in TEN]
     )
-    try:
-        said = " ".join(load(tmp_path).notes)
-    except UserError as error:
-        said = str(error)
+    with pytest.raises(UserError) as refusal:
+        load(tmp_path)
+    said = str(refusal.value)
     data = load(tmp_path, "--layout", re.search(r"--layout '(.*?)' for the classes polyp, ulcer", said)[1])
-    assert data.classes == ["polyp", "ulcer"] and (data.split == "group") == grouped
-    assert "two readings" not in " ".join(data.notes)
+    assert data.classes == ["polyp", "ulcer"] and (data.grouped_by == "the paths") == grouped
 
 
 def test_a_tree_of_mixed_depths_has_a_layout_too(tmp_path):
     touch(tmp_path, [name for i in TEN for name in (f"normal/{i}.jpg", f"polyp/KID/{i}.jpg")])
-    assert "--layout '{label}/**/*'" in load(tmp_path).notes[0]
+    with pytest.raises(UserError, match=re.escape("--layout '{label}/**/*'")):
+        load(tmp_path)
     assert load(tmp_path, "--layout", "{label}/**/*").classes == ["normal", "polyp"]
 
 
@@ -179,3 +178,16 @@ def test_a_split_under_another_header_is_kept(tmp_path, header):
     wanted = load(table).records
     table.write_text(table.read_text().replace("split", header))
     assert load(table).records == wanted
+
+
+@pytest.mark.parametrize("column", [["patient_id"], []])
+def test_the_advice_on_a_column_for_each_class_makes_no_class_a_group(tmp_path, column):
+    rows = [[f"{c}/{i}.jpg", int(c == "polyp"), int(c == "ulcer"), i % 2] for c in ("polyp", "ulcer") for i in TEN]
+    table = write_csv(
+        tmp_path / "t.csv", [row[: 3 + len(column)] for row in [["path", "polyp", "ulcer", *column], *rows]]
+    )
+    with pytest.raises(UserError) as refusal:
+        load(table)
+    data = load(table, *shlex.split(str(refusal.value).partition("of these: ")[2]))
+    assert {record.label for record in data.subset("test")} == {"polyp", "ulcer"} == set(data.classes)
+    assert (data.grouped_by == "patient_id") == bool(column)
