@@ -40,6 +40,9 @@ T = TypeVar("T")
 VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
 STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
+BLOCK_FRAMES = 100  # on real capsule frames, blocks of 50 to 100 scored within two points of whole groups
+FEWEST_BLOCKS = 10  # of a class, so that each fold has some to test and to validate on
+FRAME_NUMBERS = (r"(?s)(.*?)(?<!\d)(\d+)(\D*)", r"(?s)(\D*)(\d+)(.*)")  # a name's last number, or else its first
 READING_RULES = 3  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "allow_leaks", "mask", "skip_bad"}  # free on --resume
@@ -183,7 +186,7 @@ def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> 
     add_reading_flags(add)
     add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
     add("--per-group", type=number(int, 1), metavar="N", help="keep at most N images of a class from each group")
-    add("--split", help="group, random, none, a split.csv or an official split; by default group if groups are known")
+    add("--split", help="group, random, none, a split.csv or an official split; by default group, or blocks")
     add("--allow-leaks", action="store_true", help="keep a given split that has a group or a copy on both sides")
     add("--fold", type=fold, default=0, help="which fold is the test set" + "; all takes each in turn" * all_folds)
     add("--split-seed", type=number(int, 0), default=0, help="decides the folds, validation and kept labels")
@@ -1210,6 +1213,53 @@ def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[f
     return [parts[record.group if by_group else record.filename] for record in records]
 
 
+def _series(records: list[Record], number: str) -> Collection[list[tuple[str, int, Record]]]:
+    """The frames whose paths differ only in their class's folder and in a number, in the order of that number."""
+    frames = []
+    for record in records:
+        *folders, stem = posixpath.splitext(record.filename)[0].split("/")
+        before, digits, after = match.groups() if (match := re.fullmatch(number, stem)) else (stem, "0", "")
+        name = "/".join([*(folder for folder in folders if folder.strip() != record.label), before + after])
+        frames.append((name, int(digits[-99:]), record))
+    return grouped(sorted(frames, key=lambda frame: frame[:2]), lambda frame: id_key(frame[0]))
+
+
+def frame_blocks(records: list[Record]) -> list[str] | None:
+    """Stand-ins for unknown groups, as consecutive frames are near copies. None if the names have no order.
+
+    A series such as `a_1`, `a_2` is one group. One too large for a fold is cut, class by class, into blocks.
+    """
+    totals = Counter(record.label for record in records)
+    readings = (_series(records, number) for number in FRAME_NUMBERS)
+    all_series = next((found for found in readings if 2 * len(found) <= len(records)), None)
+    if all_series is None:
+        return None
+    blocks = {}
+    for series in all_series:
+        classes = grouped((record for _, _, record in series), lambda record: record.label)
+        is_whole = FOLDS * len(series) <= sum(totals[frames[0].label] for frames in classes)
+        for frames in classes:
+            count = math.ceil(len(frames) / min(BLOCK_FRAMES, math.ceil(totals[frames[0].label] / FEWEST_BLOCKS)))
+            for place in range(count):
+                block = frames[place * len(frames) // count : (place + 1) * len(frames) // count]
+                name = series[0][0] if is_whole else f"{block[0].filename} to {posixpath.basename(block[-1].filename)}"
+                blocks |= {record.filename: name.strip(" _-(/)") or "frames" for record in block}
+    return [blocks[record.filename] for record in records]
+
+
+def _group_by_blocks(data: Data) -> None:
+    """For data without groups. Ids that only some files have, or that seldom repeat, still hold theirs together."""
+    names = [record.filename for record in data.records]
+    blocks = frame_blocks(data.records)
+    groups = blocks or names
+    for ids in data.identities.values():
+        groups = joined(groups, [ids.get(name, "") for name in names])
+    if blocks or groups != names:
+        data.grouped_by = "blocks of consecutive frames" if blocks else "the ids that repeat"
+        for record, group in zip(data.records, groups, strict=True):
+            record.group = group
+
+
 def _split_by_folds(data: Data, fold: int, seed: int) -> None:
     """Into FOLDS folds, or as many as the groups can fill."""
     for folds in range(FOLDS, 1, -1):
@@ -1307,7 +1357,6 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
 
 def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
     select_classes(data, args.classes)
-    has_groups = any(record.group for record in data.records)
     given = {record.split for record in data.records} - {""}
     if args.split is None and given - {"train"}:
         if outside := [record.filename for record in data.records if not record.split]:
@@ -1315,6 +1364,9 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
         if fold:
             raise UserError("This data comes already split, so it has no folds. For folds, add --split group|random.")
         return
+    if args.split != "random" and not any(record.group for record in data.records):
+        _group_by_blocks(data)
+    has_groups = any(record.group for record in data.records)
     if args.split == "group" and not has_groups:
         raise UserError("--split group needs groups: name a table's with --group-column, or the paths' with --layout.")
     data.split = args.split or ("group" if has_groups else "random")
@@ -1343,8 +1395,11 @@ def _split_off_validation(data: Data, args: argparse.Namespace) -> None:
         data.given_splits = {record.split for record in data.records}
     train = data.subset("train")
     if args.val_fraction and not data.subset("val"):
-        by_group = data.split != "random" and all(record.group for record in train)
-        parts = stratified_group_kfold(train, by_group, [args.val_fraction], args.split_seed)
+        groups = [record.group for record in train]
+        if not all(groups):
+            groups = frame_blocks(train) or [record.filename for record in train]
+        units = [replace(record, group=group) for record, group in zip(train, groups, strict=True)]
+        parts = stratified_group_kfold(units, data.split != "random", [args.val_fraction], args.split_seed)
         for record, part in zip(train, parts, strict=True):
             record.split = "train" if part else "val"
 

@@ -57,7 +57,7 @@ def test_a_patients_videos_stay_together_and_the_run_says_by_what(tmp_path, name
     ],
 )
 def test_other_columns_are_no_ids(tmp_path, name):
-    assert load(table_with(tmp_path, **{name: patient})).split == "random"
+    assert load(table_with(tmp_path, **{name: patient})).records == load(table_with(tmp_path)).records
 
 
 def test_where_each_patient_has_one_video_the_split_is_still_by_video(tmp_path):

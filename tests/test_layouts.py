@@ -111,7 +111,7 @@ def test_sides_are_known_by_their_longer_names(tmp_path, learned, tested):
 
 
 def test_one_folder_with_test_in_its_name_is_no_side(tmp_path):
-    assert load(touch(tmp_path, [f"test_data/{c}/{i}.jpg" for c in "ab" for i in TEN])).split == "random"
+    assert load(touch(tmp_path, [f"test_data/{c}/{i}.jpg" for c in "ab" for i in TEN])).folds == 5
 
 
 def test_a_layout_counts_what_it_leaves_out_and_a_wrong_one_shows_the_paths(tmp_path):

@@ -1,11 +1,27 @@
 """With default flags, no group and no exact copy is in both training and test."""
 
+import random
 import shutil
+import uuid
 
 import pytest
 from kills import differences
 from real_data import REAL_DATA
-from support import CMIXUP, VIT, data_args, load, make_table, needs_real_data, read_csv, stop_after, train
+from support import (
+    CMIXUP,
+    VIT,
+    data_args,
+    load,
+    make_table,
+    needs_real_data,
+    read_csv,
+    read_json,
+    save_image,
+    stop_after,
+    touch,
+    train,
+    write_csv,
+)
 
 import datasets
 from datasets import UserError
@@ -78,3 +94,83 @@ def test_a_given_split_with_a_copy_on_both_sides_needs_allow_leaks(tmp_path):
 def test_the_real_frames_have_no_test_image_in_training():
     data, splits = opened(REAL_DATA / "bleeding.csv", "--fold", 1)
     assert contents(splits["test"]).isdisjoint(contents(splits["train"])) and len(data.copies) == 36
+
+
+@pytest.mark.parametrize("name", ["{}.jpg", "frame_{:05}.png", "img- ({}).png", "{}_224.jpg"])
+def test_consecutive_frames_stay_together(tmp_path, name):
+    """By image, a frame's successor would be in another split four times in ten."""
+    names = {c: [f"{c}/{name.format(5 * i)}" for i in range(count)] for c, count in (("a", 1200), ("b", 200))}
+    touch(tmp_path, names["a"] + names["b"])
+    tested = []
+    for fold in range(5):
+        data = load(tmp_path, "--fold", fold)
+        splits = {record.filename: record.split for record in data.records}
+        for own in names.values():
+            assert sum(splits[a] != splits[b] for a, b in zip(own, own[1:], strict=False)) <= 8
+            assert {splits[name] for name in own} >= {"train", "test"}
+        tested += [record.filename for record in data.subset("test")]
+        assert not data.notices
+    assert sorted(tested) == sorted(splits)
+    assert not any(record.group for record in load(tmp_path, "--split", "random").records)
+
+
+def test_a_series_of_names_is_one_group_across_classes(tmp_path):
+    names = [f"{'ab'[i // 150]}/{series}_{i}.jpg" for series in "qrstuvwxyz" for i in range(300)]
+    data = load(touch(tmp_path, names))
+    assert len({(record.filename[2], record.split) for record in data.records}) == 10
+
+
+def test_names_with_no_order_are_split_by_image(tmp_path):
+    rng = random.Random(0)
+    touch(tmp_path, [f"{c}/{uuid.UUID(int=rng.getrandbits(128))}.jpg" for c in "ab" for _ in range(50)])
+    assert load(tmp_path).records == load(tmp_path, "--split", "random").records
+
+
+def test_validation_takes_blocks_of_a_given_training_split(tmp_path):
+    data = load(touch(tmp_path, [f"{s}/{c}/{i:03}.jpg" for s in ("train", "test") for c in "ab" for i in range(200)]))
+    splits = [record.split for record in data.records if record.filename.startswith("train/a")]
+    assert splits.count("val") == 20 and "".join(split[0] for split in splits).count("v" * 20) == 1
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_no_patient_video_or_copy_is_in_both_training_and_test(tmp_path, seed):
+    """Random tables and trees, with few patients or many, videos under two patients, and copies."""
+    rng = random.Random(seed)
+    form = ["table", "{label}/patient{patient}_{i}.bmp", "case-{patient}/{label}/{i}.bmp"][seed % 3]
+    patients = rng.choice([4, 5, 9, 14])
+    facts, rows = {}, [["filename", "label", rng.choice(["patient", "group", "MRN"]), rng.choice(["video_id", "clip"])]]
+    for i in range(6 * patients):
+        patient, label = i // 6, "ab"[i % 2]
+        video = rng.randrange(2 * patients) if i == 0 and form == "table" else i // 3
+        name = f"{rng.getrandbits(40):x}.bmp" if form == "table" else form.format(label=label, patient=patient, i=i)
+        content = rng.randrange(i + 1) if rng.random() < 0.15 else i
+        save_image(tmp_path / name, content, (4, 4))
+        facts[name] = {("patient", patient), ("video", video), ("content", content)}
+        rows.append([name, label, rng.choice(["{}", "0{}", "{}.0"]).format(patient), f"v{video}"])
+    path = write_csv(tmp_path / "t.csv", rows) if form == "table" else tmp_path
+    tested = []
+    for fold in range(load(path).folds):
+        splits = opened(path, "--fold", fold)[1]
+        names = {name: [split.images.names[row] for row in split.rows] for name, split in splits.items()}
+        train, val, test = ({fact for name in names[split] for fact in facts[name]} for split in datasets.SPLITS)
+        assert train and test.isdisjoint(train | val) and val.isdisjoint(train) and names["pretrain"] == names["train"]
+        tested += names["test"]
+    assert sorted(tested) == sorted(facts)
+
+
+@pytest.mark.parametrize("flags", [[], ["--label-fraction", 0.5]])
+def test_folds_that_an_earlier_release_began_by_image_end_by_image(tmp_path, monkeypatch, flags):
+    for i in range(40):
+        save_image(tmp_path / f"data/{'ab'[i % 2]}/{i}.bmp", i)
+    given = [tmp_path / "data", tmp_path / "run", "--fold", "all", "--epochs", 1, *flags]
+    with monkeypatch.context() as as_released:
+        as_released.setattr(datasets, "frame_blocks", lambda records: None)
+        as_released.setattr(datasets, "READING_RULES", 2)
+        stop_after(2, VIT, *given)
+    run = train(VIT, *given, "--resume")
+    for fold in range(5):
+        wanted = load(tmp_path / "data", "--split", "random", "--fold", fold).subset("test")
+        assert [row["filename"] for row in read_csv(run / f"fold{fold}/predictions.csv")] == [
+            r.filename for r in wanted
+        ]
+    assert read_json(run / "metrics.json")["images"] == 40

@@ -74,9 +74,9 @@ def test_a_table_past_the_limit_is_refused_unread(tmp_path):
 def test_another_group_column_is_named_in_the_warning_and_used_on_request(tmp_path):
     table = make_table(tmp_path)
     table.write_text(table.read_text().replace("group", "Batch"))
-    data = load(table)
+    data = load(table, "--split", "random")
     assert data.split == "random" and "Batch" in data.notes[0]
-    assert load(table, "--group-column", "batch").split == "group"
+    assert load(table, "--group-column", "batch").grouped_by == "Batch"
     with pytest.raises(UserError, match="no column 'case'.*Batch"):
         load(table, "--group-column", "case")
 
