@@ -865,7 +865,11 @@ def is_dicom(path: Path) -> bool:
     if path.suffix.lower() in IMAGE_SUFFIXES or not path.is_file():
         return False
     with suppress(OSError), path.open("rb") as file:
-        if file.read(132)[128:] == b"DICM":
+        head = file.read(512)
+        lacks_preamble = (
+            head.startswith((b"\x02\0", b"\x08\0")) and b"1.2.840.10008." in head
+        )  # a UID in its first tags
+        if head[128:132] == b"DICM" or lacks_preamble:
             return True
     return path.suffix.lower() in (".dcm", ".dicom")
 
