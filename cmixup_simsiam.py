@@ -1313,12 +1313,8 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     if made and not made["classes"] and run.data.subset("test"):
         text = "--weights were pretrained without --data, so maybe on test patients' frames"
         run.data.warn("weights_unchecked", text)
-    advice = "To fit that model to new labels, use evaluate.py adapt"
-    if made.get("method") == "linear":
-        text = "--weights is a linear probe, which learned only its head, and the head is not kept"
-        run.data.warn("probe_head_dropped", f"{text}. {advice}")
-    elif "preprocessing" in content:
-        run.say(f"Weights: only the encoder is taken, and the head is not kept. {advice}.")
+    if "preprocessing" in content:
+        run.say("Weights: only the encoder is taken. To keep the head and fit it to new labels, use evaluate.py adapt.")
     return content, made.get("normalize") or run.normalize
 
 

@@ -999,7 +999,6 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
     elif frames := [name for name in images if re.search(r"/set_?1/a/[^/]+$", f"/{root.name}/{name}".lower())]:
         return _read_rle(root, frames, images)
 
-    parents = {posixpath.dirname(name) for name in itertools.chain(images, folders)}
     holders = {name: posixpath.dirname(name) for name in without_masks(images, data.notices)}
     splits = _folder_splits(set(holders.values()))
     for name, folder in holders.items():
@@ -1009,9 +1008,6 @@ def read_folder(root: Path, layout: str | None = None) -> Data:
         return Data(root, "unlabelled images", unlabeled=root)
     strays = holders.keys() - {record.filename for record in data.records}
     data.warn("strays", "Left out {count} images that are in no class folder", strays, 3)
-    beside_classes = {posixpath.dirname(holders[record.filename]) for record in data.records}
-    empty = [f for f in folders if f not in parents and posixpath.dirname(f) in beside_classes and not _is_unlabeled(f)]
-    data.warn("empty_folders", "Folders with no images of their own are not classes", empty)
     if _recognise_capsule(data, files).kind == "class folders":
         _refuse_two_readings(data, splits)
     return data
@@ -1341,8 +1337,6 @@ def _split_by_table(data: Data, args: argparse.Namespace, fold: int) -> None:
             f"{data.split} is the split of other data: its file names are like those in {data.root}, but the folders, "
             "labels, groups or contents are not. If they are the same images, give a copy with the present names."
         )
-    if fold and data.folds is None:
-        data.warn("one_test_set", f"The split table has one test set, so --fold {fold} only numbers this run")
     if data.grouped_by and any(row.group not in ("", ours.group) for ours, row in pairs):
         table.identities[table.grouped_by] = {row.filename: row.group for _, row in pairs}
     for name, ids in table.identities.items():
@@ -1374,11 +1368,6 @@ def _split_off_test(data: Data, args: argparse.Namespace, fold: int) -> None:
     if args.split == "group" and not has_groups:
         raise UserError("--split group needs groups: name a table's with --group-column, or the paths' with --layout.")
     data.split = args.split or ("group" if has_groups else "random")
-    if given - {"train"}:
-        data.warn("split_replaced", f"--split {data.split} replaces the split that came with the data")
-    elif given and args.split is None:
-        text = "The data's own split says only train, so the test set is a fold of it. See --split none"
-        data.warn("only_train", text)
     if data.split == "random" and not has_groups:
         way_out = f". Unused columns, for --group-column: {some(data.unused_columns)}" if data.unused_columns else ""
         way_out += ". If the paths name patients or videos, see --layout"

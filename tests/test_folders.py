@@ -22,11 +22,11 @@ def test_images_are_found_in_any_case_and_at_any_depth_and_litter_is_not(tmp_pat
     assert listed(tmp_path) == {"deep/er/x/a.JPG": "x", "deep/er/y/b.Png": "y"}
 
 
-def test_an_empty_class_folder_is_named_and_moves_no_label(tmp_path):
+def test_an_empty_class_folder_moves_no_label(tmp_path):
     touch(tmp_path, [f"{label}/{i}.jpg" for label in "ac" for i in range(10)])
     (tmp_path / "b").mkdir()
     data = load(tmp_path)
-    assert data.classes == ["a", "c"] and data.notes[0].endswith("not classes: b.")
+    assert data.classes == ["a", "c"] and not data.notices
 
 
 def test_a_folder_that_links_to_itself_is_listed_once(tmp_path):

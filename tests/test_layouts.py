@@ -131,9 +131,9 @@ def test_other_headers_are_quoted_and_flags_name_their_columns(tmp_path, table):
     assert (data.records, data.root) == (load(table).records, table.parent)
 
 
-def test_a_split_column_that_says_only_train_is_noted(tmp_path):
+def test_a_split_column_that_says_only_train_gives_folds(tmp_path):
     data = load(make_table(tmp_path, sides=["train"] * 60))
-    assert data.folds == 5 and "says only train" in data.notes[0]
+    assert data.folds == 5 and not data.notices
 
 
 def labelled(folder, labels):

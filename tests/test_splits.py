@@ -122,10 +122,3 @@ def test_frames_of_a_test_patients_videos_never_reach_pretraining(tmp_path, tabl
     pool, patients = datasets.open_splits(data, args, print)["pretrain"], {r.group for r in data.subset("train")}
     wanted = {f"clip{clip}_900.png" for clip in range(20) if f"p{clip // 2}" in patients}
     assert {pool.images.names[row] for row in pool.rows} == wanted and len(wanted) < 20
-
-
-def test_a_fold_beside_a_fixed_split_is_said_to_change_nothing(tmp_path, table):
-    datasets.write_split(tmp_path / "split.csv", load(table))
-    assert any(
-        "--fold 3 only numbers" in note for note in load(table, "--split", tmp_path / "split.csv", "--fold", 3).notes
-    )

@@ -245,19 +245,7 @@ def test_layer_decay_matches_hand_worked_rates():
     assert [of[model.embed.weight], of[model.position]] == [(0.5**13, 0.05), (0.5**13, 0)]
 
 
-@pytest.mark.parametrize("name", ["", "model.pt"])
-def test_starting_from_a_probe_says_that_its_head_is_not_kept(tmp_path, table, capsys, name):
-    probe = train(BASELINES, table, tmp_path / "probe", "--method", "linear")
-    second = train(BASELINES, table, tmp_path / "second", "--method", "linear", "--weights", probe / name)
-    (warning,) = [text for text in read_json(second / "config.json")["warnings"] if "head is not kept" in text]
-    assert "evaluate.py adapt" in warning and warning in capsys.readouterr().out
-
-    unlabeled = ["--method", "moco", "--epochs", 0, "--pretrain-epochs", 1, "--weights", probe / name]
-    train(BASELINES, table.parent / "frames", tmp_path / "third", *unlabeled)
-    assert warning in capsys.readouterr().out
-
-
-def test_starting_from_a_trained_classifier_says_so_too_but_is_no_warning(tmp_path, table, runs, capsys):
+def test_starting_from_a_trained_classifier_points_to_adapt_and_is_no_warning(tmp_path, table, runs, capsys):
     train(BASELINES, table, tmp_path, "--method", "linear", "--weights", runs[BASELINES])
-    assert "the head is not kept. To fit that model to new labels, use evaluate.py adapt" in capsys.readouterr().out
+    assert "evaluate.py adapt" in capsys.readouterr().out
     assert not read_json(tmp_path / "config.json")["warnings"]
