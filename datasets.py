@@ -2046,12 +2046,12 @@ def _take_fingerprints(data: Data, splits: dict[str, Split]) -> None:
         raise UserError(f"Cannot resume: the data has changed in content ({which}). Undo that, or use a new --run-dir.")
 
 
-def _add_to_seen(data: Data, splits: dict[str, Split]) -> None:
+def _add_to_seen(data: Data, splits: dict[str, Split], allow_leaks: bool) -> None:
     """Check that --weights have not learned from the test set, then add this run's images and groups to `data.seen`."""
     test = splits["test"]
     images = data.seen["seen"]
     groups = data.seen["seen_groups"]
-    # An image that the data itself has in two splits is no fault of the weights, and has a warning of its own.
+    # An image that the data itself has in two splits is no fault of the weights.
     own = np.delete(test.images.digests, test.rows)
     if leaked := len(np.intersect1d(np.setdiff1d(images, own), test.digests())):
         raise UserError(
@@ -2062,7 +2062,11 @@ def _add_to_seen(data: Data, splits: dict[str, Split]) -> None:
     learned |= ids_in(data, "train", "val")[data.grouped_by]
     tested = sorted(group_names(data.subset("test")) - learned)
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
-    data.warn("weights_saw_groups", text, list(itertools.compress(tested, np.isin(group_digests(tested), groups))))
+    if shared := list(itertools.compress(tested, np.isin(group_digests(tested), groups))):
+        notice = Notice.about("weights_saw_groups", text, shared)
+        if not allow_leaks:
+            raise UserError(f"{notice} If they are other patients who are numbered alike, give --allow-leaks.")
+        data.notices.append(notice)
     images = np.concatenate([images, *(splits[name].digests() for name in ("train", "val", "pretrain"))])
     data.seen = {"seen": np.unique(images), "seen_groups": np.union1d(groups, group_digests(learned))}
 
@@ -2124,7 +2128,7 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
         splits[split] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
     splits["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
     _take_fingerprints(data, splits)
-    _add_to_seen(data, splits)
+    _add_to_seen(data, splits, args.allow_leaks or bool(data.begun))
     for notice in data.notices[said:]:
         say(f"Warning: {notice}")
     return splits

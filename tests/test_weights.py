@@ -200,7 +200,7 @@ def test_a_dinov2_with_registers_resumes_without_its_starting_weights(tmp_path, 
 
 
 @pytest.mark.parametrize("name", ["", "model.pt", "encoder.pt"])
-def test_weights_that_saw_other_frames_of_the_test_groups_are_warned_of_down_the_line(tmp_path, table, name):
+def test_weights_that_saw_other_frames_of_the_test_groups_need_allow_leaks_down_the_line(tmp_path, table, name):
     def leaks(run):
         return [n["names"] for n in read_json(run / "config.json")["notices"] if n["kind"] == "weights_saw_groups"]
 
@@ -210,12 +210,13 @@ def test_weights_that_saw_other_frames_of_the_test_groups_are_warned_of_down_the
     short = ["--method", "moco", "--pretrain-epochs", 1, "--epochs", 1]
     first = train(BASELINES, other, tmp_path / "first", *short, "--fold", 1)
     assert not leaks(train(BASELINES, table, tmp_path / "same", "--method", "linear", "--weights", first, "--fold", 1))
-    second = train(BASELINES, table, tmp_path / "second", *short, "--weights", first / name)
+    with pytest.raises(UserError, match="--allow-leaks"):
+        train(BASELINES, table, tmp_path / "second", *short, "--weights", first / name)
+    second = train(BASELINES, table, tmp_path / "second", *short, "--weights", first / name, "--allow-leaks")
     tested = sorted({record.group for record in load(table).subset("test")})
     assert leaks(second) == [tested] and len(torch.load(second / "model.pt")["seen_groups"]) == 10
-    assert leaks(train(BASELINES, table, tmp_path / "third", "--method", "linear", "--weights", second / name)) == [
-        tested
-    ]
+    with pytest.raises(UserError, match=tested[0]):
+        train(BASELINES, table, tmp_path / "third", "--method", "linear", "--weights", second / name)
 
 
 @pytest.mark.parametrize(
