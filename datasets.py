@@ -313,6 +313,7 @@ IDS_IN_PATHS = [  # for each kind
 ]
 PATHS = "the file paths"  # their key in Data.identities
 NO_VALUE = re.compile(r"(?i)|n/?a|n\.a\.?|nan|<na>|null|#n/a|#[a-z/0]+[!?]|\?+")  # as tools write a blank
+NO_LABEL = re.compile("nolabels?|(un|not)(labell?ed|annotated)")  # labelling tools' placeholders, by `loose`
 NO_ID = re.compile(rf"{NO_VALUE.pattern}|none|unknown|missing|-+")  # these can be classes, but not patients
 
 
@@ -1150,6 +1151,10 @@ def check_spelling(what: str, names: Iterable[str], notes: Sequence[str] = ()) -
 def select_classes(data: Data, choice: str | None) -> None:
     found = {record.label for record in data.records}
     if choice in (None, "paper", "all"):
+        unlabeled = {name for name in found if NO_LABEL.fullmatch(loose(name))}
+        files = [record.filename for record in data.records if record.label in unlabeled]
+        data.warn("no_label", "Left out {count} images that are marked as having no label", files, 3)
+        found -= unlabeled
         wanted = found - (set() if choice == "all" else DROPPED_BY_PAPER.get(data.kind, set()))
     else:
         spelled = {loose(name): name for name in found}

@@ -191,3 +191,12 @@ def test_the_advice_on_a_column_for_each_class_makes_no_class_a_group(tmp_path, 
     data = load(table, *shlex.split(str(refusal.value).partition("of these: ")[2]))
     assert {record.label for record in data.subset("test")} == {"polyp", "ulcer"} == set(data.classes)
     assert (data.grouped_by == "patient_id") == bool(column)
+
+
+@pytest.mark.parametrize("name", ["no_label", "_unlabeled", "Unlabelled", "Not annotated"])
+def test_a_labelling_tools_placeholder_is_no_class(tmp_path, name):
+    folder = touch(tmp_path / "tree", [f"{c}/{i}.jpg" for c in ("a", "b", name) for i in TEN])
+    for path in (folder, labelled(tmp_path, ["a", "b", name])):
+        data = load(path)
+        assert data.classes == ["a", "b"] and [(n.kind, n.count) for n in data.notices] == [("no_label", 10)]
+        assert name in load(path, "--classes", f"a,{name}").classes
