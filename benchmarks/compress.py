@@ -33,7 +33,8 @@ import datasets  # noqa: E402
 from evaluation.model.compression import precision  # noqa: E402
 from evaluation.model.compression.classifier import Compressed  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
-from evaluation.model.saved import read_model, write_model  # noqa: E402
+from evaluation.model.saved import read_model  # noqa: E402
+from evaluation.model.sharing import write_model  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 from evaluation.screening.counting import overlapping, peaks_of  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402

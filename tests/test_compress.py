@@ -80,7 +80,9 @@ def test_the_network_has_the_folds_mean_weights_and_keeps_their_record(made):
     fast = torch.load(made / "fast.pt")
     torch.testing.assert_close(fast["weights"]["head.weight"], sum(run["weights"]["head.weight"] for run in runs) / 5)
     for key in ("seen", "seen_groups"):
-        assert set(fast[key].tolist()) == {digest for run in runs for digest in run[key].tolist()}
+        assert set(getattr(load_model(made / "fast.pt").saved, key)) == {
+            digest for run in runs for digest in run[key].tolist()
+        }
     assert fast["calibration"]["threshold"] <= torch.load(made / "m.pt")["calibration"]["threshold"]
 
 
@@ -360,9 +362,7 @@ def test_a_rare_class_keeps_all_its_images_when_there_are_too_many(tmp_path):
 
 
 def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys):
-    moved = torch.load(made / "m.pt")
-    moved["folds"][0]["settings"]["data_root"] = str(tmp_path)
-    torch.save(moved, tmp_path / "moved.pt")
+    shutil.copy(made / "m.pt", tmp_path / "moved.pt")
     for message, words in {
         "compressed already": ["compress", made / "fast.pt", "--out", tmp_path / "a.pt"],
         "were not found.*--frames": ["compress", tmp_path / "moved.pt", "--out", tmp_path / "a.pt"],

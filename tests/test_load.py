@@ -3,6 +3,7 @@
 import json
 import shutil
 import zipfile
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from support import BASELINES, ROOT, VIT, cli, make_table, probabilities, read_c
 import datasets
 import evaluate
 from datasets import UserError
+from evaluation.model.saved import read_model
 
 
 @pytest.fixture(scope="module")
@@ -91,37 +93,104 @@ def test_earlier_releases_models_have_a_card_and_can_be_given_away(tmp_path, cap
         assert evaluate.load(tmp_path / "shared.pt").card == card
 
 
-@pytest.mark.parametrize("suffix", ["pt", "pt2"])
-def test_a_copy_gives_the_same_numbers_and_nothing_of_its_maker(tmp_path, capsys, suffix):
-    rows = read_csv(make_table(tmp_path / "secret-data", 60, ("bleeding", "normal")))
-    (tmp_path / "secret-data/frames").rename(tmp_path / "secret-data/secret")
+@pytest.fixture(scope="module")
+def secret(tmp_path_factory):
+    """A run whose every name and id holds the word `secret`, and each kind of model that is made from it."""
+    folder = tmp_path_factory.mktemp("secret")
+    rows = read_csv(make_table(folder / "secret-data", 60, ("bleeding", "normal")))
+    (folder / "secret-data/frames").rename(folder / "secret-data/secret")
     rows = [[row["filename"].replace("frames", "secret"), row["label"], f"secret{row['group']}"] for row in rows]
     rows[0][2] = "secretvideo00"  # a warning that names the groups
-    table = write_csv(tmp_path / "secret-data/secret.csv", [["filename", "label", "secret id"], *rows])
+    table = write_csv(folder / "secret-data/secret.csv", [["filename", "label", "secret id"], *rows])
     flags = ["--method", "linear", "--fold", "all", "--name", "secret", "--group-column", "secret id"]
-    run = train(BASELINES, table, tmp_path / "secret-run", *flags)
-    cli(capsys, "calibrate", run, "--out", tmp_path / "secret.pt")
+    run = train(BASELINES, table, folder / "secret-run", *flags)
     assert "secretvideo00" in (run / "fold0/config.json").read_text()
+    calibrated = folder / "calibrated.pt"
+    for out, words in {
+        "calibrated.pt": ["calibrate", run],
+        "compressed.pt": ["compress", calibrated],
+        "adapted.pt": ["adapt", calibrated, table, "--group-column", "secret id"],
+        "copy.pt": ["export", calibrated, "--note", "Hi"],
+        "copy.pt2": ["export", calibrated, "--note", "Hi"],
+    }.items():
+        evaluate.main(list(map(str, [*words, "--out", folder / out])))
+    return folder
 
-    out = tmp_path / f"copy.{suffix}"
-    assert "is at least the threshold" in cli(capsys, "export", tmp_path / "secret.pt", "--out", out, "--note", "Hi")
-    with zipfile.ZipFile(out) as archive:
-        content = b"".join(name.encode() + archive.read(name) for name in archive.namelist())
-    assert not any(text in content.lower() for text in (b"secret", bytes(tmp_path.parent).lower(), bytes(ROOT)))
-    assert datasets.group_digests([rows[-1][2]]).tobytes() not in content
-    original = evaluate.load(tmp_path / "secret.pt")
-    card = original.card | {"note": "Hi"}
-    if suffix == "pt2":
-        about = {"cleanendo.json": ""}
-        torch.export.load(out, extra_files=about)
-        assert json.loads(about["cleanendo.json"])["card"] == card
-        return
-    image = shutil.copy(table.parent / rows[0][0], tmp_path / "one.bmp")
-    shutil.rmtree(run), shutil.rmtree(table.parent)
-    copy = evaluate.load(out)
+
+def content_of(path):
+    with zipfile.ZipFile(path) as archive:
+        return b"".join(name.encode() + archive.read(name) for name in archive.namelist())
+
+
+@pytest.mark.parametrize("name", ["calibrated.pt", "compressed.pt", "adapted.pt", "copy.pt", "copy.pt2"])
+def test_a_model_holds_nothing_of_its_maker_or_its_patients(secret, name):
+    content = content_of(secret / name)
+    texts = [
+        b"secret",
+        b"--fold",
+        bytes(secret.parent),
+        bytes(ROOT),
+        datasets.group_digests(["secretvideo9"]).tobytes(),
+    ]
+    assert [text for text in texts if text in content] == []
+
+
+def test_a_model_that_is_made_from_an_earlier_releases_loses_its_paths_and_command(tmp_path, table, capsys):
+    old = ROOT / "tests/second-release/calibrated.pt"
+    cli(capsys, "adapt", old, table, "--out", tmp_path / "adapted.pt")
+    cli(capsys, "compress", old, "--frames", table, "--out", tmp_path / "compressed.pt")
+    for path in (old, *tmp_path.glob("*.pt")):
+        assert [text in content_of(path) for text in (b"labels.csv", b"--fold")] == [path == old] * 2
+
+
+@pytest.mark.parametrize("name", ["calibrated.pt", "compressed.pt", "adapted.pt"])
+def test_a_model_knows_its_groups_only_at_home_and_its_images_everywhere(tmp_path, secret, capsys, name):
+    shutil.copy(secret / "secret-data/secret/f7.bmp", tmp_path)
+    save_image(tmp_path / "new.png", 999)
+    rows = [["filename", "label", "group"], ["f7.bmp", "normal", "other"], ["new.png", "bleeding", "secretvideo9"]]
+    table = write_csv(tmp_path / "labels.csv", rows)
+    for model, wanted in {secret / name: [True, True], shutil.copy(secret / name, tmp_path): [True, False]}.items():
+        cli(capsys, "predict", model, table, "--labeled", "--out", tmp_path / "p.csv", "--overwrite")
+        notices = [json.loads(row["notices"] or "[]") for row in read_csv(tmp_path / "p.csv")]
+        assert [any(each["kind"].startswith("seen") for each in own) for own in notices] == wanted
+
+
+def test_another_models_private_file_is_ignored(tmp_path, secret, calibrated):
+    shutil.copy(secret / "calibrated.private.json", tmp_path / "m.private.json")
+    saved = read_model(shutil.copyfile(calibrated, tmp_path / "m.pt"))
+    assert (saved.runs, saved.seen_groups.tolist()) == ([], [])
+
+
+def test_a_copy_is_one_file_with_the_same_numbers_and_card(secret):
+    original, copy = (evaluate.load(secret / name) for name in ("calibrated.pt", "copy.pt"))
+    image = secret / "secret-data/secret/f0.bmp"
     np.testing.assert_array_equal(copy.predict(image).probabilities, original.predict(image).probabilities)
-    assert copy.card == card and out.stat().st_size <= (tmp_path / "secret.pt").stat().st_size
-    cli(capsys, "predict", out, image, "--out", tmp_path / "p.csv")
-    assert "learned from" in read_csv(tmp_path / "p.csv")[0]["warning"]
-    with pytest.raises(UserError, match="only a model that export wrote"):
-        cli(capsys, "export", out, "--out", tmp_path / "secret.pt")
+    about = {"cleanendo.json": ""}
+    torch.export.load(secret / "copy.pt2", extra_files=about)
+    assert copy.card == json.loads(about["cleanendo.json"])["card"] == original.card | {"note": "Hi"}
+    assert sorted(path.name for path in secret.glob("copy*")) == ["copy.pt", "copy.pt2"]
+    assert (secret / "copy.pt").stat().st_size < 2 * (secret / "secret-run/fold0/model.pt").stat().st_size
+
+
+@pytest.mark.parametrize(
+    "reading, is_kept",
+    [
+        ('settings["augment"]', True),
+        ('settings.get("augment")', True),
+        ("argparse.Namespace(**settings).augment", False),
+    ],
+)
+def test_a_text_setting_stays_if_a_copys_network_needs_it(tmp_path, folds, capsys, reading, is_kept):
+    text = (ROOT / f"{VIT}.py").read_text("utf-8")
+    mine = tmp_path / "mine.py"
+    mine.write_text(
+        f"{text}\nstock = build_classifier\nbuild_classifier = lambda settings, n: {reading} and stock(settings, n)"
+    )
+    run = shutil.copytree(folds / "fold0", tmp_path / "run")
+    stored = torch.load(run / "model.pt")
+    stored["settings"]["script"] = "mine"
+    torch.save(stored, run / "model.pt")
+    with nullcontext() if is_kept else pytest.raises(UserError, match="by its key"):
+        cli(capsys, "calibrate", run, "--script", mine, "--out", tmp_path / "m.pt")
+        assert evaluate.load(tmp_path / "m.pt", script=mine).threshold
+    assert (tmp_path / "m.pt").exists() == is_kept

@@ -119,8 +119,7 @@ def calibrate(
 ) -> tuple[Calibration, int]:
     """Write the calibrated model. Returns its calibration, and how many folds it has."""
     from .classifier import Classifier
-    from .history import read_history
-    from .saved import write_model
+    from .sharing import write_model
     from .training_images import add_summaries
 
     model = Classifier(path, script)
@@ -135,9 +134,8 @@ def calibrate(
     on_folds = has_all_folds and on != "val"
     validations = None if on_folds else [read_validation(run, script) for run in saved.runs]
     saved.calibration = fit_calibration(tests, validations, goal)
-    saved.history = read_history(saved)
     add_summaries(saved, script)
-    write_model(out, saved)
+    write_model(out, saved, script)
     return saved.calibration, len(tests)
 
 

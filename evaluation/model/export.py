@@ -91,14 +91,14 @@ def sidecar(model: Classifier) -> str:
 def export(path: Path, out: Path, own_note: str | None, script: Path | None) -> None:
     from .history import read_history
     from .loading import load_model
-    from .saved import write_model
-    from .sharing import shareable
+    from .saved import union
+    from .sharing import write_model
 
     model = load_model(path, script)
     history = read_history(model.saved)
     model.saved.history = history if own_note is None else replace(history, note=own_note)
     if out.suffix == ".pt":
-        write_model(out, shareable(model, script))
+        write_model(out, replace(model.saved, seen_groups=union([]), runs=[]), script)  # so with no private file
     else:
         content = (as_pt2 if out.suffix == ".pt2" else as_onnx)(trace(model), sidecar(model))
         with datasets.replacing(out) as file:

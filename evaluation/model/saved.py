@@ -1,5 +1,6 @@
 """What a model's .pt file holds, as types. Only here are its keys known."""
 
+import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -64,7 +65,7 @@ class Compression:
 class SavedModel:
     folds: list[Fold]
     seen: np.ndarray  # digests of the files that it has learned from
-    seen_groups: np.ndarray  # and of their groups
+    seen_groups: np.ndarray  # and of their groups. Like `runs`, they are private
     calibration: Calibration | None = None
     compression: Compression | None = None
     runs: list[Path] = field(default_factory=list)  # where compress finds its frames
@@ -84,6 +85,19 @@ def read_fold(stored: dict[str, Any]) -> Fold:
         reference_logits=stored.get("probe"),
         feature_summary=stored.get("feature_summary"),
     )
+
+
+def private_path(model: Path) -> Path:
+    """What stays at home when a model is sent away: where its runs are, and the digests of its groups.
+
+    An id as short as p01, or a hospital number, could be guessed from its digest.
+    """
+    return model.with_suffix(".private.json")
+
+
+def identity(seen: np.ndarray) -> int:
+    """A private file belongs only to a model that has learned from the same images, whatever its name."""
+    return datasets.digest(seen.tobytes())
 
 
 def read_file(path: Path) -> SavedModel:
@@ -108,6 +122,10 @@ def read_file(path: Path) -> SavedModel:
         groups = [datasets.group_digests(datasets.group_names(learned))]
 
     saved = SavedModel(folds, union(seen), union(groups), runs=list(map(Path, stored.get("runs", [path.parent]))))
+    private = datasets.read_json(private_path(path))
+    if private.get("seen") == identity(saved.seen):
+        saved.seen_groups = union([saved.seen_groups, private["seen_groups"]])
+        saved.runs = list(map(Path, private["runs"]))
     if calibration := stored.get("calibration"):
         test = calibration.get("test")
         saved.calibration = Calibration(**calibration | {"test": Measured(**test) if test else None})
@@ -143,14 +161,15 @@ def stored_fold(fold: Fold) -> dict[str, Any]:
     return {key: value for key, value in stored.items() if value is not None}
 
 
-def write_model(path: Path, saved: SavedModel) -> None:
+def write_files(path: Path, saved: SavedModel) -> None:
+    """The model with its settings as they are, and its private file. Commands use `sharing.write_model`."""
     if len(saved.folds) == 1:
         stored = stored_fold(saved.folds[0])
     else:
         stored = {"folds": list(map(stored_fold, saved.folds)), "classes": saved.folds[0].classes}
     stored["seen"] = torch.from_numpy(saved.seen)
-    stored["seen_groups"] = torch.from_numpy(saved.seen_groups)
-    stored["runs"] = [str(run.resolve()) for run in saved.runs]
+    stored["seen_groups"] = torch.zeros(0, dtype=torch.int64)  # without these two, its folder would pass for its run
+    stored["runs"] = []
     if saved.calibration:
         stored["calibration"] = asdict(saved.calibration)
     if compression := saved.compression:
@@ -163,3 +182,7 @@ def write_model(path: Path, saved: SavedModel) -> None:
     if saved.history:
         stored["history"] = asdict(saved.history)
     save_file(path, stored | {"format_version": FORMAT_VERSION})
+    if saved.runs or len(saved.seen_groups):
+        runs = [str(run.resolve()) for run in saved.runs]
+        private = {"seen": identity(saved.seen), "seen_groups": saved.seen_groups.tolist(), "runs": runs}
+        datasets.write_text(private_path(path), json.dumps(private) + "\n")

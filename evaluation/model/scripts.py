@@ -62,7 +62,7 @@ def build_with(script: ModuleType, path: Path, fold: Fold, normalize: Callable[[
     try:
         network = script.build_classifier(fold.settings, len(fold.classes)).eval()
         set_weights(network, fold.weights)
-    except (KeyError, TypeError, ValueError, RuntimeError, UserError):
+    except (AttributeError, KeyError, TypeError, ValueError, RuntimeError, UserError):
         raise ChangedNetwork(f"{changed}: its weights do not fit. {way_out}") from None
     if (then := fold.reference_logits) is not None:
         with torch.no_grad():

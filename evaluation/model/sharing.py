@@ -1,13 +1,16 @@
-"""A copy of a model to give away: it runs as the original does, and holds no path, file name or group id."""
+"""Writing a model so that it can be given away: it holds no path, command, file name or group id."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from .. import UserError
 from .classifier import Classifier
-from .saved import SavedModel, Settings, union
+from .history import read_history
+from .saved import SavedModel, Settings, write_files
+from .scripts import ChangedNetwork
 
-PUBLIC = ("script", "arch", "method", "preset", "data_kind", "classes")  # the texts that a copy always keeps
+PUBLIC = ("script", "arch", "method", "preset", "data_kind", "data_digest", "classes")  # texts that always stay
 
 
 class PublicSettings(Settings):
@@ -22,6 +25,9 @@ class PublicSettings(Settings):
         self[key] = self.private[key]
         return self[key]
 
+    def get(self, key: str, default: Any = None) -> Any:
+        return self[key] if key in self.private else default
+
 
 def is_numeric(value: object) -> bool:
     if isinstance(value, list | tuple):
@@ -29,14 +35,16 @@ def is_numeric(value: object) -> bool:
     return value is None or isinstance(value, int | float)
 
 
-def shareable(model: Classifier, script: Path | None) -> SavedModel:
-    """The digests of its images stay, as only someone who has an image can tell anything from them.
-
-    Those of its groups go: an id as short as p01 could be guessed from its digest.
-    """
-    folds = [replace(fold, settings=PublicSettings(fold.settings)) for fold in model.folds]
-    saved = replace(model.saved, folds=folds, seen_groups=union([]), runs=[])
-    Classifier(model.path, script, saved)  # which asks for the settings that it needs, and checks that they suffice
+def write_model(path: Path, saved: SavedModel, script: Path | None = None) -> None:
+    """The digests of its images stay in it, as only someone who has an image can tell anything from them."""
+    folds = [replace(fold, settings=PublicSettings(fold.settings)) for fold in saved.folds]
+    try:
+        Classifier(path, script, replace(saved, folds=folds[:1]))  # it asks for the settings that it needs
+    except ChangedNetwork:
+        raise UserError(
+            f'build_classifier in {script} must read each setting by its key, as settings["key"].'
+        ) from None
+    needed = list(folds[0].settings)
     for fold in folds:
-        fold.settings = dict(fold.settings)
-    return saved
+        fold.settings = {key: fold.settings.get(key) for key in needed}
+    write_files(path, replace(saved, folds=folds, history=read_history(saved)))

@@ -63,27 +63,23 @@ def add_summaries(saved: SavedModel, script: Path | None) -> None:
         fold.feature_summary = summarize(model, [frame.pixels for frame in frames], [r.group for r in records])
 
 
-def data_root(model: Classifier) -> Path:
-    """A copy that was given away has none."""
-    return Path(model.settings.get("data_root", ""))
-
-
-def stored_splits(model: Classifier) -> list[datasets.Record]:
-    """The rows of its runs' split.csv. A file that does not name its runs is looked up by their --run-dir."""
+def stored_splits(model: Classifier) -> tuple[Path, list[datasets.Record]]:
+    """The folder of its runs' images, and the rows of their split.csv. A run's model.pt also knows its --run-dir."""
     typed = Path(model.settings.get("run_dir") or "")
+    digests = {fold.settings.get("data_digest") for fold in model.folds}
     for runs in (model.saved.runs, [typed, *typed.glob("fold*")]):
         tables = [run / "split.csv" for run in runs]
-        digests = {fold.settings.get("data_digest") for fold in model.folds}
         if own := [table for table in tables if datasets.config_beside(table).get("data_digest", 0) in digests]:
-            return [record for table in own for record in datasets.read_own_split(table)]
-    return []
+            root = Path(datasets.config_beside(own[0])["data_root"])
+            return root, [record for table in own for record in datasets.read_own_split(table)]
+    return Path(), []
 
 
 def own_examples(model: Classifier, most: int) -> list[Example]:
     """Of the images that some fold has learned from, as many of each class as `most` allows."""
-    root = data_root(model)
+    root, listed = stored_splits(model)
     by_class = defaultdict(list)
-    learned = {record.filename: record for record in stored_splits(model) if record.split != "test"}
+    learned = {record.filename: record for record in listed if record.split != "test"}
     for place, name in enumerate(sorted(learned)):
         learned[name].group = learned[name].group or f"stretch {place // STRETCH}"
         by_class[learned[name].label].append(learned[name])
@@ -98,8 +94,7 @@ def own_examples(model: Classifier, most: int) -> list[Example]:
 
 def test_digests(model: Classifier) -> set[int]:
     """Of the images that test the model: no fold has learned from them, and so nothing else may."""
-    records = stored_splits(model)
-    root = data_root(model)
+    root, records = stored_splits(model)
     names = {record.filename for record in records} - {r.filename for r in records if r.split != "test"}
     return {datasets.file_digest((root / name).read_bytes()) for name in names if (root / name).is_file()}
 

@@ -34,14 +34,14 @@ def run(args: argparse.Namespace) -> None:
         raise UserError(f"--out {args.out} must end in .pt.")
     with owning_out(args):
         from ..loading import load_model
-        from ..saved import write_model
+        from ..sharing import write_model
         from .adapted import adapt_model
         from .labels import read_local
 
         model = load_model(args.model, args.script, args.device)
         local = read_local(model, args)
         saved, figures = adapt_model(model, local, args.sensitivity, args.script)
-        write_model(args.out, saved)
+        write_model(args.out, saved, args.script)
     note(f"Wrote {args.out}")
     if args.json:
         print(json.dumps(asdict(figures), indent=2))

@@ -50,8 +50,7 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
     taken = tested | {example.digest for example in own}
     if not (examples := own + [example for example in further if example.digest not in taken]):
         raise UserError(
-            f"compress needs frames, and the training images of {model.path} were not found through its run folder "
-            f"and in {model.settings.get('data_root', 'its data folder')}. "
+            f"compress needs frames, and the training images of {model.path} were not found. "
             "Give them, or any frames of the kind, with --frames."
         )
     if not own:
@@ -62,7 +61,8 @@ def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
 def compress(path: Path, out: Path, frames: list[Path], script: Path | None, device: str) -> tuple[Figures, str]:
     """Write the model. Returns its figures, and the same in words."""
     from ..loading import load_model
-    from ..saved import union, write_model
+    from ..saved import union
+    from ..sharing import write_model
     from .fitting import fit_compressed
 
     original = load_model(path, script, device)
@@ -74,7 +74,7 @@ def compress(path: Path, out: Path, frames: list[Path], script: Path | None, dev
     saved.seen = union([saved.seen, [example.digest for example in examples if example.digest]])
     videos = datasets.group_digests(path.stem for path in frames if path.is_file())  # their frames have no digests
     saved.seen_groups = union([saved.seen_groups, videos])
-    write_model(out, saved)
+    write_model(out, saved, script)
     return figures, figures.describe(original.calibration.threshold if original.calibration else None)
 
 
