@@ -601,8 +601,6 @@ def read_table(
             header = [cell.strip() for cell in next(csv.reader([line[:100_000]], delimiter=separator))]
             keys = _header_keys(header, chosen)
             if needed <= set(keys):
-                if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
-                    raise UserError(f"{path} has more than one column named {some(twice)}. Keep one.")
                 return header, _table_rows(path, text, separator, header, keys, start)
             widest = max(widest, header, key=lambda cells: sum(map(bool, cells)))
     names = " and ".join(chosen.get(role) or role for role in sorted(needed))
@@ -617,11 +615,28 @@ def column_key(name: str) -> str:
     return "p_" + name[2:].strip() if name[:2].lower() in ("p_", "p ") else loose(name)
 
 
+def _row_type(path: Path, keys: list[str]) -> type[dict]:
+    """A title may stand twice, as in REDCap's exports. That is an error only if its column is read."""
+    twice = {key for key, count in Counter(keys).items() if key and count > 1}
+
+    class Row(dict):
+        def __getitem__(self, key: str) -> str:
+            if key in twice:
+                raise UserError(f"{path} has more than one column named {key}. Keep one.")
+            return super().__getitem__(key)
+
+        def get(self, key: str, default: Any = None) -> Any:
+            return self[key] if key in self else default
+
+    return Row if twice else dict
+
+
 def _table_rows(
     path: Path, text: Iterable[str], separator: str, header: list[str], keys: list[str], start: int
 ) -> Iterator[tuple[int, dict[str, str]]]:
     reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     titles = list(map(loose, header))
+    row_type = _row_type(path, keys)
     try:
         for row in reader:
             cells = [*map(str.strip, row), *[""] * (len(keys) - len(row))]
@@ -634,7 +649,7 @@ def _table_rows(
                 raise csv.Error("a quotation mark opened further up swallows whole rows. Close or remove it")
             if "'" in whole:
                 cells = [cell[1:] if cell[:1] == "'" and FORMULA.match(cell) else cell for cell in cells]
-            yield start + reader.line_num, dict(zip(keys, cells, strict=False))
+            yield start + reader.line_num, row_type(zip(keys, cells, strict=False))
     except csv.Error as error:
         raise UserError(f"{path}, line {start + reader.line_num}: {error}.") from None
 
@@ -723,7 +738,7 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
     """For a table with no label column: if it is of a known kind, raise an error that says how to read it."""
     try:
         header, rows = read_table(path, "filename", filename=filename_column)
-        first = [row for _, row in itertools.islice(rows, 1000)]
+        first = [dict(row.items()) for _, row in itertools.islice(rows, 1000)]
         name = clean_filename(first[0]["filename"])
     except (UserError, IndexError):
         return
@@ -789,8 +804,8 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
     split_column = ""
     for line, row in rows:
         if not lines:
-            headers = filter(re.compile("split|set|partition|phase|usage|traintest").search, row)
-            candidates = (key for key in headers if row[key].lower() in SPLIT_NAMES)
+            is_split = re.compile("split|set|partition|phase|usage|traintest").search
+            candidates = (key for key, cell in row.items() if is_split(key) and cell.lower() in SPLIT_NAMES)
             split_column = "split" if "split" in row else next(candidates, "")
         label = row["label"] if has_label else marked(tuple(map(row.__getitem__, marks)))
         if label is None:
@@ -813,7 +828,8 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
     if layout and data.records:
         _read_layout(data, layout)
     used = ("", "filename", "label", "group", split_column, *marks)
-    data.unused_columns = [name for name, key in zip(header, keys, strict=True) if key not in used]
+    single = [(name, key) for name, key in zip(header, keys, strict=True) if keys.count(key) == 1]
+    data.unused_columns = [name for name, key in single if key not in used]
     return data
 
 

@@ -35,6 +35,7 @@ def read(tmp_path, text):
         CLEAN + "v/1.png,polyp,p1\n",
         CLEAN + CLEAN,
         CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("group", "group,Complete?,Onset,Complete?,onset").replace("p1", "p1,yes,1,no,2"),
         'label,note,group,filename\nnormal,"two\nlines",p2,v/2.png\npolyp,"a, b",p1,v/1.png',
     ],
 )
@@ -54,6 +55,7 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
         (CLEAN.replace("polyp", '"polyp'), "quotation mark"),
         (CLEAN.replace("label", "finding"), "columns filename and label"),
         (CLEAN.replace("group", "Label"), "more than one column named label"),
+        (CLEAN.replace("group", "patient,Patient"), "more than one column named patient"),
         (CLEAN.replace("group", "split"), "must be train, val or test"),
         (CLEAN.encode("utf-16"), "not UTF-8"),
         ("", "needs a header"),
