@@ -104,15 +104,12 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     if args.preset == "probe" and args.method != "linear":
         parser.error("--preset probe is --method linear. To fine-tune, use --preset strong")
     fixed = METHODS[args.method]
-    for key, value in fixed.items():
-        flag = f"--{key.replace('_', '-')}"
-        began_with_it = flag in (stored or {}).get("command", "")  # early releases let it pass, and their runs resume
-        if key in typed and getattr(args, key) != value and not began_with_it:
-            parser.error(f"--method {args.method} always has {flag} {value}: leave out {flag}")
-        setattr(args, key, value)
-    unused = sorted(key for key in typed - fixed.keys() if re.match(UNUSED_FLAGS[args.method], key))
-    if unused and os.getenv("RANK", "0") == "0" and not stored:
-        print(f"Warning: --method {args.method} has no use for", *(f"--{key.replace('_', '-')}" for key in unused))
+    unused = {key for key in typed - fixed.keys() if re.match(UNUSED_FLAGS[args.method], key)}
+    unused |= {key for key in typed & fixed.keys() if getattr(args, key) != fixed[key]}
+    flags = sorted(f"--{key.replace('_', '-')}" for key in unused)
+    if refused := [flag for flag in flags if flag not in (stored or {}).get("command", "")]:  # a run keeps its own
+        parser.error(f"--method {args.method} has no use for these, so leave out {', '.join(refused)}")
+    vars(args).update(fixed)
     if args.weights == DINOV2["weights"] and args.arch != DINOV2["arch"] and "weights" not in typed:
         args.weights = "hf:facebook/dinov2-base" if args.arch == "dinov2_base" else "imagenet"
     if args.arch in WRITTEN_OUT and args.weights == "imagenet":
@@ -1906,7 +1903,7 @@ def add_pretraining_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("starting weights and pretraining").add_argument
     add("--weights", help="the start: imagenet, none, a checkpoint, a run folder, or hf:OWNER/NAME")
     add("--normalize", type=normalization, help="imagenet, or 3 means and 3 deviations; by default the weights'")
-    add("--unlabeled", help="a folder of images; by default the dataset's unlabelled ones, else the training split")
+    add("--unlabeled", action=datasets.Once, help="a folder; by default the dataset's own, else the training split")
     add("--pretrain-epochs", type=datasets.number(int, 0), help="epochs without labels")
     add("--pretrain-lr", type=datasets.number(float, 0), help="SGD's peak rate, with cosine decay")
     add("--pretrain-weight-decay", type=datasets.number(float, 0), default=1e-4, help="L2 penalty on all weights")

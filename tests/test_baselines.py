@@ -190,12 +190,12 @@ def test_a_typed_value_that_the_method_would_replace_is_refused_but_for_a_run_th
     assert vars(script.parse_args(words, stored)) | {"command": ""} == stored | {"command": ""}
 
 
-def test_a_typed_flag_of_another_method_is_warned_of(capsys):
+def test_a_typed_flag_of_another_method_is_refused(capsys):
     script.parse_args(["--preset", "probe", "--batch-size", "8", "--pretrain-epochs", "0"])
     script.parse_args(["--method", "moco", "--moco-queue", "8", "--lr", "1"])
-    assert not capsys.readouterr().out
-    script.parse_args(["--preset", "probe", "--lr", "1", "--moco-queue", "8"])
-    assert capsys.readouterr().out == "Warning: --method linear has no use for --lr --moco-queue\n"
+    with pytest.raises(SystemExit, match="2"):
+        script.parse_args(["--preset", "probe", "--lr", "1", "--moco-queue", "8"])
+    assert "leave out --lr, --moco-queue" in capsys.readouterr().err
 
 
 def test_all_folds_of_the_strong_preset_take_the_first_folds_number_of_epochs(tmp_path, monkeypatch):

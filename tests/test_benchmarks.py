@@ -17,7 +17,7 @@ from support import ROOT, TINY, VIT, execute, make_table, save_image
 import evaluate
 
 SMALL = "--device cpu --epochs 1 --batch-size 4 --image-size 32"
-PRETRAINED = f"{SMALL} --arch resnet18 --weights none --pretrain-epochs 1"
+PRETRAINED = f"{SMALL} --arch resnet18 --weights none --pretrain-epochs 1 --pretrain-lr 0.1"
 TABLES = {  # a list's overrides, and how many rows it has
     "cmixup_comparison": (f"{PRETRAINED} --image-size 64", 14),
     "cmixup_schedulers": (PRETRAINED, 7),

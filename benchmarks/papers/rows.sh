@@ -7,15 +7,24 @@ overrides=("${@:2}")
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 folders=()
 
+without_pretraining=()  # for the rows that have none, and so refuse its flags
+for ((i = 0; i < ${#overrides[@]}; i++)); do
+    case ${overrides[i]} in
+        --pretrain-*=* | --unlabeled=*) ;;
+        --pretrain-* | --unlabeled) i=$((i + 1)) ;;
+        *) without_pretraining+=("${overrides[i]}") ;;
+    esac
+done
+
 # row NAME SCRIPT [flags]. With --resume, a finished run is left as it is and a stopped one goes on.
 row() {
-    local own=("${@:3}")
+    local shared=("${overrides[@]}")
     if [[ $2 == baselines.py && $* != *moco* ]]; then
-        own+=(--pretrain-epochs 0)  # such a row refuses the length that the others' pretraining is given
+        shared=("${without_pretraining[@]}")
     fi
     for seed in ${SEEDS:-$default_seeds}; do
         folder=${RUNS:-runs/paper-$(basename "$data")}/$1-seed$seed
-        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" --data "$data" $protocol "${overrides[@]}" "${own[@]}" \
+        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" --data "$data" $protocol "${shared[@]}" "${@:3}" \
             --name "$1" --seed "$seed" --run-dir "$folder" --resume
         folders+=("$folder")
     done
