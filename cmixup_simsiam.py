@@ -1227,7 +1227,7 @@ def add_pretraining_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("starting weights and pretraining").add_argument
     add("--weights", help="the start: imagenet, none, a checkpoint, a run folder, or hf:OWNER/NAME")
     add("--normalize", type=normalization, help="imagenet, or 3 means and 3 deviations; by default the weights'")
-    add("--unlabeled", help="a folder of images; by default the dataset's unlabelled ones, else the training split")
+    add("--unlabeled", action=datasets.Once, help="a folder; by default the dataset's own, else the training split")
     add("--pretrain-epochs", type=datasets.number(int, 0), help="epochs without labels")
     add("--pretrain-lr", type=datasets.number(float, 0), help="SGD's peak rate, with cosine decay")
     add("--pretrain-weight-decay", type=datasets.number(float, 0), default=1e-4, help="L2 penalty on all weights")

@@ -142,6 +142,16 @@ class HelpFormatter(argparse.ArgumentDefaultsHelpFormatter, argparse.RawDescript
     """Shows the defaults, and the docstring as written."""
 
 
+class Once(argparse.Action):
+    """For a flag that names an input: argparse would drop the first of two in silence."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None) -> None:
+        before = getattr(namespace, self.dest)
+        if isinstance(before, str | Path) and before not in (self.default, value):
+            parser.error(f"{flag} is given twice, and takes one: join {before} and {value} first")
+        setattr(namespace, self.dest, value)
+
+
 def number(kind: type, low: float, high: float = sys.maxsize) -> Callable[[str], Any]:
     """An argparse type for a number from `low` to `high`."""
 
@@ -182,7 +192,7 @@ def add_data_flags(parser: argparse.ArgumentParser, all_folds: bool = False) -> 
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cleanendo"
     add = parser.add_argument_group("data").add_argument
-    add("--data", help="class folders, a label table or a published dataset; without it, generated images")
+    add("--data", action=Once, help="class folders, a label table or a published dataset; else generated images")
     add_reading_flags(add)
     add("--classes", help="paper, all, or a,b,c; by default the papers' subset on their datasets, else all")
     add("--per-group", type=number(int, 1), metavar="N", help="keep at most N images of a class from each group")
@@ -626,7 +636,7 @@ def _row_type(path: Path, keys: list[str]) -> type[dict]:
             return super().__getitem__(key)
 
         def get(self, key: str, default: Any = None) -> Any:
-            return self[key] if key in self else default
+            return self[key] if key in twice else super().get(key, default)
 
     return Row if twice else dict
 

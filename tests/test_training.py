@@ -313,3 +313,9 @@ def test_a_copy_with_its_own_script_names_its_runs_after_it(monkeypatch, name, s
     monkeypatch.setattr(module, "SCRIPT", "mine")
     assert module.parse_args([]).name == f"mine-{stock}"
     assert module.parse_args(["--name", "typed"]).name == "typed"
+
+
+@pytest.mark.parametrize("script, flag", [*((script, "--data") for script in TINY), (CMIXUP, "--unlabeled")])
+def test_a_second_input_is_refused_and_not_dropped(script, flag):
+    with pytest.raises(SystemExit, match="2"):
+        importlib.import_module(script).parse_args([flag, "a", flag, "b"])
