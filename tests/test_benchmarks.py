@@ -4,7 +4,9 @@ import argparse
 import importlib
 import itertools
 import os
+import shlex
 import shutil
+import sys
 
 import claim
 import methods
@@ -12,8 +14,10 @@ import pytest
 import speed
 import tables
 import torch
+from papers import same_settings
 from support import ROOT, TINY, VIT, execute, make_table, save_image
 
+import datasets
 import evaluate
 
 SMALL = "--device cpu --epochs 1 --batch-size 4 --image-size 32"
@@ -62,6 +66,16 @@ def test_a_papers_table_runs_with_tiny_overrides(tmp_path, table, capsys):
     assert "had already finished" in capsys.readouterr().out
     evaluate.main(comparing)
     assert capsys.readouterr().out.count("\n| ") == rows + 1
+
+
+def test_a_trial_is_not_taken_for_the_papers_table(tmp_path):
+    """The first row has begun as a trial, and nothing is launched after the refusal."""
+    (_, flags), *_ = listed("cmixup_intervals", "data", "--preset quick --epochs 1", SEEDS="0", RUNS=str(tmp_path))
+    datasets.write_json(tmp_path / "c-mixup-seed0/config.json", {"command": shlex.join(["cmixup_simsiam.py", *flags])})
+    same_settings.main("cmixup_simsiam.py", *flags, "--workers", "1")
+    env = os.environ | {"LAUNCH": "echo", "PYTHON": sys.executable, "RUNS": str(tmp_path)}
+    done = execute(["bash", ROOT / "benchmarks/papers/cmixup_intervals.sh", "data"], status=1, env=env)
+    assert "--epochs was 1, is now 100" in done.stderr and "--arch was resnet18" in done.stderr and not done.stdout
 
 
 def test_c_mixups_tables_have_three_seeds_and_share_their_control():

@@ -24,8 +24,11 @@ row() {
     fi
     for seed in ${SEEDS:-$default_seeds}; do
         folder=${RUNS:-runs/paper-$(basename "$data")}/$1-seed$seed
-        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" --data "$data" $protocol "${shared[@]}" "${@:3}" \
-            --name "$1" --seed "$seed" --run-dir "$folder" --resume
+        local flags=(--data "$data" $protocol "${shared[@]}" "${@:3}" --name "$1" --seed "$seed" --run-dir "$folder")
+        if [[ -f $folder/config.json || -f $folder/fold0/config.json ]]; then
+            ${PYTHON:-python} "$root/benchmarks/papers/same_settings.py" "$2" "${flags[@]}"
+        fi
+        ${LAUNCH:-torchrun --nproc_per_node=gpu} "$root/$2" "${flags[@]}" --resume
         folders+=("$folder")
     done
 }
