@@ -117,7 +117,8 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
         raise datasets.UserError(f"{args.arch} has no ImageNet weights. Give --weights {hint}, or --weights PATH.")
     settle_pretraining(parser, args, stored or {})
     network = f"{args.arch}-color" if args.color_features else args.arch
-    args.name = args.name or datasets.default_name(SCRIPT, f"{args.method}-{network}")
+    usual_weights = PRESETS[args.preset]["weights"] if "weights" in typed else args.weights
+    args.name = args.name or datasets.default_name(SCRIPT, f"{args.method}-{network}", args, usual_weights)
     return args
 
 
@@ -1644,7 +1645,8 @@ def say_scores(run: Run, folder: Path) -> None:
 def choose_folder(args: argparse.Namespace) -> Path:
     """The first unused folder in runs/ that is named after the run or, with --resume, the last used one."""
     data = Path(args.data or ("unlabelled images" if vars(args).get("unlabeled") else "demo")).stem
-    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{args.name}-fold{args.fold}-seed{args.seed}")
+    name = args.name.partition(" (")[0]
+    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{name}-fold{args.fold}-seed{args.seed}")
     for number in itertools.count(1):
         folder = Path(stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):

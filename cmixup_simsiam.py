@@ -94,7 +94,9 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     method = "simsiam" if args.no_mixup else f"c-mixup-{args.scheduler}"
     if not args.pretrain_epochs:
         method = "no-pretraining"
-    args.name = args.name or datasets.default_name(SCRIPT, f"{method}-{args.arch}")
+    args.name = args.name or datasets.default_name(
+        SCRIPT, f"{method}-{args.arch}", args, PRESETS[args.preset]["weights"]
+    )
     return args
 
 
@@ -968,7 +970,8 @@ def say_scores(run: Run, folder: Path) -> None:
 def choose_folder(args: argparse.Namespace) -> Path:
     """The first unused folder in runs/ that is named after the run or, with --resume, the last used one."""
     data = Path(args.data or ("unlabelled images" if vars(args).get("unlabeled") else "demo")).stem
-    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{args.name}-fold{args.fold}-seed{args.seed}")
+    name = args.name.partition(" (")[0]
+    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{name}-fold{args.fold}-seed{args.seed}")
     for number in itertools.count(1):
         folder = Path(stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):

@@ -1602,9 +1602,18 @@ def describe(data: Data, fold: int) -> str:
 # ---- A run's record of itself and its data
 
 
-def default_name(script: str, method: str) -> str:
-    """A run's name without --name. `compare` takes runs of one name for seeds, so a changed copy's must differ."""
-    return method if script in STOCK_SCRIPTS else f"{script}-{method}"
+def default_name(script: str, method: str, args: argparse.Namespace, usual_weights: str | None = None) -> str:
+    """A run's name without --name. A changed copy of a script, other weights and fewer labels each give another."""
+    details = []
+    if usual_weights and args.weights != usual_weights:
+        path = Path(args.weights)
+        source = path.absolute().parent if path.stem in ("model", "encoder") else path
+        origin = "scratch" if args.weights == "none" else re.sub(r"-(fold|seed)\d+", "", source.name)
+        details.append(f"from {origin}")
+    if args.label_fraction < 1:
+        details.append(f"{100 * args.label_fraction:g}% of the labels")
+    name = method if script in STOCK_SCRIPTS else f"{script}-{method}"
+    return f"{name} ({', '.join(details)})" if details else name
 
 
 def source_digest(path: str) -> str:

@@ -85,7 +85,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
     args.patch_size = args.patch_size or shape["patch_size"]
     args.patch_stride = args.patch_stride or max(1, args.patch_size * shape["patch_stride"] // shape["patch_size"])
     method = "pooling-vit" if len(args.depths) > 1 else "plain-vit"
-    args.name = args.name or datasets.default_name(SCRIPT, f"{method}-{args.arch}")
+    args.name = args.name or datasets.default_name(SCRIPT, f"{method}-{args.arch}", args)
     return args
 
 
@@ -903,7 +903,8 @@ def say_scores(run: Run, folder: Path) -> None:
 def choose_folder(args: argparse.Namespace) -> Path:
     """The first unused folder in runs/ that is named after the run or, with --resume, the last used one."""
     data = Path(args.data or ("unlabelled images" if vars(args).get("unlabeled") else "demo")).stem
-    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{args.name}-fold{args.fold}-seed{args.seed}")
+    name = args.name.partition(" (")[0]
+    stem = "runs/" + re.sub(r"[^\w.-]+", "-", f"{data}-{name}-fold{args.fold}-seed{args.seed}")
     for number in itertools.count(1):
         folder = Path(stem if number == 1 else f"{stem}-{number}")
         with suppress(FileExistsError):

@@ -319,3 +319,13 @@ def test_a_copy_with_its_own_script_names_its_runs_after_it(monkeypatch, name, s
 def test_a_second_input_is_refused_and_not_dropped(script, flag):
     with pytest.raises(SystemExit, match="2"):
         importlib.import_module(script).parse_args([flag, "a", flag, "b"])
+
+
+def test_other_weights_or_fewer_labels_give_another_name_and_another_seed_does_not():
+    def name(flags):
+        return importlib.import_module(CMIXUP).parse_args(["--pretrain-epochs", "0", *flags.split()]).name
+
+    starts = ["", "--weights imagenet", "--weights runs/a", "--weights runs/b/encoder.pt"]
+    names = {name(f"{start} --label-fraction {fraction}") for start in starts for fraction in (0.1, 0.25, 1)}
+    assert len(names) == 12 and name("--weights none") == "no-pretraining-resnet18"
+    assert name("--weights runs/a-seed1 --seed 1") == name("--weights runs/a-seed0/encoder.pt")
