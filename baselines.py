@@ -127,6 +127,7 @@ def parse_args(argv: list[str], stored: dict[str, Any] | None = None) -> argpars
 
 NETWORK_SHARE = 0.5  # of a trained network's logits, beside those of colour. It is too sure of itself on a new camera
 HALF_TRUST = 50  # training images a class, at which colour has half its say: the means of fewer are noisy
+CONSTANT_COLOR = 1e-3  # a statistic's deviation. One level of 255 moves it by at least four times as much
 
 
 def strong_epochs(images: int) -> int:
@@ -184,6 +185,12 @@ def fit_logistic(x: Tensor, y: Tensor, weights: Tensor, classes: int, inverse_pe
     return results
 
 
+def color_deviation(statistics: Tensor) -> Tensor:
+    """Infinite for one that is constant but for rounding, as on grey frames, so that it gets no weight."""
+    deviation = statistics.double().std(0, correction=0)
+    return deviation.where(deviation > CONSTANT_COLOR, math.inf)
+
+
 def fit_linear_head(
     features: Tensor, y: Tensor, weights: Tensor, parts: Tensor, colors: int = 0
 ) -> tuple[Tensor, Tensor, float]:
@@ -195,6 +202,7 @@ def fit_linear_head(
     deviation = features.double().std(0, correction=0)
     deviation[deviation < 1e-6] = 1  # a constant feature
     if colors:
+        deviation[-colors:] = color_deviation(features[:, -colors:])
         deviation[-colors:] *= math.sqrt(colors / (len(deviation) - colors))
     x = (features - mean) / deviation
     rotation = torch.linalg.eigh(x.T @ x).eigenvectors  # PCA leaves the penalty as it is, and speeds up L-BFGS
@@ -271,7 +279,7 @@ def fit_nearest_mean(features: Tensor, y: Tensor, classes: int) -> tuple[Tensor,
     Unlike a regression, it cannot set one feature against a correlated one, which would hold for only one camera.
     """
     mean = features.double().mean(0)
-    deviation = features.double().std(0, correction=0).clamp(min=1e-6)
+    deviation = color_deviation(features)
     x = (features - mean) / deviation
     counts = y.bincount(minlength=classes).clamp(min=1).double()
     centers = F.one_hot(y, classes).T.double() @ x / counts[:, None]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import BASELINES, cli, make_table, probabilities, read_json, train, weights
 
 import baselines
@@ -104,3 +105,14 @@ def test_robust_is_exported(tmp_path, robust, capsys, monkeypatch, suffix):
     else:
         ours = evaluate.load(out).predict(pixels.transpose(0, 2, 3, 1)).probabilities
     np.testing.assert_allclose(ours, load_model(robust / "fast.pt").probabilities(pixels), atol=1e-4)
+
+
+@pytest.mark.parametrize("flags", [["--method", "linear"], ["--epochs", 1]])
+def test_on_grey_frames_a_trace_of_colour_changes_nothing(tmp_path, flags):
+    table, rng = make_table(tmp_path, classes="ab"), np.random.default_rng(0)
+    frames = (rng.integers(60, 150, (60, 16, 16, 1)) + 50 * (np.arange(60) % 2)[:, None, None, None]).repeat(3, 3)
+    for index, frame in enumerate(frames.astype(np.uint8)):
+        Image.fromarray(frame).save(tmp_path / f"frames/f{index}.bmp")
+    model = evaluate.load(train(BASELINES, table, tmp_path / "run", "--color-features", *flags), "cpu")
+    grey, tinted = (model.predict((frames + tint).astype(np.uint8)).probabilities for tint in (0, [1, 0, 0]))
+    np.testing.assert_allclose(tinted, grey, atol=0.05)
