@@ -97,12 +97,22 @@ def test_a_multi_frame_file_gives_pydicoms_pixels_at_its_frame_time(tmp_path, fo
     "tags, seconds",
     [
         ({"FrameTimeVector": [0, 500, 250], "FrameTime": 40}, [0, 0.5, 0.75]),
+        ({"FrameTimeVector": [0, 500, 250, 100], "CineRate": 6}, [0, 0.5, 0.75]),
+        ({"FrameTimeVector": [0, 500], "CineRate": 6}, [None] * 3),
         ({"FrameTime": None, "CineRate": 4}, [0, 0.25, 0.5]),
         ({"FrameTime": 0}, [None] * 3),
     ],
 )
 def test_the_tags_that_give_times(tmp_path, tags, seconds):
     assert [frame.seconds for frame in read(write_frames(tmp_path / "a.dcm", NOISE[:3], **tags))[1]] == seconds
+
+
+@pytest.mark.filterwarnings("ignore:.*64 kByte")
+def test_a_whole_recordings_vector_of_times_is_too_long_for_its_type_and_is_read(tmp_path):
+    frames = np.zeros((9000, 1, 2, 3), np.uint8)
+    path = write_frames(tmp_path / "a.dcm", frames, FrameTimeVector=["0", *["500.0000"] * 8999], CineRate=6)
+    assert pydicom.dcmread(path)["FrameTimeVector"].VR == "UN"
+    assert [frame.seconds for frame in read(path, start=8998)[1]] == [4499, 4499.5]
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,10 @@ class Header:
 def numbers_in(tags: Any, keyword: str) -> list[float]:
     """Empty if the tag is missing, blank or malformed."""
     with suppress(ValueError, TypeError):
-        values = np.array(tags.get(keyword), float).ravel()
+        value = tags.get(keyword)
+        if isinstance(value, bytes):  # over 64 KiB, a value is stored without its type
+            value = value.rstrip(b"\0").split(b"\\")
+        values = np.array(value, float).ravel()
         if np.isfinite(values).all():
             return values.tolist()
     return []
@@ -77,7 +80,9 @@ def numbers_in(tags: Any, keyword: str) -> list[float]:
 def frame_times(tags: Any, count: int) -> tuple[float | None, tuple[float, ...]]:
     """For `Header.frame_time` and `Header.times`. The tags are in milliseconds."""
     steps = numbers_in(tags, "FrameTimeVector")[1:]
-    if len(steps) == count - 1 and sum(steps) > 0 and min(steps) >= 0:
+    if sum(steps) > 0:
+        if len(steps) < count - 1 or min(steps) < 0:
+            return None, ()  # the rate varies, so no other tag has the times either
         times = np.cumsum([0, *steps]) / 1000
         return float(times[-1]) / len(steps), tuple(times.tolist())
     stated = [step / 1000 for step in numbers_in(tags, "FrameTime") if step > 0]
