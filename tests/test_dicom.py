@@ -59,11 +59,11 @@ def write_frames(path, frames=NOISE, form="native", **tags):
     return save(made, path)
 
 
-def write_stream(path, suffix="mp4", codec="libx264", fragments=1, **tags):
+def write_stream(path, suffix="mp4", codec="libx264", fragments=1, ticks=range(50), **tags):
     """The DICOM file, and the video that it holds."""
     from test_video import write_video  # it skips without PyAV
 
-    video = write_video(path.with_suffix(f".{suffix}"), codec, range(50), lambda n: Image.fromarray(NOISE[n]))
+    video = write_video(path.with_suffix(f".{suffix}"), codec, ticks, lambda n: Image.fromarray(NOISE[n]))
     made = dataset(NOISE, **tags)
     syntax = uid.MPEG4HP41F if codec == "libx264" else uid.MPEG2MPML
     encapsulate(made, syntax, [video.read_bytes()], fragments_per_frame=fragments, has_bot=False)
@@ -135,6 +135,22 @@ def test_a_stream_gives_its_videos_frames_at_the_frame_time(tmp_path, suffix, co
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     source, frames = read(path)
     assert 10 < len(frames) < 40 and "of 0:00:25.0" in str(source.recording.notices()[0])
+
+
+@pytest.mark.parametrize(
+    "suffix, tags, last",
+    [
+        ("mp4", {"CineRate": 25}, 11.96),
+        ("mp4", {"CineRate": 30}, 11.96),
+        ("ts", {"CineRate": 25, "FrameTime": 40}, 11.96),
+        ("mp4", {"FrameTimeVector": [0] + [41] * 49}, 2.009),
+        ("h264", {"CineRate": 10}, 4.9),  # a bare stream, which has no timestamps
+    ],
+)
+def test_a_stream_with_a_pause_keeps_its_timestamps_where_the_tags_give_only_its_rate(tmp_path, suffix, tags, last):
+    path, _ = write_stream(tmp_path / "a.dcm", suffix, ticks=[*range(20), *range(270, 300)], **tags)
+    source, frames = read(path)
+    assert (frames[-1].seconds, source.recording.notices()) == (last, [])
 
 
 @pytest.mark.parametrize("form", ["native", "jpeg", "jpeg without offsets"])

@@ -49,6 +49,7 @@ class Header:
     items_at: int = 0  # where compressed pixels begin in the file
     frame_time: float | None = None  # seconds; the mean, if they vary
     times: tuple[float, ...] = ()  # each frame's seconds from the first, if they vary
+    has_frame_time: bool = False  # so `frame_time` is not just that of a Cine Rate
     series_number: float = 0
     instance_number: float = 0
     patient: int = 0  # digests, which only tell whether two files belong together; 0 if the tag is blank
@@ -114,6 +115,7 @@ def read_header(path: Path) -> Header:
             items_at=skip_element_head(file),
             frame_time=frame_time,
             times=times,
+            has_frame_time=sum(numbers_in(tags, "FrameTime")) > 0,
             series_number=sum(numbers_in(tags, "SeriesNumber")),
             instance_number=sum(numbers_in(tags, "InstanceNumber")),
             patient=tag_digest(tags, "PatientID") or tag_digest(tags, "PatientName"),

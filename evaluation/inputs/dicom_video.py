@@ -3,6 +3,7 @@
 import bisect
 import io
 import itertools
+import math
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +16,7 @@ from .listing import stem_of
 from .video import MISCOUNT, Video
 
 ITEM_TAG = 8  # bytes before a fragment's own: its tag, and its length
+SAME_RATE = 0.05  # writers round, as 29.97 frames per second to 33 ms
 
 
 class Joined(io.RawIOBase):
@@ -61,17 +63,26 @@ def find_fragments(path: Path, header: Header) -> list[range]:
 
 
 class DicomVideo(Video):
-    """Its times are those of its tags, as a bare stream has none. Without such tags, they are the stream's."""
-
     def __init__(self, path: Path, header: Header, fragments: list[range]) -> None:
         self.header = header
         self.fragments = fragments
         super().__init__(path)
         self.stem = stem_of(path)
         self.count = self.count or (header.count if header.count > 1 else None)
-        if header.frame_time:
-            self.rate = 1 / header.frame_time
-            self.duration = (self.count or 0) * header.frame_time
+        self.frame_time = None if self.has_own_times() else header.frame_time
+        if self.frame_time:
+            self.rate = 1 / self.frame_time
+            self.duration = (self.count or 0) * self.frame_time
+
+    def has_own_times(self) -> bool:
+        """Timestamps know of pauses, and a rate does not. But a capsule's video may play faster than it was taken."""
+        header = self.header
+        with self.opened() as container:
+            is_bare = container.format.flags & self.av.format.Flags.no_timestamps.value
+            played_at = container.streams[self.stream_index].guessed_rate or self.rate
+        if is_bare or header.times:
+            return False
+        return not header.has_frame_time or math.isclose(played_at * (header.frame_time or 0), 1, rel_tol=SAME_RATE)
 
     @contextmanager
     def stream_file(self) -> Iterator[Joined]:
@@ -79,10 +90,10 @@ class DicomVideo(Video):
             yield Joined(file, self.fragments)
 
     def stamp(self, number: int, frame: Any) -> Fraction | float | None:
-        return self.header.seconds(number) if self.header.frame_time else super().stamp(number, frame)
+        return self.header.seconds(number) if self.frame_time else super().stamp(number, frame)
 
     def shown_for(self, frame: Any) -> float:
-        return self.header.frame_time or super().shown_for(frame)
+        return self.frame_time or super().shown_for(frame)
 
     def is_cut(self, usual_step: float) -> bool:
         lacks_bytes = self.fragments[-1].stop > self.path.stat().st_size
