@@ -2,6 +2,7 @@
 
 import io
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from evaluation.screening.source import Source
 
 pydicom = pytest.importorskip("pydicom")
 uid = pydicom.uid
+SAMPLES = Path(pydicom.__file__).parent / "data/test_files"
 PATIENT = {"PatientName": "Zyxwv^Quirin", "PatientID": "MRN-774411", "PatientBirthDate": "19470311"}
 SECRETS = (b"Zyxwv", b"Quirin", b"774411", b"19470311")
 NOISE = np.random.default_rng(0).integers(0, 256, (50, 6, 8, 3), np.uint8).repeat(8, 1).repeat(8, 2)
@@ -91,6 +93,36 @@ def test_a_multi_frame_file_gives_pydicoms_pixels_at_its_frame_time(tmp_path, fo
     assert np.array_equal([frame.image for frame in frames], wanted[3:])
     assert [(f.name, f.seconds) for f in frames] == [(f"1.2.840.77_{n:06}.jpg", n / 2) for n in range(3, 50)]
     assert np.array_equal([image for _, image in source.recording.pictures([49, 7], 50)], wanted[[7, 49]])
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_frames_are_counted_where_their_number_is_missing_or_too_low_and_an_absurd_one_is_refused(tmp_path, form):
+    path = write_frames(tmp_path / "exam/a.dcm", NOISE[:5], form)
+    made = pydicom.dcmread(path)
+    wanted = made.pixel_array
+    for stated in ("missing", None, 1, 3):
+        del made.NumberOfFrames
+        if stated != "missing":
+            made.NumberOfFrames = stated
+        save(made, path)
+        assert np.array_equal([frame.image for frame in read(path.parent)[1]], wanted)
+        made.NumberOfFrames = 2_000_000_000
+    with pytest.raises(UserError, match="2,000,000,000"):
+        Source(save(made, path))
+
+
+def test_a_stream_with_an_absurd_number_of_frames_is_refused(tmp_path):
+    with pytest.raises(UserError, match="2,000,000,000"):
+        Source(write_stream(tmp_path / "a.dcm", ticks=range(3), NumberOfFrames=2_000_000_000)[0])
+
+
+@pytest.mark.parametrize("form, has_meta", [("native", True), ("jpeg", True), ("native", False), ("implicit", False)])
+def test_a_file_without_a_preamble_is_read(tmp_path, form, has_meta):
+    path = write_frames(tmp_path / "a.dcm", NOISE[:2], form)
+    whole = pydicom.dcmread(path)
+    meta_length = 12 + whole.file_meta.FileMetaInformationGroupLength
+    path.write_bytes(path.read_bytes()[132 if has_meta else 132 + meta_length :])
+    assert np.array_equal([frame.image for frame in read(path)[1]], whole.pixel_array)
 
 
 @pytest.mark.parametrize(
@@ -192,7 +224,7 @@ def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictur
     assert source.names == list("DCBA") and not source.left_out
     assert [notice.names for notice in source.notices] == [("A", "D"), ("REPORT",)]
     write_frames(tmp_path / "E", NOISE[:1], PatientID="MRN-7744112")
-    with pytest.raises(UserError, match=r"of 2 patients, as in E, REPORT\. Give"):
+    with pytest.raises(UserError, match=r"of 2 patients, as in D, E\. Give"):
         Source(tmp_path)
 
 
@@ -213,7 +245,16 @@ def test_what_cannot_be_read_says_why_and_quotes_no_tag(tmp_path, monkeypatch):
     encapsulate(made, uid.JPEGLosslessSV1, [b"00", b"00"])
     save(made, tmp_path / "lossless.dcm")
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLosslessSV1), "_available", {})
-    for name, message in {"text": "is no DICOM file", "signed": "signed", "lossless": "pip install .pylibjpeg"}.items():
+    write_frames(tmp_path / "whole.dcm", PhotometricInterpretation="YBR_FULL_422")
+    shutil.copy(SAMPLES / "dicomdirtests/DICOMDIR", tmp_path / "index.dcm")
+    causes = {
+        "text": "is no DICOM file",
+        "signed": "signed",
+        "lossless": "pip install .pylibjpeg",
+        "whole": "subsampled",
+        "index": "is a DICOMDIR",
+    }
+    for name, message in causes.items():
         with pytest.raises(UserError, match=rf"{name}\.dcm cannot be read: .*{message}"):
             Source(tmp_path / f"{name}.dcm")
 
@@ -299,7 +340,7 @@ def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, f
 )
 @pytest.mark.filterwarnings("ignore:Expected explicit VR")
 def test_files_of_other_writers_that_come_with_pydicom(name):
-    path = Path(pydicom.__file__).parent / f"data/test_files/{name}.dcm"
+    path = SAMPLES / f"{name}.dcm"
     assert np.array_equal(np.squeeze([frame.image for frame in read(path)[1]]), pydicom.dcmread(path).pixel_array)
 
 

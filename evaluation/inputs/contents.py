@@ -7,7 +7,7 @@ from pathlib import Path
 from .. import Notice, UserError, datasets, some
 from .dicom import Header, read_header, read_headers, try_header
 from .dicom_frames import DicomFrames
-from .dicom_video import DicomVideo, find_fragments
+from .dicom_video import DicomVideo
 from .listing import Listing, list_folder
 from .parts import Parts
 from .recording import Recording
@@ -52,10 +52,9 @@ def open_recording(path: Path) -> Recording:
         header = read_header(path)
         if not header.is_video:
             return DicomFrames(path, header)
-        fragments = find_fragments(path, header)
     except UserError as error:
         raise UserError(f"{path} cannot be read: {error}.") from None
-    return DicomVideo(path, header, fragments)
+    return DicomVideo(path, header)
 
 
 def dicom_remarks(headers: Iterable[Header]) -> list[Notice]:

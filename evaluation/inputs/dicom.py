@@ -1,9 +1,10 @@
-"""A DICOM file's header and pixels. It needs the `dicom` extra.
+"""A DICOM file's header, and where its frames lie. It needs the `dicom` extra.
 
 No tag about the patient leaves this module. pydicom's errors and warnings can quote any tag, so none is passed on.
 """
 
-import io
+import os
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -12,12 +13,16 @@ from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
-from PIL import Image
 
 from .. import UserError, datasets
 from ..console import import_extra
 
 DAMAGED = "it is damaged, or is no DICOM file that pydicom can read"
+ITEM_TAG = 8  # bytes before a fragment's own: its tag, and its length
+PICTURE_STARTS = (b"\xff\xd8\xff", b"\xff\x4f\xff\x51", b"\0\0\0\x0cjP")  # JPEG or JPEG-LS, and JPEG 2000's two
+MOST_PROMISED = 100  # times the frames that a file holds. Up to that, it is taken to be cut short
+
+Fragments = list[range]  # stretches of a file. Those of one that was cut short reach past its end
 
 
 def import_pydicom() -> Any:
@@ -39,14 +44,11 @@ def reading() -> Iterator[Any]:
         raise UserError(DAMAGED) from None
 
 
-# ---- The header
-
-
 @dataclass(frozen=True, slots=True)
 class Header:
     count: int = 1  # frames; 0 for a report or another object without pixels
     is_video: bool = False  # its pixels are an MPEG-2, H.264 or HEVC stream
-    items_at: int = 0  # where compressed pixels begin in the file
+    compressed: tuple[Fragments, ...] = ()  # each frame, or a video's one stream
     frame_time: float | None = None  # seconds; the mean, if they vary
     times: tuple[float, ...] = ()  # each frame's seconds from the first, if they vary
     has_frame_time: bool = False  # so `frame_time` is not just that of a Cine Rate
@@ -96,23 +98,84 @@ def tag_digest(tags: Any, keyword: str) -> int:
     return datasets.digest(ascii(value).encode()) if value else 0
 
 
-def skip_element_head(file: IO[bytes]) -> int:
-    """Where the value of Pixel Data begins. Some writers leave out its VR, whatever their transfer syntax says."""
-    has_vr = file.read(8)[4:6].isalpha()
-    return file.tell() + (4 if has_vr else 0)
+def read_tags(file: IO[bytes]) -> Any:
+    """Up to the pixels, where it leaves the file. One without a preamble may not name its transfer syntax either."""
+    pydicom = import_pydicom()
+    tags = pydicom.dcmread(file, stop_before_pixels=True, force=True)
+    if "TransferSyntaxUID" not in tags.file_meta:
+        is_implicit, is_little_endian = tags.original_encoding
+        explicit = pydicom.uid.ExplicitVRLittleEndian if is_little_endian else pydicom.uid.ExplicitVRBigEndian
+        tags.file_meta.TransferSyntaxUID = pydicom.uid.ImplicitVRLittleEndian if is_implicit else explicit
+    return tags
+
+
+def enter_pixels(file: IO[bytes], tags: Any) -> int:
+    """Go to the value of Pixel Data, and give its length. Some writers leave out its VR, whatever their syntax says."""
+    length = file.read(8)[4:]
+    if length in (b"OB\0\0", b"OW\0\0", b"UN\0\0"):
+        length = file.read(4)
+    return int.from_bytes(length, "little" if tags.original_encoding[1] else "big")
+
+
+def find_compressed(file: IO[bytes], tags: Any, stated: int) -> tuple[Fragments, ...]:
+    """pydicom would drop the frames that Number of Frames or the table of offsets leaves out."""
+    pydicom = import_pydicom()
+    syntax = tags.file_meta.TransferSyntaxUID
+    listed = set(pydicom.encaps.parse_basic_offsets(file))
+    count, offsets = pydicom.encaps.parse_fragments(file)
+    are_whole = count == stated or syntax == pydicom.uid.RLELossless
+    frames: list[Fragments] = []
+    for offset in offsets:
+        file.seek(offset + ITEM_TAG - 4)
+        length = int.from_bytes(file.read(4), "little")
+        is_first = are_whole or offset - offsets[0] in listed or file.read(6).startswith(PICTURE_STARTS)
+        if not frames or (is_first and syntax not in pydicom.uid.MPEGTransferSyntaxes):
+            frames.append([])
+        frames[-1].append(range(offset + ITEM_TAG, offset + ITEM_TAG + length))
+    return tuple(frames)
+
+
+def find_frames(file: IO[bytes], tags: Any) -> tuple[int, tuple[Fragments, ...]]:
+    """For `Header.count` and `Header.compressed`. Number of Frames may be missing or too low, so they are counted."""
+    pydicom = import_pydicom()
+    syntax = tags.file_meta.TransferSyntaxUID
+    count = int(max([1, *numbers_in(tags, "NumberOfFrames")]))
+    length = enter_pixels(file, tags)
+    present = os.fstat(file.fileno()).st_size - file.tell()
+    compressed: tuple[Fragments, ...] = ()
+    if syntax in pydicom.uid.UncompressedTransferSyntaxes:
+        if syntax.is_deflated:
+            length = present = len(pydicom.dcmread(file.name, force=True).PixelData)
+        tags.add_new("NumberOfFrames", "IS", 1)
+        frame_length = pydicom.pixels.utils.get_expected_length(tags)
+        if tags.PhotometricInterpretation == "YBR_FULL_422" and length // 3 == count * frame_length // 2:
+            raise UserError("its tags say that its colours are subsampled, and its size that they are not")
+        count = max(count, length // frame_length)
+        held = min(length, present) // frame_length
+    else:
+        compressed = find_compressed(file, tags, count)
+        held = len(compressed)
+        count = max(count, held)
+    is_video = held and syntax in pydicom.uid.MPEGTransferSyntaxes  # each of its frames takes a byte at least
+    if count > (present if is_video else MOST_PROMISED * held):
+        raise UserError(f"it is too short for its stated number of frames, {count:,}")
+    return count, compressed
 
 
 def read_header(path: Path) -> Header:
     with reading() as pydicom, path.open("rb") as file:
-        tags = pydicom.dcmread(file, stop_before_pixels=True)
-        if "Rows" not in tags and "Image" in tags.file_meta.MediaStorageSOPClassUID.name:
-            raise UserError(DAMAGED)
-        count = int(max([1, *numbers_in(tags, "NumberOfFrames")])) if "Rows" in tags else 0
+        tags = read_tags(file)
+        if "Rows" not in tags:
+            kind = tags.file_meta.get("MediaStorageSOPClassUID") or tags.SOPClassUID
+            if kind.is_private or re.search("Image|Raw Data", kind.name):  # it may have pictures all the same
+                raise UserError(DAMAGED)
+            return Header(count=0)
+        count, compressed = find_frames(file, tags)
         frame_time, times = frame_times(tags, count)
         return Header(
             count=count,
             is_video=tags.file_meta.TransferSyntaxUID in pydicom.uid.MPEGTransferSyntaxes,
-            items_at=skip_element_head(file),
+            compressed=compressed,
             frame_time=frame_time,
             times=times,
             has_frame_time=sum(numbers_in(tags, "FrameTime")) > 0,
@@ -144,52 +207,3 @@ def read_headers(folder: Path, names: list[str]) -> dict[str, Header]:
         return places[header.series_number, header.series], header.instance_number
 
     return {name: headers[name] for name in sorted(names, key=order)}
-
-
-# ---- The pixels
-
-
-def check_pixels(tags: Any) -> None:
-    """Refuse what could not be decoded or shown, and say why."""
-    pydicom = import_pydicom()
-    syntax = tags.file_meta.TransferSyntaxUID
-    if "Rows" not in tags:
-        raise UserError("it is a DICOM object without pictures, such as a report")
-    if syntax in pydicom.uid.MPEGTransferSyntaxes:
-        raise UserError("it is a DICOM video, and no still")
-    if tags.Rows * tags.Columns > datasets.MAX_PIXELS:
-        raise UserError(f"it is over the limit of {datasets.MAX_PIXELS:,} pixels")
-    if tags.get("PixelRepresentation"):
-        raise UserError("its pixels are signed, as a scanner's are, and have no fixed range")
-    try:
-        decoder = pydicom.pixels.get_decoder(syntax)
-    except NotImplementedError:
-        raise UserError("pydicom has no decoder for its compression. Export it uncompressed, or as JPEG") from None
-    if not decoder.is_available:
-        raise UserError(f'its compression, {syntax.name}, needs a decoder. Run: pip install "pylibjpeg[all]"')
-
-
-def as_image(pixels: np.ndarray, tags: Any) -> Image.Image:
-    """One decoded frame as 8-bit RGB. pydicom has already turned YCbCr into RGB."""
-    bits = tags.BitsStored
-    if tags.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = import_pydicom().pixels.apply_color_lut(pixels, tags)[..., :3]
-        bits = 8 * pixels.itemsize
-    if bits != 8:
-        pixels = (pixels * (255 / (2**bits - 1))).round().clip(max=255)
-    pixels = pixels.astype(np.uint8, copy=False)
-    if tags.PhotometricInterpretation == "MONOCHROME1":
-        pixels = 255 - pixels
-    return Image.fromarray(pixels).convert("RGB")
-
-
-def open_still(path: Path) -> Image.Image:
-    """As `datasets.open_image` gives an image file. Of several frames, the first."""
-    with reading() as pydicom:
-        content = path.read_bytes()
-        tags = pydicom.dcmread(io.BytesIO(content))
-        check_pixels(tags)
-        image = as_image(pydicom.pixels.pixel_array(tags, index=0), tags)
-        remarks = datasets.SEVERAL_PAGES if sum(numbers_in(tags, "NumberOfFrames")) > 1 else 0
-    image.info = {"digest": datasets.digest(content), "format": "DICOM", "remarks": remarks}
-    return image

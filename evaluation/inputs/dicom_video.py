@@ -11,11 +11,10 @@ from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
 
-from .dicom import Header, reading
+from .dicom import Header
 from .listing import stem_of
 from .video import MISCOUNT, Video
 
-ITEM_TAG = 8  # bytes before a fragment's own: its tag, and its length
 SAME_RATE = 0.05  # writers round, as 29.97 frames per second to 33 ms
 
 
@@ -49,23 +48,10 @@ class Joined(io.RawIOBase):
         return content
 
 
-def find_fragments(path: Path, header: Header) -> list[range]:
-    """Where the stream lies in the file. Those of a file that was cut short reach past its end."""
-    with reading() as pydicom, path.open("rb") as file:
-        file.seek(header.items_at)
-        pydicom.encaps.parse_basic_offsets(file)
-        fragments = []
-        for offset in pydicom.encaps.parse_fragments(file)[1]:
-            file.seek(offset)
-            length = int.from_bytes(file.read(ITEM_TAG)[4:], "little")
-            fragments.append(range(offset + ITEM_TAG, offset + ITEM_TAG + length))
-    return fragments
-
-
 class DicomVideo(Video):
-    def __init__(self, path: Path, header: Header, fragments: list[range]) -> None:
+    def __init__(self, path: Path, header: Header) -> None:
         self.header = header
-        self.fragments = fragments
+        self.fragments = header.compressed[0]
         super().__init__(path)
         self.stem = stem_of(path)
         self.count = self.count or (header.count if header.count > 1 else None)

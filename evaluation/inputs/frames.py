@@ -13,7 +13,8 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note, warn
-from .dicom import import_pydicom, open_still, read_headers
+from .dicom import import_pydicom, read_headers
+from .dicom_pixels import open_still
 from .listing import list_folder, natural_order
 
 
