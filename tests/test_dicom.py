@@ -195,21 +195,81 @@ def test_a_cut_file_gives_the_frames_before_the_cut(tmp_path, form):
     assert np.array_equal([frame.image for frame in frames], wanted[: len(frames)])
 
 
-@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"])
-def test_grey_and_palette_stills_become_rgb(tmp_path, kind):
+def with_palette(palette, bits=16, dtype="<u2"):
+    made = dataset(NOISE[:1])
+    made.set_pixel_data(NOISE[0, ..., 0], "PALETTE COLOR", 8)
+    for name, entries in zip(("Red", "Green", "Blue"), palette.T, strict=True):
+        made.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", [256, 0, bits])
+        made.add_new(f"{name}PaletteColorLookupTableData", "OW", entries.astype(dtype).tobytes())
+    return made
+
+
+@pytest.mark.parametrize("bits, dtype", [(16, "<u2"), (8, "u1"), (8, "<u2")])
+def test_a_palette_gives_its_colours(tmp_path, bits, dtype):
+    palette = NOISE[::8, ::8, ::8].reshape(-1, 3)[:256].astype(int)
+    path = save(with_palette(palette * (2**bits // 255), bits, dtype), tmp_path / "a.dcm")
+    assert np.array_equal(read(path)[1][0].image, palette[NOISE[0, ..., 0]])
+
+
+@pytest.mark.parametrize("kind", ["MONOCHROME1", "MONOCHROME2"])
+def test_grey_stills_become_rgb(tmp_path, kind):
     made = dataset(NOISE[:1])
     values = NOISE[0, ..., 0]
-    if kind == "PALETTE COLOR":
-        made.set_pixel_data(values, kind, 8)
-        palette = NOISE[::8, ::8, ::8].reshape(-1, 3)[:256]
-        for name, entries in zip(("Red", "Green", "Blue"), palette.T, strict=True):
-            made.add_new(f"{name}PaletteColorLookupTableDescriptor", "US", [256, 0, 16])
-            made.add_new(f"{name}PaletteColorLookupTableData", "OW", (entries.astype("<u2") * 257).tobytes())
-        wanted = palette[values]
-    else:
-        made.set_pixel_data((values * (4095 / 255)).round().astype(np.uint16), kind, 12)
-        wanted = np.dstack([255 - values if kind == "MONOCHROME1" else values] * 3)
+    made.set_pixel_data((values * (4095 / 255)).round().astype(np.uint16), kind, 12)
+    wanted = np.dstack([255 - values if kind == "MONOCHROME1" else values] * 3)
     assert np.array_equal(read(save(made, tmp_path / "a.dcm").parent)[1][0].image, wanted)
+
+
+def encoded(kind, **options):
+    Image.fromarray(NOISE[0]).save(file := io.BytesIO(), kind, **options)
+    return file.getvalue()
+
+
+def marked(jpeg, markers=b""):
+    """With these in place of its one marker, which is JFIF's or Adobe's."""
+    return jpeg[:2] + markers + jpeg[jpeg.index(b"\xff\xdb") :]
+
+
+YCBCR = encoded("JPEG", quality=95, subsampling=0)
+RGB = encoded("JPEG", quality=95, keep_rgb=True)
+JFIF = YCBCR[2:20]
+ADOBE_YCBCR = RGB[2:17] + b"\x01"
+STREAMS = {
+    "JFIF": YCBCR,
+    "YCbCr, unmarked": marked(YCBCR),
+    "YCbCr, subsampled and unmarked": marked(as_jpeg(NOISE[0])),
+    "YCbCr by Adobe": marked(YCBCR, ADOBE_YCBCR),
+    "YCbCr by both": marked(YCBCR, JFIF + ADOBE_YCBCR),
+    "RGB by Adobe": RGB,
+    "RGB by its components' names": marked(RGB),
+    "JPEG 2000 with a transform": encoded("JPEG2000", no_jp2=True, mct=1),
+}
+
+
+@pytest.mark.parametrize("stream", STREAMS)
+def test_a_compressed_picture_has_its_true_colours_whatever_the_tags_say(tmp_path, stream):
+    for colors, planes in [("RGB", 0), ("YBR_FULL", 0), ("YBR_FULL_422", 0), ("YBR_FULL", 1)]:
+        made = dataset(NOISE[:1], PhotometricInterpretation=colors, PlanarConfiguration=planes)
+        encapsulate(made, uid.JPEG2000Lossless if "2000" in stream else uid.JPEGBaseline8Bit, [STREAMS[stream]])
+        [frame] = read(save(made, tmp_path / "a.dcm"))[1]
+        assert np.abs(np.array(frame.image, int) - NOISE[0]).mean() < 6
+
+
+def test_colours_that_pydicom_would_get_wrong_are_skipped_by_name(tmp_path, folds, capsys):
+    write_frames(tmp_path / "exam/true.dcm", NOISE[:1])
+    write_frames(tmp_path / "exam/partial.dcm", NOISE[:1], PhotometricInterpretation="YBR_PARTIAL_422")
+    made = with_palette(np.arange(768).reshape(256, 3) * 64, dtype=">u2")
+    made.file_meta.TransferSyntaxUID = uid.ExplicitVRBigEndian
+    save(made, tmp_path / "exam/palette.dcm")
+    made = dataset(NOISE[:1])
+    encapsulate(made, uid.JPEGBaseline8Bit, [marked(RGB, JFIF)])
+    save(made, tmp_path / "exam/both.dcm")
+    encapsulate(made, uid.JPEGBaseline8Bit, [as_jpeg(NOISE[0].swapaxes(0, 1))])
+    save(made, tmp_path / "exam/turned.dcm")
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", folds / "fold0", tmp_path / "exam", "--out", tmp_path / "out")
+    assert notices(tmp_path / "out")["unreadable"] == ["both.dcm", "palette.dcm", "partial.dcm"]
+    assert [row["filename"] for row in read_csv(tmp_path / "out/frames.csv")] == ["true.dcm"]
 
 
 def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictures(tmp_path):
@@ -245,12 +305,15 @@ def test_what_cannot_be_read_says_why_and_quotes_no_tag(tmp_path, monkeypatch):
     encapsulate(made, uid.JPEGLosslessSV1, [b"00", b"00"])
     save(made, tmp_path / "lossless.dcm")
     monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGLosslessSV1), "_available", {})
+    shutil.copy(SAMPLES / "JPGExtended.dcm", tmp_path / "deep.dcm")
+    monkeypatch.setattr(pydicom.pixels.get_decoder(uid.JPEGExtended12Bit), "_available", {"pillow": None})
     write_frames(tmp_path / "whole.dcm", PhotometricInterpretation="YBR_FULL_422")
     shutil.copy(SAMPLES / "dicomdirtests/DICOMDIR", tmp_path / "index.dcm")
     causes = {
         "text": "is no DICOM file",
         "signed": "signed",
         "lossless": "pip install .pylibjpeg",
+        "deep": "12 bits.*pip install .pylibjpeg",
         "whole": "subsampled",
         "index": "is a DICOMDIR",
     }
@@ -346,7 +409,10 @@ def test_files_of_other_writers_that_come_with_pydicom(name):
 
 def test_the_docs_turn_dicom_into_frames_to_train_on(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    path = write_frames(tmp_path / "archive/polyp/IM1", NOISE[:3], "jpeg")
+    write_frames(tmp_path / "archive/polyp/IM1", NOISE[1:3])
+    made = dataset(NOISE[:1], PhotometricInterpretation="YBR_FULL")
+    encapsulate(made, uid.JPEGBaseline8Bit, [STREAMS["YCbCr by Adobe"]])
+    save(made, tmp_path / "archive/polyp/IM0")
     exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/dicom.md").read_text("utf-8"))[1], {})
     saved = [Image.open(file) for file in sorted(tmp_path.glob("frames/polyp/*.png"))]
-    assert np.array_equal(saved, pydicom.dcmread(path).pixel_array)
+    assert np.abs(np.array(saved, int) - NOISE[:3]).max() < 6

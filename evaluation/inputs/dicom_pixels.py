@@ -1,5 +1,7 @@
 """A DICOM frame as 8-bit RGB. pydicom decodes it, and what it would not give truly is refused."""
 
+import io
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +10,14 @@ from PIL import Image
 
 from .. import UserError, datasets
 from .dicom import Header, import_pydicom, read_header, read_tags, reading
+
+YCBCR = ("YBR_FULL", "YBR_FULL_422")
+COLORS = {1: ("MONOCHROME1", "MONOCHROME2", "PALETTE COLOR"), 3: ("RGB", *YCBCR)}  # by the samples of a pixel
+JPEG_2000_COLORS = ("YBR_ICT", "YBR_RCT")  # which its decoders give as RGB
+COLOR_TRANSFORM = re.compile(rb"\xff\x52\0.{5}\x01", re.DOTALL)  # JPEG 2000's coding style, where it has one
+FIRST_TILE = b"\xff\x90\0\x0a"  # with which its header ends
+ADOBE_RGB = b"\xff\xee\0\x0eAdobe\0\x64\0\0\0\0\0"  # the marker without which pydicom cannot have Pillow read RGB
+TWO_READINGS = "what it states about its picture's colours or size does not agree. Export it again, uncompressed"
 
 
 def check_pixels(tags: Any) -> None:
@@ -24,23 +34,79 @@ def check_pixels(tags: Any) -> None:
         raise UserError(f"it is over the limit of {datasets.MAX_PIXELS:,} pixels")
     if tags.get("PixelRepresentation"):
         raise UserError("its pixels are signed, as a scanner's are, and have no fixed range")
+    colors = tags.PhotometricInterpretation
+    is_jpeg_2000 = syntax in pydicom.uid.JPEG2000TransferSyntaxes
+    if colors not in COLORS.get(tags.SamplesPerPixel, ()) and not (is_jpeg_2000 and colors in JPEG_2000_COLORS):
+        raise UserError("pydicom does not convert its kind of colours, such as YBR_PARTIAL. Export it as RGB")
+    if colors == "PALETTE COLOR" and syntax == pydicom.uid.ExplicitVRBigEndian:
+        raise UserError("pydicom misreads the colours of a big-endian palette. Export it as RGB")
     try:
         decoder = pydicom.pixels.get_decoder(syntax)
     except NotImplementedError:
         raise UserError("pydicom has no decoder for its compression. Export it uncompressed, or as JPEG") from None
-    if not decoder.is_available:
-        raise UserError(f'its compression, {syntax.name}, needs a decoder. Run: pip install "pylibjpeg[all]"')
+    is_beyond_pillow = tags.BitsStored > 8 and not (is_jpeg_2000 and tags.SamplesPerPixel == 1)
+    if not decoder.is_available or (is_beyond_pillow and decoder.available_plugins == ("pillow",)):
+        compression = f"{syntax.name} with {tags.BitsStored} bits"
+        raise UserError(f'its compression, {compression}, needs a decoder. Run: pip install "pylibjpeg[all]"')
 
 
-def as_image(pixels: np.ndarray, tags: Any) -> Image.Image:
-    """One decoded frame as 8-bit RGB. pydicom has already turned YCbCr into RGB."""
+def decode(stream: bytes, tags: Any, plugin: str = "") -> tuple[np.ndarray, str]:
+    """The pixels as the decoder gives them, and what pydicom takes their colours for."""
+    pydicom = import_pydicom()
+    options = pydicom.pixels.as_pixel_options(tags, number_of_frames=1, planar_configuration=0)
+    options.pop("extended_offsets", None)
+    decoder = pydicom.pixels.get_decoder(tags.file_meta.TransferSyntaxUID)
+    pixels, found = decoder.as_array(pydicom.encaps.encapsulate([stream]), raw=True, decoding_plugin=plugin, **options)
+    return pixels, found["photometric_interpretation"]
+
+
+def decode_color_jpeg(stream: bytes, tags: Any) -> tuple[np.ndarray, bool]:
+    """What the stream says comes before the tags. Always by Pillow, as the decoders differ in what they convert."""
+    jpeg: Any = Image.open(io.BytesIO(stream), formats=["JPEG"])
+    transform = jpeg.info.get("adobe_transform")
+    says_rgb = transform == 0 or bytes(component[0] for component in jpeg.layer).upper() == b"RGB"
+    says_ycbcr = bool(transform) or "jfif" in jpeg.info
+    if (says_rgb and says_ycbcr) or jpeg.size != (tags.Columns, tags.Rows):
+        raise UserError(TWO_READINGS)
+    if says_rgb:
+        stream = stream[:2] + ADOBE_RGB + stream[2:]
+    pixels, _ = decode(stream, tags, "pillow")
+    if says_rgb or transform:  # with Adobe's marker, Pillow gives RGB
+        return pixels, False
+    favors_luma = jpeg.layer[0][1:] != jpeg.layer[1][1:]  # in its sampling or its quantisation
+    return pixels, says_ycbcr or favors_luma or tags.PhotometricInterpretation in YCBCR
+
+
+def decompress(stream: bytes, tags: Any) -> tuple[np.ndarray, bool]:
+    """The pixels, and whether they are YCbCr."""
+    uid = import_pydicom().uid
+    syntax = tags.file_meta.TransferSyntaxUID
+    colors = tags.PhotometricInterpretation
+    if syntax in (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit) and (tags.BitsStored, tags.SamplesPerPixel) == (8, 3):
+        return decode_color_jpeg(stream, tags)
+    pixels, found = decode(stream, tags)
+    if syntax in uid.JPEG2000TransferSyntaxes:
+        if COLOR_TRANSFORM.search(stream.partition(FIRST_TILE)[0]):
+            return pixels, False
+        if colors == "YBR_FULL_422":  # which a decoder may or may not have converted
+            raise UserError(TWO_READINGS)
+    if (found in YCBCR) != (colors in YCBCR):
+        raise UserError(TWO_READINGS)
+    return pixels, colors in YCBCR
+
+
+def as_image(pixels: np.ndarray, is_ycbcr: bool, tags: Any) -> Image.Image:
+    pydicom = import_pydicom()
     bits = tags.BitsStored
     if tags.PhotometricInterpretation == "PALETTE COLOR":
-        pixels = import_pydicom().pixels.apply_color_lut(pixels, tags)[..., :3]
-        bits = 8 * pixels.itemsize
+        palette = pydicom.pixels.apply_color_lut(np.arange(2**bits), tags)[:, :3]
+        pixels = palette[pixels]
+        bits = 16 if palette.max() > 255 else 8  # some writers store 8 bits in 16
     if bits != 8:
         pixels = (pixels * (255 / (2**bits - 1))).round().clip(max=255)
     pixels = pixels.astype(np.uint8, copy=False)
+    if is_ycbcr:
+        pixels = pydicom.pixels.convert_color_space(pixels, "YBR_FULL", "RGB")
     if tags.PhotometricInterpretation == "MONOCHROME1":
         pixels = 255 - pixels
     return Image.fromarray(pixels).convert("RGB")
@@ -69,14 +135,10 @@ class DicomPixels:
         """Each frame is decoded by itself, so that a damaged one takes no other with it."""
         with reading() as pydicom:
             if self.header.compressed:
-                options = pydicom.pixels.as_pixel_options(self.tags, number_of_frames=1)
-                options.pop("extended_offsets", None)
-                decoder = pydicom.pixels.get_decoder(self.syntax)
-                pixels, _ = decoder.as_array(pydicom.encaps.encapsulate([self.stream(number)]), **options)
-            else:
-                options = {"number_of_frames": self.header.count, "transfer_syntax_uid": self.syntax}
-                pixels = pydicom.pixels.pixel_array(self.uncompressed, index=number, **options)
-            return as_image(pixels, self.tags)
+                return as_image(*decompress(self.stream(number), self.tags), self.tags)
+            options = {"number_of_frames": self.header.count, "transfer_syntax_uid": self.syntax}
+            pixels = pydicom.pixels.pixel_array(self.uncompressed, index=number, raw=True, **options)
+            return as_image(pixels, self.tags.PhotometricInterpretation in YCBCR, self.tags)
 
 
 def open_still(path: Path) -> Image.Image:
