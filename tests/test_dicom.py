@@ -282,10 +282,29 @@ def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictur
     save(report, tmp_path / "DICOMDIR")
     source = Source(tmp_path)
     assert source.names == list("DCBA") and not source.left_out
-    assert [notice.names for notice in source.notices] == [("A", "D"), ("REPORT",)]
+    assert [notice.names for notice in source.notices] == [("REPORT",)]
     write_frames(tmp_path / "E", NOISE[:1], PatientID="MRN-7744112")
     with pytest.raises(UserError, match=r"of 2 patients, as in D, E\. Give"):
         Source(tmp_path)
+
+
+TIMES = ["235958", "235959.25", "235959.5", "000001"]
+DATES = ["20240131"] * 3 + ["20240201"]
+ORDERS = {
+    "no numbers": lambda n: {"InstanceNumber": None, "ContentDate": DATES[n], "ContentTime": TIMES[n]},
+    "some numbers": lambda n: {"InstanceNumber": None if n % 2 else n, "AcquisitionDateTime": DATES[n] + TIMES[n]},
+    "one number": lambda n: {"InstanceNumber": 1, "AcquisitionTime": "0900", "ContentTime": f"090{n}"},
+    "a series each": lambda n: {"SeriesInstanceUID": f"1.{9 - n}", "SeriesNumber": 9 - n, "AcquisitionTime": f"090{n}"},
+    "a series each, and no times": lambda n: {"SeriesInstanceUID": f"1.{9 - n}", "InstanceNumber": n + 1},
+}
+
+
+@pytest.mark.parametrize("kind", ORDERS)
+def test_stills_go_by_their_times_where_their_numbers_give_no_order(tmp_path, kind):
+    for number, name in enumerate("CADB"):
+        write_frames(tmp_path / name, NOISE[:1], **ORDERS[kind](number))
+    source = Source(tmp_path)
+    assert (source.names, source.notices) == (list("CADB"), [])
 
 
 def test_clips_are_parts_and_a_still_beside_them_is_named(tmp_path):

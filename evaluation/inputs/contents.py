@@ -85,12 +85,6 @@ def frames_in(contents: Contents) -> float:
     return len(contents.files)
 
 
-def series_remarks(headers: dict[str, Header]) -> list[Notice]:
-    firsts = {header.series: name for name, header in reversed(headers.items()) if header.series}
-    text = "The DICOM files are of {count} series, which are screened one after another. They begin with"
-    return [Notice.about("sequences", text, firsts.values(), 4)] if len(firsts) > 1 else []
-
-
 def refuse_several_patients(folder: Path, headers: dict[str, Header]) -> None:
     examples = {header.patient: name for name, header in reversed(headers.items()) if header.patient}
     if len(examples) > 1:
@@ -100,11 +94,11 @@ def refuse_several_patients(folder: Path, headers: dict[str, Header]) -> None:
         )
 
 
-def folder_contents(folder: Path) -> Contents:
+def folder_contents(folder: Path, by_time: bool) -> Contents:
     """Of its image files, its DICOM stills and its recordings, the kind with the most frames. The rest is named."""
     listing = list_folder(folder)
     opened = to_open(listing)
-    headers = read_headers(folder, opened.dicom)
+    headers = read_headers(folder, opened.dicom, by_time)
     refuse_several_patients(folder, headers)
     reports = {name for name, header in headers.items() if not header.count}
     stills = [name for name, header in headers.items() if header.count and not header.is_recording]
@@ -114,7 +108,7 @@ def folder_contents(folder: Path) -> Contents:
 
     kinds = [
         (Contents(listing.images, are_images=True), listing.images),
-        (Contents(stills, remarks=series_remarks({name: headers[name] for name in stills})), stills),
+        (Contents(stills), stills),
         (as_parts(folder, recordings), recordings),
     ]
     contents, taken = max(kinds, key=lambda kind: frames_in(kind[0]))
@@ -131,8 +125,8 @@ def folder_contents(folder: Path) -> Contents:
     return contents
 
 
-def read_contents(path: Path) -> Contents:
+def read_contents(path: Path, by_time: bool = True) -> Contents:
     if path.is_dir():
-        return folder_contents(path)
+        return folder_contents(path, by_time)
     headers = [try_header(path)] if datasets.is_dicom(path) else []
     return Contents(recording=open_recording(path), remarks=dicom_remarks(headers))

@@ -6,6 +6,7 @@ No tag about the patient leaves this module. pydicom's errors and warnings can q
 import os
 import re
 import warnings
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -53,7 +54,8 @@ class Header:
     times: tuple[float, ...] = ()  # each frame's seconds from the first, if they vary
     has_frame_time: bool = False  # so `frame_time` is not just that of a Cine Rate
     series_number: float = 0
-    instance_number: float = 0
+    instance_number: float | None = None
+    taken: tuple[str, ...] = ()  # its dates and times, which only serve to sort
     patient: int = 0  # digests, which only tell whether two files belong together; 0 if the tag is blank
     series: int = 0
     has_burned_in_text: bool = False
@@ -61,6 +63,10 @@ class Header:
     @property
     def is_recording(self) -> bool:
         return self.is_video or self.count > 1
+
+    @property
+    def place(self) -> tuple[tuple[str, ...], float, float]:
+        return self.taken, self.series_number, self.instance_number or 0
 
     def seconds(self, number: int) -> float | None:
         if number < len(self.times):
@@ -91,6 +97,17 @@ def frame_times(tags: Any, count: int) -> tuple[float | None, tuple[float, ...]]
     stated = [step / 1000 for step in numbers_in(tags, "FrameTime") if step > 0]
     stated += [1 / rate for rate in numbers_in(tags, "CineRate") if rate > 0]
     return stated[0] if stated else None, ()
+
+
+def when_taken(tags: Any) -> tuple[str, str]:
+    """Some devices give all of their pictures one time of acquisition, and each its own time of content."""
+
+    def joined(*keywords: str) -> str:
+        return "".join(str(tags.get(keyword) or "") for keyword in keywords)
+
+    acquired = joined("AcquisitionDateTime") or joined("AcquisitionDate", "AcquisitionTime")
+    content = joined("ContentDate", "ContentTime")
+    return acquired or content, content
 
 
 def tag_digest(tags: Any, keyword: str) -> int:
@@ -180,7 +197,8 @@ def read_header(path: Path) -> Header:
             times=times,
             has_frame_time=sum(numbers_in(tags, "FrameTime")) > 0,
             series_number=sum(numbers_in(tags, "SeriesNumber")),
-            instance_number=sum(numbers_in(tags, "InstanceNumber")),
+            instance_number=max(numbers_in(tags, "InstanceNumber"), default=None),
+            taken=when_taken(tags),
             patient=tag_digest(tags, "PatientID") or tag_digest(tags, "PatientName"),
             series=tag_digest(tags, "SeriesInstanceUID"),
             has_burned_in_text=tags.get("BurnedInAnnotation") == "YES",
@@ -196,14 +214,24 @@ def try_header(path: Path) -> Header:
         return Header()
 
 
-def read_headers(folder: Path, names: list[str]) -> dict[str, Header]:
-    """In the order of their series and their instance numbers, as the names are often UIDs. Else as they are given."""
+def by_numbers(headers: dict[str, Header]) -> list[list[str]]:
+    """The files of each series, by Series Number and by Instance Number. Else as they are given."""
+    series = defaultdict(list)
+    for name, header in headers.items():
+        series[header.series_number, header.series].append(name)
+    return [
+        sorted(series[key], key=lambda name: headers[name].instance_number or 0)
+        for key in sorted(series, key=lambda key: key[0])
+    ]
+
+
+def read_headers(folder: Path, names: list[str], by_time: bool = True) -> dict[str, Header]:
+    """In their order, as the names are often UIDs. Release 0.4 did not go `by_time`."""
     headers = {name: try_header(folder / name) for name in names}
-    series = list(dict.fromkeys((header.series_number, header.series) for header in headers.values()))
-    places = {key: place for place, key in enumerate(sorted(series, key=lambda key: key[0]))}
-
-    def order(name: str) -> tuple[int, float]:
-        header = headers[name]
-        return places[header.series_number, header.series], header.instance_number
-
-    return {name: headers[name] for name in sorted(names, key=order)}
+    series = by_numbers(headers)
+    if by_time:
+        for own in series:
+            if len({headers[name].instance_number for name in own} - {None}) < len(own):
+                own.sort(key=lambda name: headers[name].taken)
+        series.sort(key=lambda own: headers[own[0]].place)
+    return {name: headers[name] for own in series for name in own}
