@@ -59,6 +59,29 @@ def test_parts_are_screened_as_their_frames_are_and_stills_beside_them_are_named
     assert kinds(tmp_path / "c")["left_out"] == ["f0.png", "f1.png", "f2.png"]
 
 
+@pytest.mark.parametrize(
+    "names, are_parts",
+    [
+        (["patient1.avi", "patient2.avi"], False),
+        (["1.avi", "2.avi"], False),
+        (["jones.avi", "smith.avi"], False),
+        (["p1/video.avi", "p2/video.avi"], False),
+        (["p1_part1.avi", "p1_part2.avi", "p2_part1.avi"], False),
+        (["case7.avi", "case7.mkv"], False),
+        (["case7 Part 1.avi", "case7 Part 2.avi"], True),
+        (["case7.avi", "case7_part2.avi"], True),
+        (["segment9/video.avi", "segment10/video.avi"], True),
+    ],
+)
+def test_only_videos_that_are_named_as_parts_are_joined_unasked(tmp_path, names, are_parts):
+    for name in names:
+        write_video(touch(tmp_path, [name]) / name, "mpeg4", range(2))
+    if not are_parts:
+        with pytest.raises(UserError, match=r" study\..*--as-one"):
+            Source(tmp_path)
+    assert contents.read_contents(tmp_path, as_one=not are_parts).files == names
+
+
 def test_a_part_that_is_cut_or_empty_is_named_and_the_next_keeps_its_times(tmp_path):
     folder = write_parts(tmp_path / "case", [20, 10], suffix="mov")
     content = (folder / "part9.mov").read_bytes()

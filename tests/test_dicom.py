@@ -12,6 +12,7 @@ from PIL import Image
 from support import ROOT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 from datasets import Framing, UserError
+from evaluation.inputs.contents import read_contents
 from evaluation.screening.source import Source
 
 pydicom = pytest.importorskip("pydicom")
@@ -283,9 +284,16 @@ def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictur
     source = Source(tmp_path)
     assert source.names == list("DCBA") and not source.left_out
     assert [notice.names for notice in source.notices] == [("REPORT",)]
-    write_frames(tmp_path / "E", NOISE[:1], PatientID="MRN-7744112")
-    with pytest.raises(UserError, match=r"of 2 patients, as in D, E\. Give"):
+
+
+@pytest.mark.parametrize("length", [1, 2])
+@pytest.mark.parametrize("other", [{"PatientID": "MRN-7744112"}, {"StudyInstanceUID": "1.2.9"}])
+def test_files_of_two_patients_or_two_studies_are_refused(tmp_path, length, other):
+    write_frames(tmp_path / "part1", NOISE[:length], StudyInstanceUID="1.2.8")
+    write_frames(tmp_path / "part2", NOISE[:length], **{"StudyInstanceUID": "1.2.8"} | other)
+    with pytest.raises(UserError, match=r"part1, part2.* study .*--as-one"):
         Source(tmp_path)
+    assert read_contents(tmp_path, as_one=True).files == ["part1", "part2"]
 
 
 TIMES = ["235958", "235959.25", "235959.5", "000001"]

@@ -1,5 +1,6 @@
 """Which frames a file or a folder holds as an examination, and what that leaves out."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +15,7 @@ from .recording import Recording
 from .video import Video, import_av
 
 MOST_SNAPSHOTS = 1000  # more image files than this are the examination, and nothing beside them is opened
+PART = re.compile(r"[ _.-]*(part|segment|chapter|chunk)[ _.-]*\d+")  # a bare number may count patients as well
 BURNED_IN = Notice(
     "burned_in", "The DICOM tags say that the pictures show text about the patient, so the page does too"
 )
@@ -24,6 +26,7 @@ class Contents:
     files: list[str] = field(default_factory=list)  # a folder's, in their order
     recording: Recording | None = None  # None where each file is one frame
     are_images: bool = False  # the files are JPEG, PNG or the like, and no DICOM
+    is_dicom: bool = False
     left_out: list[Notice] = field(default_factory=list)  # why the frames are not all that is there
     remarks: list[Notice] = field(default_factory=list)
 
@@ -85,21 +88,27 @@ def frames_in(contents: Contents) -> float:
     return len(contents.files)
 
 
-def refuse_several_patients(folder: Path, headers: dict[str, Header]) -> None:
-    examples = {header.patient: name for name, header in reversed(headers.items()) if header.patient}
-    if len(examples) > 1:
+def refuse_several(folder: Path, contents: Contents, headers: dict[str, Header]) -> None:
+    """DICOM files belong together by their tags, and other recordings by their names."""
+    studies = {header.study: name for name, header in headers.items() if header.study}
+    if len(studies) > 1:
         raise UserError(
-            f"{folder} holds DICOM files of {len(examples):,} patients, as in {some(examples.values(), 3)}. "
-            "Give each examination a folder of its own."
+            f"{folder} holds DICOM files of {len(studies):,} patients or studies, as in {some(studies.values(), 3)}. "
+            "Give the command study a file or a folder for each. If they are one examination, add --as-one."
+        )
+    recordings = {"" if name in headers else PART.sub("", name.casefold()): name for name in contents.files}
+    if contents.recording and len(recordings) > 1:
+        raise UserError(
+            f"{folder} holds videos that may be {len(recordings):,} examinations: {some(recordings.values(), 3)}. "
+            "If they are, give the videos to the command study. If they are the parts of one, add --as-one."
         )
 
 
-def folder_contents(folder: Path, by_time: bool) -> Contents:
+def folder_contents(folder: Path, as_one: bool, by_time: bool) -> Contents:
     """Of its image files, its DICOM stills and its recordings, the kind with the most frames. The rest is named."""
     listing = list_folder(folder)
     opened = to_open(listing)
     headers = read_headers(folder, opened.dicom, by_time)
-    refuse_several_patients(folder, headers)
     reports = {name for name, header in headers.items() if not header.count}
     stills = [name for name, header in headers.items() if header.count and not header.is_recording]
     recordings = opened.videos + [name for name, header in headers.items() if header.is_recording]
@@ -116,17 +125,20 @@ def folder_contents(folder: Path, by_time: bool) -> Contents:
         if recordings:
             open_recording(folder / recordings[0])  # which says why it cannot be read
         datasets.only_images(folder, listing.others)  # and this, that there are none
+    if not as_one:
+        refuse_several(folder, contents, headers)
     if rest := {*listing.images, *listing.videos, *listing.dicom} - {*taken, *reports}:
         kind = "videos" if contents.recording else "stills"
         text = f"The folder's {kind} were screened, but not {{count}} other files with pictures. Screen those apart"
         contents.left_out.append(Notice.about("left_out", text, rest, 3))
+    contents.is_dicom = any(name in headers for name in taken)
     contents.remarks += dicom_remarks(headers[name] for name in taken if name in headers)
     contents.remarks += Listing(others=[*listing.others, *reports]).notices()
     return contents
 
 
-def read_contents(path: Path, by_time: bool = True) -> Contents:
+def read_contents(path: Path, as_one: bool = False, by_time: bool = True) -> Contents:
     if path.is_dir():
-        return folder_contents(path, by_time)
+        return folder_contents(path, as_one, by_time)
     headers = [try_header(path)] if datasets.is_dicom(path) else []
-    return Contents(recording=open_recording(path), remarks=dicom_remarks(headers))
+    return Contents(recording=open_recording(path), is_dicom=bool(headers), remarks=dicom_remarks(headers))

@@ -56,7 +56,7 @@ class Header:
     series_number: float = 0
     instance_number: float | None = None
     taken: tuple[str, ...] = ()  # its dates and times, which only serve to sort
-    patient: int = 0  # digests, which only tell whether two files belong together; 0 if the tag is blank
+    study: int = 0  # digests, which only tell whether two files belong together; 0 if the tags are blank
     series: int = 0
     has_burned_in_text: bool = False
 
@@ -99,19 +99,19 @@ def frame_times(tags: Any, count: int) -> tuple[float | None, tuple[float, ...]]
     return stated[0] if stated else None, ()
 
 
+def joined(tags: Any, *keywords: str) -> str:
+    return "".join(str(tags.get(keyword) or "") for keyword in keywords)
+
+
 def when_taken(tags: Any) -> tuple[str, str]:
     """Some devices give all of their pictures one time of acquisition, and each its own time of content."""
-
-    def joined(*keywords: str) -> str:
-        return "".join(str(tags.get(keyword) or "") for keyword in keywords)
-
-    acquired = joined("AcquisitionDateTime") or joined("AcquisitionDate", "AcquisitionTime")
-    content = joined("ContentDate", "ContentTime")
+    acquired = joined(tags, "AcquisitionDateTime") or joined(tags, "AcquisitionDate", "AcquisitionTime")
+    content = joined(tags, "ContentDate", "ContentTime")
     return acquired or content, content
 
 
-def tag_digest(tags: Any, keyword: str) -> int:
-    value = str(tags.get(keyword) or "")
+def tag_digest(tags: Any, *keywords: str) -> int:
+    value = joined(tags, *keywords)
     return datasets.digest(ascii(value).encode()) if value else 0
 
 
@@ -199,7 +199,7 @@ def read_header(path: Path) -> Header:
             series_number=sum(numbers_in(tags, "SeriesNumber")),
             instance_number=max(numbers_in(tags, "InstanceNumber"), default=None),
             taken=when_taken(tags),
-            patient=tag_digest(tags, "PatientID") or tag_digest(tags, "PatientName"),
+            study=tag_digest(tags, "PatientID" if tags.get("PatientID") else "PatientName", "StudyInstanceUID"),
             series=tag_digest(tags, "SeriesInstanceUID"),
             has_burned_in_text=tags.get("BurnedInAnnotation") == "YES",
         )

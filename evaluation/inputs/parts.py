@@ -57,7 +57,7 @@ class Parts(Recording):
         return [replace(own, names=(name,)) for name, part in self.parts.items() for own in part.notices()]
 
     def remarks(self) -> list[Notice]:
-        """Where each part begins: a reader needs that to find a finding again, and to see that they belong together."""
+        """Where each part begins: a reader needs that to find a finding again."""
         if len(self.parts) == 1:
             return []
         beginnings = []
@@ -67,5 +67,5 @@ class Parts(Recording):
             beginnings.append(f"{name} from {clock(began)}" if self.rate else f"{name} from frame {first}")
             first += part.length
             began += part.end
-        text = "The folder's {count} videos are taken as parts of one examination"
+        text = "Times and frame numbers run on through the recording's {count} parts"
         return [Notice("parts", text, tuple(beginnings), len(beginnings))]
