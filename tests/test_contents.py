@@ -108,8 +108,19 @@ def test_frames_stay_the_examination_beside_a_shorter_video_and_many_need_no_ext
         monkeypatch.setattr(contents, "MOST_SNAPSHOTS", most)
         source = Source(tmp_path)
         assert (source.names, source.digest(), source.video) == (names, before, False)
-        assert [notice.names for notice in source.left_out + source.notices] == [("preview.mp4",), ("raw.gvf",)]
+        assert [notice.names for notice in source.left_out + source.notices] == [("preview.mp4", "raw.gvf")]
         monkeypatch.setitem(sys.modules, "av", None)
+
+
+def test_frames_in_a_format_that_is_not_read_leave_the_examination_not_whole(tmp_path, folds, capsys):
+    exam = touch(tmp_path / "exam", ["report.pdf", "notes.txt"])
+    save_image(exam / "1.jpg")
+    cli(capsys, "screen", folds / "fold0", exam, "--out", tmp_path / "a")
+    save_image(exam / "2.jp2")
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "screen", folds / "fold0", exam, "--out", tmp_path / "b")
+    assert [read_json(tmp_path / name / "metrics.json")["whole"] for name in "ab"] == [True, False]
+    assert kinds(tmp_path / "b")["left_out"] == ["2.jp2"]
 
 
 @pytest.mark.parametrize(

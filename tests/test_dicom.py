@@ -273,7 +273,7 @@ def test_colours_that_pydicom_would_get_wrong_are_skipped_by_name(tmp_path, fold
     assert [row["filename"] for row in read_csv(tmp_path / "out/frames.csv")] == ["true.dcm"]
 
 
-def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictures(tmp_path):
+def test_a_folder_goes_by_its_numbers_and_a_report_is_no_frame(tmp_path):
     for name, (series, number) in {"C": (1, 2), "B": (1, 10), "A": (2, 1), "D": (1, 1)}.items():
         tags = {"SeriesInstanceUID": f"1.2.{series}", "SeriesNumber": series, "InstanceNumber": number}
         write_frames(tmp_path / name, NOISE[:1], **tags)
@@ -282,8 +282,7 @@ def test_a_folder_goes_by_its_numbers_and_names_what_is_not_one_series_of_pictur
     save(report, tmp_path / "REPORT")
     save(report, tmp_path / "DICOMDIR")
     source = Source(tmp_path)
-    assert source.names == list("DCBA") and not source.left_out
-    assert [notice.names for notice in source.notices] == [("REPORT",)]
+    assert source.names == list("DCBA") and not source.left_out + source.notices
 
 
 @pytest.mark.parametrize("length", [1, 2])

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import Notice, UserError, datasets, some
+from ..console import note
 from .dicom import Header, read_header, read_headers, try_header
 from .dicom_frames import DicomFrames
 from .dicom_video import DicomVideo
@@ -67,12 +68,13 @@ def dicom_remarks(headers: Iterable[Header]) -> list[Notice]:
 def as_parts(folder: Path, names: list[str]) -> Contents:
     """A part that cannot be opened, as a recorder's last one often is, does not take the others with it."""
     parts = {}
-    faults = {}
+    faults = []
     for name in names:
         try:
             parts[name] = open_recording(folder / name)
         except UserError as error:
-            faults[name] = error
+            note(str(error))
+            faults.append(name)
     if not parts:
         return Contents()
     contents = Contents(list(parts), Parts(folder, parts))
@@ -127,13 +129,9 @@ def folder_contents(folder: Path, as_one: bool, by_time: bool) -> Contents:
         datasets.only_images(folder, listing.others)  # and this, that there are none
     if not as_one:
         refuse_several(folder, contents, headers)
-    if rest := {*listing.images, *listing.videos, *listing.dicom} - {*taken, *reports}:
-        kind = "videos" if contents.recording else "stills"
-        text = f"The folder's {kind} were screened, but not {{count}} other files with pictures. Screen those apart"
-        contents.left_out.append(Notice.about("left_out", text, rest, 3))
+    contents.left_out += listing.left_out([*taken, *reports])
     contents.is_dicom = any(name in headers for name in taken)
     contents.remarks += dicom_remarks(headers[name] for name in taken if name in headers)
-    contents.remarks += Listing(others=[*listing.others, *reports]).notices()
     return contents
 
 

@@ -29,23 +29,30 @@ class Frame:
     image: Image.Image | None = None  # at full size, for a second model
 
 
-def list_files(path: Path) -> tuple[Path, list[str]]:
-    """An image or a DICOM file, or all those below a folder. DICOM files come last, by folder and by their tags."""
+def find_files(path: Path) -> tuple[Path, list[str], list[Notice]]:
+    """An image or a DICOM file, or all those below a folder with what is left out. DICOM comes last, by folder."""
     if not path.is_dir():
         if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not datasets.is_dicom(path):
             raise UserError(
                 f"{path} is no image or folder. A label table needs --labeled, and a video the command screen."
             )
-        return path.parent, [path.name]
+        return path.parent, [path.name], []
     listing = list_folder(path)
     headers = read_headers(path, listing.dicom)
     dicom = [name for name, header in headers.items() if header.count]
     dicom.sort(key=lambda name: natural_order(posixpath.dirname(name)))
-    listing.others += [name for name, header in headers.items() if not header.count]
-    warn(listing.notices())
-    if listing.videos:
-        warn([Notice.about("left_out", "Left out {count} videos, which the command screen reads", listing.videos, 3)])
-    return path, listing.images + dicom or datasets.only_images(path, listing.others)  # which says that there are none
+    names = listing.images + dicom
+    if not names and listing.videos:
+        raise UserError(f"{path} holds only videos, which the commands screen and study read.")
+    if not names:
+        datasets.only_images(path, listing.others)  # which says that there are none
+    return path, names, listing.left_out([*names, *headers])
+
+
+def list_files(path: Path) -> tuple[Path, list[str]]:
+    root, names, left_out = find_files(path)
+    warn(left_out)
+    return root, names
 
 
 def list_table(path: Path, filename_column: str | None = None, image_root: str | None = None) -> tuple[Path, list[str]]:

@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -32,13 +32,14 @@ def counted_recording(path: Path) -> Recording | None:
 
 
 class ImageFiles:
-    def __init__(self, root: Path, files: list[str]) -> None:
+    def __init__(self, root: Path, files: list[str], left_out: Sequence[Notice] = ()) -> None:
         datasets.check_root(root, files)
         self.root = root
         self.files = files
         self.recordings = {file: found for file in files if (found := counted_recording(root / file))}
         self.names = [name for file in files for name in self.names_in(file)]
         self.damage = [replace(own, names=(file,)) for file, each in self.recordings.items() for own in each.notices()]
+        self.damage += left_out
 
     def names_in(self, file: str) -> list[str]:
         """A recording's frames are named as `screen` names them."""

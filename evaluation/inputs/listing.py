@@ -1,6 +1,7 @@
 """A folder's files by their kind, in natural order."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -8,7 +9,10 @@ from .. import Notice, datasets
 
 MPEG_SUFFIXES = (".mp4", ".m4v", ".mpg", ".mpeg", ".m2v", ".vob", ".ts", ".mts", ".m2ts", ".3gp")
 VIDEO_SUFFIXES = (*MPEG_SUFFIXES, ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mxf", ".dv")
-NO_PICTURES = (".csv", ".tsv", ".txt", ".md", ".json", ".xml", ".xlsx", ".html", ".log", ".ini", ".db", "dicomdir")
+TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".db", "dicomdir")
+DOCUMENTS = (".txt", ".md", ".pdf", ".doc", ".docx", ".odt", ".rtf", ".htm", ".html", ".log", ".srt", ".wav", ".mp3")
+PROGRAMS = (".exe", ".dll", ".ini", ".inf", ".cfg", ".bat", ".sh", ".py", ".ipynb", ".js", ".css", ".pt", ".onnx")
+NO_PICTURES = (*TABLES, *DOCUMENTS, *PROGRAMS, "readme", "license")  # any other file may hold frames
 
 
 @dataclass
@@ -16,12 +20,12 @@ class Listing:
     images: list[str] = field(default_factory=list)
     videos: list[str] = field(default_factory=list)
     dicom: list[str] = field(default_factory=list)
-    others: list[str] = field(default_factory=list)  # without tables, notes and the like
+    others: list[str] = field(default_factory=list)  # in formats that are not read
 
-    def notices(self) -> list[Notice]:
-        """About the other files, since any of them may hold pictures."""
-        text = "Left out {count} files in formats that are not read"
-        return [Notice.about("other_formats", text, self.others, 3)] if self.others else []
+    def left_out(self, used: Iterable[str]) -> list[Notice]:
+        rest = {*self.images, *self.videos, *self.dicom, *self.others}.difference(used)
+        text = "Left out {count} files of another kind or format, which may hold frames"
+        return [Notice.about("left_out", text, rest, 3)] if rest else []
 
 
 def natural_order(name: str) -> list[int | str]:
