@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 from support import ROOT, cli, make_examination, probabilities, read_csv, read_json, write_csv
 
+import evaluate
 from datasets import Framing, UserError
 from evaluation.inputs.contents import read_contents
 from evaluation.screening.source import Source
@@ -400,6 +401,22 @@ def test_predict_and_embed_give_a_row_for_each_still_and_each_frame(tmp_path, fo
     cli(capsys, *words, "--out", tmp_path / "two.csv")
     assert probabilities(tmp_path / "two.csv")["IM90"] == pytest.approx(rows["images/f9.png"], abs=1e-5)
     assert_no_secret(tmp_path, said)
+
+
+def test_no_caller_gets_only_the_first_of_several_frames(tmp_path, folds, capsys):
+    first, second = map(Image.fromarray, NOISE[:2])
+    model = evaluate.load(folds / "fold0")
+    write_frames(tmp_path / "a.dcm", NOISE[:2])
+    write_frames(tmp_path / "uncounted.dcm", NOISE[:2], NumberOfFrames=None)
+    for name in ("a.tif", "a.png", "a.webp"):
+        first.save(tmp_path / name, save_all=True, append_images=[second])
+    for path in tmp_path.iterdir():
+        with pytest.raises(UserError, match="predict or screen" if path.suffix == ".dcm" else "Save each"):
+            model.predict(path)
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "predict", folds / "fold0", tmp_path, "--out", tmp_path / "out.csv")
+    wanted = [f"{stem}_{number:06}.jpg" for stem in ("a", "uncounted") for number in range(2)]
+    assert list(probabilities(tmp_path / "out.csv")) == wanted
 
 
 def test_predict_reads_a_stream_to_its_end_and_says_if_it_is_cut(tmp_path, folds, capsys):

@@ -28,8 +28,6 @@ def check_pixels(tags: Any) -> None:
         raise UserError("it is a DICOMDIR, which only lists other files. Give the folder of the examination")
     if "Rows" not in tags:
         raise UserError("it is a DICOM object without pictures, such as a report")
-    if syntax in pydicom.uid.MPEGTransferSyntaxes:
-        raise UserError("it is a DICOM video, and no still")
     if tags.Rows * tags.Columns > datasets.MAX_PIXELS:
         raise UserError(f"it is over the limit of {datasets.MAX_PIXELS:,} pixels")
     if tags.get("PixelRepresentation"):
@@ -142,11 +140,12 @@ class DicomPixels:
 
 
 def open_still(path: Path) -> Image.Image:
-    """As `datasets.open_image` gives an image file. Of several frames, the first."""
+    """As `datasets.open_image` gives an image file."""
     header = read_header(path)
+    if header.is_recording:
+        raise UserError("it is a DICOM recording. Give it by itself to evaluate.py predict or screen, for all frames")
     image = DicomPixels(path, header).image(0)
     with reading():
         content = path.read_bytes()
-    remarks = datasets.SEVERAL_PAGES if header.count > 1 else 0
-    image.info = {"digest": datasets.digest(content), "format": "DICOM", "remarks": remarks}
+    image.info = {"digest": datasets.digest(content), "format": "DICOM", "remarks": 0}
     return image

@@ -67,8 +67,11 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
 
 
 def open_file(path: Path) -> Image.Image:
-    """An image file or a DICOM still."""
-    return open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
+    """An image file or a DICOM still. A file of several frames is refused, as its first does not stand for it."""
+    image = open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
+    if image.info["remarks"] & datasets.SEVERAL_PAGES:
+        raise UserError("it has several pages or frames. Save each as a file of its own")
+    return image
 
 
 def read_files(
