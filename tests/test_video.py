@@ -186,6 +186,12 @@ def test_colours_follow_the_videos_own_matrix_and_range(tmp_path, matrix, is_ful
     assert frame.pixels.ravel().tolist() == pytest.approx([200, 90, 70], abs=2)
 
 
+@pytest.mark.parametrize("matrix", [8, 10])  # YCgCo, and BT.2020 with constant luminance
+def test_colours_that_ffmpeg_cannot_convert_are_refused_at_once(tmp_path, matrix):
+    with pytest.raises(UserError, match="YCgCo"):
+        Video(write_video(tmp_path / "a.mp4", "libx264", range(2), colorspace=matrix))
+
+
 def test_a_pyav_that_misreads_colours_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(av, "__version__", "17.0.1")
     with pytest.raises(UserError, match='pip install "av>=18"'):

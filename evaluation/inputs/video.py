@@ -98,6 +98,7 @@ class Video(Recording):
         self.stream_index, self.other_streams = self.choose_stream()
         with self.opened() as container:
             stream = container.streams[self.stream_index]
+            self.check_colors(stream.codec_context.colorspace)
             self.rate = float(stream.average_rate or stream.guessed_rate or 25)
             self.time_base = stream.time_base
             self.format: str = container.format.name
@@ -136,6 +137,16 @@ class Video(Recording):
                 raise UserError(f"{self.path} is in a codec that FFmpeg cannot decode. Export it as H.264 or MJPEG.")
             best = max(known, key=lambda stream: (packets[stream.index], stream.width * stream.height))
             return best.index, sum(count > 1 for index, count in packets.items() if index != best.index)
+
+    def check_colors(self, colorspace: int) -> None:
+        trial = self.av.VideoFrame(16, 16, "yuv444p")
+        trial.colorspace = colorspace
+        try:
+            trial.reformat(format="rgb24", threads=1)
+        except self.av.FFmpegError:
+            raise UserError(
+                f"{self.path} has colours that FFmpeg cannot convert, such as YCgCo. Export it with those of BT.709."
+            ) from None
 
     def stated_count(self, stream: Any) -> int | None:
         """A header's own count includes the frames that an MP4's edit list hides, and the pauses of an AVI."""
