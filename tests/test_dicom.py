@@ -421,7 +421,7 @@ def test_no_caller_gets_only_the_first_of_several_frames(tmp_path, folds, capsys
 
 def test_predict_reads_a_stream_to_its_end_and_says_if_it_is_cut(tmp_path, folds, capsys):
     path, _ = write_stream(tmp_path / "a.dcm", "ts", NumberOfFrames=1)
-    words = ["predict", folds / "fold0", path, "--out", tmp_path / "out.csv"]
+    words = ["predict", folds / "fold0", path, "--out", tmp_path / "out.csv", "--overwrite"]
     cli(capsys, *words)
     assert len(read_csv(tmp_path / "out.csv")) == 50
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
