@@ -43,7 +43,8 @@ def test_without_the_flags_the_message_gives_them_to_paste(tmp_path):
         load(galar_table(tmp_path))
     flags = shlex.split(str(refused.value).partition("of these: ")[2])
     assert flags == ["--label-columns", "ulcer,active bleeding,stomach,colon", "--layout", "{group}/*"]
-    assert "--layout '{group}/*'" in load(galar_table(tmp_path), "--label-column", "ulcer").notes[0]
+    data = load(galar_table(tmp_path), "--label-column", "ulcer")  # without the layout, a folder is still a series
+    assert len({(record.filename[:3], record.split) for record in data.records}) == 10
 
 
 @pytest.mark.parametrize(
@@ -68,7 +69,7 @@ def test_what_cannot_be_read_one_way_gets_a_message(tmp_path, flags, cell, messa
 def test_a_layout_gives_a_tables_labels_and_sides_and_its_patients_are_still_checked(tmp_path):
     names = [f"{side}/{label}/v{side}{i % 3}_{i}.png" for side in ("train", "test") for label in "ab" for i in range(9)]
     table = write_csv(tmp_path / "t.csv", [["filename", "patient_id"], *([name, "p1"] for name in names)])
-    data = load(table, "--layout", "{split}/{label}/{group}_*", "--val-fraction", 0)
+    data = load(table, "--layout", "{split}/{label}/{group}_*", "--val-fraction", 0, "--allow-leaks")
     assert [(r.split, r.label, r.group) for r in data.records[:2]] == [("test", "a", "vtest0"), ("test", "a", "vtest0")]
     assert data.notes == ["1 ids in patient_id are in both the training and the test split: p1."]
 

@@ -89,7 +89,7 @@ def test_a_given_split_is_checked_against_its_patients(tmp_path):
 
 
 def test_patients_who_share_a_video_are_one_group_and_each_is_still_known(tmp_path):
-    table = table_with(tmp_path, patient_id=patient, video_id=lambda i: video({119: 0, 60: 29}.get(i, i)))
+    table = table_with(tmp_path, patient_id=patient, video_id=lambda i: video({119: 0, 60: 116}.get(i, i)))
     for fold in range(5):
         data = load(table, "--fold", fold)
         own = {(r.group, r.split) for r in data.records if patient(int(r.filename[1:-4])) in ("p0", "p5", "p9")}
