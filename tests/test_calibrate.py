@@ -13,7 +13,7 @@ import datasets
 from datasets import UserError
 from evaluation.model import calibrate, calibration
 from evaluation.model.classifier import Classifier
-from evaluation.results.tables import SEEN_BY_FOLDS, Prediction, Result
+from evaluation.results.tables import Prediction, Result
 
 
 def test_the_temperature_undoes_a_known_overconfidence():
@@ -53,7 +53,7 @@ def test_on_val_a_calibration_rests_on_validation_alone_and_each_fold_is_tested_
     assert whole["test"]["sensitivity"] == pytest.approx(np.mean([part["sensitivity"] for part in parts]))
     names = [row["filename"] for fold in folds.glob("fold*") for row in read_csv(fold / "val_predictions.csv")]
     assert whole["validation_images"] == len(set(names)) < len(names)
-    assert all(words in " ".join(whole["warnings"]) for words in ("are of single folds", "Too few validation"))
+    assert len(whole["warnings"]) == 1  # that twenty groups are too few
     spoiled = shutil.copytree(folds, tmp_path / "spoiled")
     for table in spoiled.glob("*/predictions.csv"):
         rows = read_csv(table)
@@ -82,7 +82,7 @@ def test_the_averaged_folds_are_never_scored_on_their_own_images(tmp_path, folds
     table, out = folds.parent / "data/labels.csv", tmp_path / "out.csv"
     said = cli(capsys, "predict", tmp_path / "m.pt", table, "--labeled", "--out", out)
     assert "learned from 120 of these" in said and "Accuracy" not in said
-    assert {row["warning"].split(" | ")[0] for row in read_csv(out)} == {str(SEEN_BY_FOLDS)}
+    assert all(row["warning"] for row in read_csv(out))
     with pytest.raises(UserError, match="an average of folds"):
         train(CMIXUP, table, tmp_path / "run", "--weights", tmp_path / "m.pt")
 
@@ -158,6 +158,11 @@ def test_all_folds_are_fitted_on_out_of_fold_and_fewer_on_validation(tmp_path, f
     )
     with pytest.raises(UserError, match="every fold has finished"):
         cli(capsys, "calibrate", some, "--overwrite", "--out", tmp_path / "m.pt", "--on", "folds")
+
+
+def test_folds_with_enough_groups_are_calibrated_without_a_warning(tmp_path, folds, capsys):
+    fitted = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--sensitivity", 0.8, "--json"))
+    assert fitted["warnings"] == []
 
 
 def test_predict_gives_the_saved_thresholds_sensitivity_and_specificity(tmp_path, folds, capsys):

@@ -48,7 +48,7 @@ def test_a_calibrated_model_warns_of_other_pictures_and_an_older_one_says_nothin
         (tmp_path / "m.pt", "alike"),
         (ROOT / "tests/format-1/finished", "other"),
     ):
-        cli(capsys, "predict", model, tmp_path / name, "--out", tmp_path / "out.csv")
+        cli(capsys, "predict", model, tmp_path / name, "--out", tmp_path / "out.csv", "--overwrite")
         warned.append("look unlike" in read_csv(tmp_path / "out.csv")[0].get("warning", ""))
     assert warned == [True, False, False]
 
@@ -101,7 +101,7 @@ def test_another_cameras_examination_is_warned_of_although_no_frame_is(tmp_path,
         Image.fromarray(2 * own).save(tmp_path / f"other/{number}.png")
     for name in ("own", "other"):
         cli(capsys, "screen", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / f"{name}.out", "--top", 1)
-        cli(capsys, "predict", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / "out.csv")
+        cli(capsys, "predict", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / "out.csv", "--overwrite")
         for file in (tmp_path / f"{name}.out/metrics.json", tmp_path / "out.csv"):
             assert ("As a whole" in file.read_text()) == (name == "other")
     assert sum(bool(row["neighbor_distance"]) for row in read_csv(tmp_path / "own.out/frames.csv")) == 65

@@ -17,11 +17,6 @@ from ..results.tables import LabelMap, Prediction, Result
 from .calibration import Calibration, Goal, Rows, describe, fit, measure, temperature_helps
 from .flags import add_script
 
-AVERAGED = Notice(
-    "averaged",
-    "These figures are of single folds. Their ensemble, which is saved, has seen every image, so test it on new ones",
-)
-
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -96,8 +91,6 @@ def fit_calibration(tests: list[Result], validations: list[Result] | None, goal:
     if unfitted:
         text = f"Folds {', '.join(unfitted)} have no lesion to fit on, so the test figures leave them out"
         notices.append(Notice("unfitted_folds", text))
-    if len(tests) > 1:
-        notices.append(AVERAGED)
     tempered = on == "val" or temperature_helps(trials, goal)
     temperature, threshold = fit(pooled, goal, tempered)
     return Calibration(
