@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import CMIXUP, ROOT, cli, probabilities, read_csv, save_image, train, write_csv
 
 import datasets
@@ -88,17 +89,24 @@ def test_the_averaged_folds_are_never_scored_on_their_own_images(tmp_path, folds
 
 
 @pytest.mark.parametrize("suffix", ["pt2", "onnx"])
-def test_an_export_of_calibrated_folds_gives_predicts_probabilities(tmp_path, folds, capsys, suffix):
+def test_an_export_of_masked_calibrated_folds_gives_predicts_probabilities(tmp_path, folds, capsys, suffix):
     runtime = pytest.importorskip("onnxruntime") if suffix == "onnx" and pytest.importorskip("onnxscript") else None
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     saved = torch.load(tmp_path / "m.pt")
     saved["calibration"]["temperature"] = 3.0
+    saved["folds"][0]["preprocessing"]["mask"] = torch.arange(16).expand(16, 16) > 0
     torch.save(saved, tmp_path / "m.pt")
     image, exported = save_image(tmp_path / "one.png", 5), tmp_path / f"m.{suffix}"
     cli(capsys, "export", tmp_path / "m.pt", "--out", exported)
     assert not any(bytes(folder) in exported.read_bytes() for folder in (ROOT, Path(torch.__file__).parent))
     pixels = np.stack([datasets.decode(image, 16)] * 3)
+    masked = pixels[0].transpose(1, 2, 0).copy()
+    masked[:, 0] = 0
+    Image.fromarray(masked).save(image)  # for the folds, which have no mask
     if runtime:
+        nodes = pytest.importorskip("onnx").load(exported).graph.node
+        readers = {node.op_type for node in nodes if "images" in node.input}
+        assert readers - {"Shape"} == {"Cast"}  # older runtimes have no arithmetic on uint8
         session = runtime.InferenceSession(exported)
         about, ours = session.get_modelmeta().custom_metadata_map, session.run(None, {"images": pixels})[0]
     else:

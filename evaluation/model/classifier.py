@@ -113,7 +113,7 @@ class Classifier(nn.Module):
 
     def prepare(self, images: Tensor) -> Tensor:
         """Framed images as the networks take them."""
-        return self.normalize(images if self.keep is None else images * self.keep)
+        return self.normalize(images if self.keep is None else images.float() * self.keep)
 
     def join(self, outputs: list[Tensor]) -> Tensor:
         """The networks' logits as one, before calibration."""
