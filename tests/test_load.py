@@ -56,6 +56,39 @@ def test_loading_and_predicting_leave_the_calling_program_alone(runs, capsys):
     assert (result.score, result.flagged, model.threshold) == (None, None, None)
 
 
+BACKENDS = torch.backends
+OPERATIONS = (BACKENDS.cudnn.conv, BACKENDS.cuda.matmul, BACKENDS.mkldnn.conv, BACKENDS.mkldnn.matmul)
+
+
+@pytest.mark.parametrize(
+    "settings, name, value",
+    [
+        (BACKENDS, "fp32_precision", "tf32"),
+        (BACKENDS.cudnn.conv, "fp32_precision", "tf32"),
+        (BACKENDS.cudnn.conv, "fp32_precision", "ieee"),
+        (BACKENDS.cuda.matmul, "fp32_precision", "tf32"),
+        (BACKENDS.mkldnn.matmul, "fp32_precision", "bf16"),
+        (BACKENDS.cudnn, "allow_tf32", True),
+        (BACKENDS.cuda.matmul, "allow_tf32", True),
+    ],
+)
+def test_a_model_runs_in_true_fp32_whatever_the_program_has_set(tmp_path, runs, settings, name, value):
+    """A command leaves torch at full precision, so nothing has to be undone."""
+
+    def precisions():
+        return tuple(operation.fp32_precision for operation in OPERATIONS)
+
+    image = save_image(tmp_path / "one.png")
+    setattr(settings, name, value)
+    before = precisions()
+    used = set()
+    with torch.nn.modules.module.register_module_forward_hook(lambda *_: used.update(precisions())):
+        evaluate.load(runs[VIT], "cpu").predict(image)
+        assert (precisions(), getattr(settings, name)) == (before, value)
+        evaluate.main(["embed", str(runs[VIT]), str(image), "--out", str(tmp_path / "out.npz"), "--device", "cpu"])
+    assert used == {"ieee"}
+
+
 @pytest.mark.parametrize(
     "image, words",
     [

@@ -17,7 +17,7 @@ from .. import UserError, datasets
 from ..inputs.frames import open_file
 from .card import make_card
 from .flags import BATCH_SIZE
-from .loading import choose_device, open_model
+from .loading import choose_device, forbid_reduced_fp32, open_model
 
 PathLike = str | os.PathLike[str]
 OneImage = PathLike | Image.Image | np.ndarray
@@ -48,13 +48,13 @@ def as_image(given: object) -> Image.Image:
 @contextmanager
 def full_precision(device: torch.device) -> Iterator[None]:
     """Whatever the calling program has set, which it gets back."""
-    allows_tf32 = torch.backends.cudnn.allow_tf32
-    torch.backends.cudnn.allow_tf32 = False
+    replaced = forbid_reduced_fp32()
     try:
         with torch.autocast(device.type, enabled=False):
             yield
     finally:
-        torch.backends.cudnn.allow_tf32 = allows_tf32
+        for settings, precision in reversed(replaced):
+            settings.fp32_precision = precision
 
 
 class Model:

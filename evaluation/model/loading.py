@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -26,6 +27,23 @@ def choose_device(wanted: str, say: Callable[[str], None]) -> torch.device:
     return device if works else torch.device("cpu")
 
 
+def forbid_reduced_fp32() -> list[tuple[Any, str]]:
+    """No TF32 or bf16 in place of fp32, so that scores are alike everywhere. Returns each changed setting's old value.
+
+    A setting follows the wider ones unless it was set itself. The widest comes first, so that one which only follows
+    is left alone. torch's older settings, such as `allow_tf32`, write to these, and may raise an error when read.
+    """
+    backends: Any = torch.backends
+    on_gpu = (backends.cudnn, backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul)
+    on_cpu = (backends.mkldnn.conv, backends.mkldnn.rnn, backends.mkldnn.matmul)
+    replaced = []
+    for settings in (backends, *on_gpu, *on_cpu):
+        if settings.fp32_precision != "ieee":
+            replaced.append((settings, settings.fp32_precision))
+            settings.fp32_precision = "ieee"
+    return replaced
+
+
 def open_model(path: Path, script: Path | None, device: torch.device) -> Classifier:
     saved = read_model(path)
     return (Compressed if saved.compression else Classifier)(path, script, saved).to(device)
@@ -35,13 +53,15 @@ def open_model(path: Path, script: Path | None, device: torch.device) -> Classif
 def command_device(wanted: str) -> torch.device:
     """Chosen and named once, however many models a command loads."""
     device = choose_device(wanted, note)
-    torch.backends.cudnn.allow_tf32 = False  # so that a GPU's scores are those of a CPU
     note(f"Device: {device}" + (f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""))
     return device
 
 
 def load_model(path: Path, script: Path | None = None, device: str = "cpu") -> Classifier:
     """For a command."""
+    torch.backends.cudnn.allow_tf32 = False  # torch.export refuses to run unless these older settings agree
+    torch.set_float32_matmul_precision("highest")
+    forbid_reduced_fp32()
     model = open_model(path, script, command_device(device))
     if isinstance(model, Compressed):
         note(f"Precision: {model.precision}")
