@@ -25,6 +25,7 @@ TRUTH = [
     ["d", 30, 40, "polyp"],
     [ODD, "", "", ""],
 ]
+NO_LESIONS = [[name] for name in PEAKS]
 
 
 @pytest.fixture
@@ -124,6 +125,9 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
         ([], [row[1:] for row in TRUTH], "needs a column examination"),
         ([], [TRUTH[0], ["x", 1, 2, "polyp"]], "has the examinations x"),
         ([], [*TRUTH, ["007", 1, 2, "polyp"]], "as 7 and as 007"),
+        ([], TRUTH[:4], "does not list c #1 .*, d. .* only its name"),
+        ([], [*TRUTH[:4], ["e", 30, 40, "polyp"], TRUTH[5]], "does not list d, but lists e"),
+        (["patient-02.csv"], [*TRUTH, ["patient-02"], ["pateint-02", 1, 2, "polyp"]], "looks like patient-02"),
     ],
 )
 def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_path, more, truth, message):
@@ -132,10 +136,10 @@ def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_p
     assert not (tmp_path / "out").exists()
 
 
-def test_a_truth_that_lacks_examinations_or_lesions_is_said_to(study):
-    metrics = study(truth=[TRUTH[0], ["a", 0, 99, "normal"], ["e", 1, 1, "polyp"]])
+def test_a_name_alone_lists_an_examination_without_a_lesion_and_the_truth_may_hold_more(study):
+    metrics = study(truth=[TRUTH[0], *NO_LESIONS, ["008", 1, 1, "polyp"], ["e", 1, 1, "polyp"]])
     assert (metrics["lesions"], metrics["sensitivity"], metrics["false_peaks"]) == (0, None, 6)
-    assert [notice["names"] for notice in metrics["notices"]] == [["007", ODD, "d"], ["e"]]
+    assert [notice["names"] for notice in metrics["notices"]] == [["008", "e"]]
 
 
 def organ_rows(name):
@@ -176,7 +180,10 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
     assert (len(loads), learned, list(metrics["failed"])) == (1, ["In Video_03", "In frames"], ["gone"])
 
     monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
-    truth = write_csv(tmp_path / "truth.csv", [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"]])
+    truth = write_csv(
+        tmp_path / "truth.csv",
+        [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"], ["Video_03"], ["frames"]],
+    )
     before = (tmp_path / "out/new/frames.csv").read_bytes()
     cli(capsys, *command[:5], *command[6:], "--truth", truth)
     assert read_json(tmp_path / "out/metrics.json")["sensitivity"] == 0.5
@@ -190,7 +197,7 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
 def test_the_index_leads_to_each_review_page_and_back_wherever_the_folder_is_moved(study, tables, tmp_path, page):
     tables.append(write_csv(tmp_path / "<i>broken.csv", [["filename", "score"]]))
     with pytest.raises(SystemExit, match="3"):
-        study()
+        study(truth=[*TRUTH, ["<i>broken"]])
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(((tmp_path / "out").rename(tmp_path / "moved") / "index.html").as_uri())
     assert page.locator("#examinations a").all_inner_texts() == [ODD, "a", "007", "d"]
@@ -206,17 +213,10 @@ def test_the_index_leads_to_each_review_page_and_back_wherever_the_folder_is_mov
         page.wait_for_url("**/moved/index.html")
 
 
-def test_an_examination_that_failed_is_not_said_to_have_no_lesion(study, tables, tmp_path):
-    tables[3].write_text("filename,score\n")
-    with pytest.raises(SystemExit, match="3"):
-        study(truth=TRUTH[:4])
-    assert [notice["names"] for notice in read_json(tmp_path / "out/metrics.json")["notices"]] == [["d"], [ODD]]
-
-
 def test_scores_that_round_to_1_keep_their_order_on_the_froc(study, tables, tmp_path):
     """The peak in the lesion is the surest, as only the normal class's probability shows."""
     for table, normal in zip(tables, [1e-30, 1e-20, 1e-19, 1e-18], strict=True):
         write_csv(table, [["filename", "p_lesion", "p_normal"], ["0.jpg", 1, normal], ["1.jpg", 0, 1]])
-    study(truth=[TRUTH[0], ["a", 0, 0, "polyp"]])
+    study(truth=[TRUTH[0], ["a", 0, 0, "polyp"], *NO_LESIONS])
     points = [tuple(map(float, row.values())) for row in read_csv(tmp_path / "out/froc.csv")]
     assert points == [(1, 1, 0), (1, 1, 0.25), (1, 1, 0.5), (1, 1, 0.75)]

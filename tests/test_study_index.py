@@ -69,7 +69,11 @@ def test_a_study_without_findings_names_none_to_read_first_and_calls_none_clean(
 
 
 def test_a_study_in_which_all_failed_says_so_once_for_each(visit, page, tmp_path):
-    visit({"first": [], "second": []}, "--truth", write_csv(tmp_path / "t.csv", [TRUTH_HEADER, ["first", 1, 2, "x"]]))
+    visit(
+        {"first": [], "second": []},
+        "--truth",
+        write_csv(tmp_path / "t.csv", [TRUTH_HEADER, ["first", 1, 2, "x"], ["second"]]),
+    )
     assert words(page, "#lead") == "No examination could be screened."
     assert page.locator("#failed b").all_inner_texts() == ["first", "second"]
     assert page.locator("#warnings, table, svg").count() == 0 and "no lesion" not in words(page, "body")
@@ -77,16 +81,16 @@ def test_a_study_in_which_all_failed_says_so_once_for_each(visit, page, tmp_path
 
 def test_each_warning_stands_once_and_links_to_its_examinations_as_they_do_to_it(visit, page, tmp_path):
     scores = {"a": flagging(60, 100), "<b>": flagging(90, 100), "c": flagging(1, 100), "failed": []}
-    truth = write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["a", 0, 5, "blood"], ["<b>", "", "", ""]])
+    truth = write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["a", 0, 5, "blood"], ["<b>"], ["c"], ["d"], ["failed"]])
     visit(scores, "--truth", truth)
-    absent, flooded = page.locator("#warnings li").all()
-    assert absent.inner_text() == "Not in --truth, and so taken to have no lesion: c."
+    other, flooded = page.locator("#warnings li").all()
+    assert other.inner_text() == "In --truth, but not in the study: d."
     assert words(page, "body").count("Over half the frames") == 1
     assert flooded.locator("a").all_inner_texts() == ["<b>", "a"]
-    assert page.locator("#examinations tbody th").all_inner_texts() == ["<b> warning 2", "a warning 2", "c warning 1"]
+    assert page.locator("#examinations tbody th").all_inner_texts() == ["<b> warning 2", "a warning 2", "c"]
     page.locator(".warned").last.click()
-    page.click("li:target a")
-    page.wait_for_url("**/c/review.html")
+    page.click("li:target a:last-of-type")
+    page.wait_for_url("**/a/review.html")
 
 
 def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(visit, page, tmp_path):
@@ -108,7 +112,7 @@ def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(
 def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_its_end(visit, page, tmp_path):
     """From the top, the peaks of five examinations are true, false, true, false and false. One lesion has no peak."""
     scores = {name: flagging(1, 50, 0.9 - place / 20) for place, name in enumerate("abcde")}
-    truth = [["a", 0, 0, "x"], ["c", 0, 0, "x"], ["e", 5, 5, "x"]]
+    truth = [["a", 0, 0, "x"], ["c", 0, 0, "x"], ["e", 5, 5, "x"], ["b"], ["d"]]
     visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, *truth]))
     assert [row.split("\t")[:3] for row in page.locator(".points tbody tr").all_inner_texts()] == [
         ["0", "0", "1 of 3"],
@@ -124,5 +128,5 @@ def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_it
 
 def test_a_rare_false_positive_is_not_rounded_away(visit, page, tmp_path):
     scores = {f"e{number}": flagging(int(number < 2), 5) for number in range(25)}
-    visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["e0", 0, 0, "x"]]))
+    visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, ["e0", 0, 0, "x"], *zip(scores)]))
     assert words(page, ".verdict").endswith("False positives per examination: 0.04.")

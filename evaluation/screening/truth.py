@@ -1,5 +1,6 @@
 """Reading --truth, and placing its lesions among an examination's frames."""
 
+import difflib
 import itertools
 import math
 import posixpath
@@ -13,13 +14,14 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..results.normal import is_place_or_view, organ_key, says_no_finding, sounds_normal
 from .counting import Lesion
-from .matching import FrameIndex, id_keys, match_files, match_numbers, match_times, share_rows
+from .matching import FrameIndex, Shares, id_keys, match_files, match_numbers, match_times, share_rows
 from .settings import Settings
 from .table import DECIMAL, read_number
 
 CLOCK = re.compile(r"(\d{1,3}):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
 THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")  # or a decimal comma
 PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns that say where a lesion is
+MISSPELT = 0.8  # words that are more alike than this, by difflib, are a slip of the hand apart
 
 
 @dataclass
@@ -35,7 +37,6 @@ class Truth:
 @dataclass
 class Truths:
     by_name: dict[str, Truth]  # of every examination that was asked for
-    absent: set[str] = field(default_factory=set)  # those that the table does not name, which have no lesion
     others: set[str] = field(default_factory=set)  # those that only the table names
 
 
@@ -74,6 +75,28 @@ def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
         raise UserError(f"{path} needs the columns filename,label or first_frame,last_frame,label or start,end,label.")
 
 
+def is_misspelt(written: str, name: str) -> bool:
+    """`pateint-02` is so for `patient-02`, but `patient-03` is another examination."""
+    theirs, ours = datasets.id_key(written), datasets.id_key(name)
+    return len(theirs) == len(ours) and all(
+        difflib.SequenceMatcher(None, a, b).ratio() > MISSPELT if isinstance(a, str) and isinstance(b, str) else a == b
+        for a, b in zip(theirs, ours, strict=True)
+    )
+
+
+def refuse_unmatched(names: Sequence[str], shares: Shares) -> None:
+    """Lesions under a misspelt name would drop out of the count, and so raise the sensitivity."""
+    for written, name in itertools.product(sorted(shares.others), names):
+        if is_misspelt(written, name):
+            raise UserError(f"--truth has {written}, which looks like {name}. Write it so, or else remove its rows.")
+    if absent := set(names) - shares.rows.keys():
+        besides = f", but lists {some(shares.others, 3)}" if shares.others else ""
+        raise UserError(
+            f"--truth does not list {some(absent)}{besides}. Write the names alike, and give an examination "
+            "without a lesion a row with only its name."
+        )
+
+
 def read_truth(
     path: Path, names: Sequence[str], join: int, filename_column: str | None, label_column: str | None
 ) -> Truths:
@@ -88,8 +111,8 @@ def read_truth(
     cells = {key: [row[key] for _, row in table] for key in table[0][1]}
     if shares := share_rows("--truth", cells, id_keys(header), names):
         rows = shares.rows
-        truths.absent = set(names) - rows.keys()
         truths.others = shares.others
+        refuse_unmatched(names, shares)
     elif len(names) == 1:
         rows = {names[0]: list(range(len(table)))}
     else:

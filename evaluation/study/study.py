@@ -119,15 +119,6 @@ def screen_each(
     return screened, failed
 
 
-def truth_notices(truths: Truths, screened: dict[str, Screened]) -> list[Notice]:
-    notices = []
-    if absent := truths.absent & screened.keys():
-        notices.append(Notice.about("truth", "Not in --truth, and so taken to have no lesion", absent))
-    if truths.others:
-        notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))
-    return notices
-
-
 def copy_notices(screened: dict[str, Screened]) -> list[Notice]:
     names = defaultdict(list)
     for name, own in screened.items():
@@ -157,8 +148,8 @@ def run(args: argparse.Namespace) -> None:
         notices = models.organ_tables.notices() if models.organ_tables else []
         begin(args.out, paths, models, settings)
         screened, failed = screen_each(args.out, paths, models, truths, settings)
-        if truths:
-            notices = truth_notices(truths, screened) + notices
+        if truths and truths.others:
+            notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))
         metrics = write_summary(args.out, list(paths), screened, failed, notices + copy_notices(screened))
 
     totals = metrics.totals
