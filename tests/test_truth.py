@@ -181,3 +181,44 @@ def test_whole_numbers_may_be_written_as_numpy_writes_them(screened):
 def test_a_range_past_the_end_does_not_change_how_the_others_are_read(screened):
     metrics = screened([RANGES, [358, 362, "polyp"], [850, 850, "polyp"], [2000, 2005, "polyp"]], name=by_fives)
     assert counts(metrics) == [3, 2, 0] and "1 lesions of --truth lie past" in metrics["warnings"][1]
+
+
+@pytest.mark.parametrize(
+    "titles, cells",
+    [
+        ("Start time,End time", ["0:00:26", "0:00:27"]),
+        ("start (s),stop (s)", [26, 27]),
+        ("Begin [h:mm:ss],End [h:mm:ss]", ["0:00:26", "0:00:27"]),
+        ("Start frame,End frame", [52, 54]),
+    ],
+)
+def test_the_columns_of_a_span_may_have_the_titles_that_people_give_them(screened, titles, cells):
+    assert counts(screened([[*titles.split(","), "label"], [*cells, "polyp"]], "--fps", 2)) == [1, 1, 1]
+
+
+def test_times_in_another_unit_are_not_taken_for_seconds(screened):
+    with pytest.raises(UserError, match="needs the columns"):
+        screened([["start (min)", "end (min)", "label"], [1, 2, "polyp"]], "--fps", 2)
+
+
+@pytest.mark.parametrize("suffix", [".mp4", ".DCM", ""])
+@pytest.mark.parametrize("titles, spans", [(["start", "end"], [26, 75]), (RANGES[:2], [52, 150])])
+def test_beside_a_span_a_filename_names_the_video(screened, suffix, titles, spans):
+    rows = [[f"videos/{name}{suffix}", at, at, "polyp"] for name, at in zip("tu", spans, strict=True)]
+    with pytest.raises(UserError, match="none of them is t"):
+        screened([["filename", *titles, "label"], rows[1]], "--fps", 2)
+    assert counts(screened([["filename", *titles, "label"], *rows], "--fps", 2)) == [1, 1, 1]
+
+
+def test_among_semicolons_a_point_before_three_digits_is_refused_unless_it_is_plainly_decimal(screened):
+    assert counts(screened([["start", "end", "label"], ["26.249", "", "polyp"]], "--fps", 2, "--resume")) == [1, 1, 1]
+    with pytest.raises(UserError, match="Write 26249 or 26.2490"):
+        screened([["start;end;label"], ["26.249;;polyp"]], "--fps", 2, "--resume")
+    assert counts(screened([["start;end;label"], ["26.249;75.5;polyp"]], "--fps", 2, "--resume")) == [1, 1, 0]
+
+
+@pytest.mark.parametrize("start, end", [(0.00867, 0.00875), (0.00867, ""), (0.25, 0.2501)])
+def test_times_that_a_spreadsheet_saved_as_parts_of_a_day_are_refused(screened, start, end):
+    with pytest.raises(UserError, match="shorter than a frame"):
+        screened([["start", "end", "label"], [start, end, "polyp"]], "--fps", 25)
+    assert counts(screened([["start", "end", "label"], [0.5, 0.6, "polyp"]], "--fps", 100)) == [1, 1, 1]

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
+from ..inputs.listing import VIDEO_SUFFIXES
 from .names import numbers_in
 
 # Folders that say nothing of whose frames they hold.
 PLAIN_FOLDERS = {"", "data", "frame", "frames", "image", "images", "img", "imgs", "jpg", "png", "pictures"}
+FILE_SUFFIXES = (".csv", ".dcm", *VIDEO_SUFFIXES)  # that are no part of an examination's name
 TIME_ROUNDING = 0.05  # seconds: a time that is noted to a tenth may lie this far before its frame
 
 
@@ -35,7 +37,9 @@ def match_examinations(written: Collection[str], names: Sequence[str]) -> dict[s
         by_key[datasets.id_key(name)].append(name)
     matched: dict[str, str] = {}
     for cell in written:
-        last_part = posixpath.basename(datasets.clean_filename(cell)).removesuffix(".csv")
+        last_part = posixpath.basename(datasets.clean_filename(cell))
+        if last_part.lower().endswith(FILE_SUFFIXES):
+            last_part = posixpath.splitext(last_part)[0]
         meant = [cell] if cell in names else by_key.get(datasets.id_key(cell)) or by_key.get(datasets.id_key(last_part))
         if meant and len(meant) > 1:
             raise UserError(f"The examination {cell} of the table may be any of {some(meant)}. Write its exact name.")
@@ -162,11 +166,16 @@ def match_numbers(what: str, spans: np.ndarray, index: FrameIndex, notices: list
     return spans
 
 
+def frame_seconds(index: FrameIndex) -> float:
+    """How long a frame usually lasts."""
+    return float(np.median(np.diff(index.seconds))) if len(index.seconds) > 1 else 1.0
+
+
 def match_times(what: str, times: np.ndarray, index: FrameIndex) -> np.ndarray:
     """The numbers of the frames that a player shows at these times. Past the last frame, the numbers run on."""
     if np.isnan(index.seconds).any() or (np.diff(index.seconds) < 0).any():
         raise UserError(f"{what} gives times, but the frames have none. Give --fps, or first_frame and last_frame.")
-    step = float(np.median(np.diff(index.seconds))) if len(index.seconds) > 1 else 1.0
+    step = frame_seconds(index)
     times = times + min(TIME_ROUNDING, step / 2)
     rows = (np.searchsorted(index.seconds, times, "right") - 1).clip(min=0)
     beyond = ((times - index.seconds[-1]) // max(step, 1e-6)).clip(0, 10**9).astype(int)

@@ -111,7 +111,7 @@ class Source:
         """A video's length is not known before it is read, and it may be cut short. So it has every `listed` name."""
         if self.recording:
             last_listed = max((number for number in map(number_in, listed) if number < LONGEST_VIDEO), default=0)
-            numbers = np.arange(max(last_listed, frames.numbers[-1] if frames else 0, 0) + 1)
+            numbers = np.arange(max(last_listed, frames.numbers[-1] if frames else 1) + 1)
             names = list(map(self.recording.name, range(len(numbers))))
             if frames:
                 seconds = np.interp(numbers, frames.numbers, frames.seconds)

@@ -14,14 +14,23 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..results.normal import is_place_or_view, organ_key, says_no_finding, sounds_normal
 from .counting import Lesion
-from .matching import FrameIndex, Shares, id_keys, match_files, match_numbers, match_times, share_rows
+from .matching import FrameIndex, Shares, frame_seconds, id_keys, match_files, match_numbers, match_times, share_rows
 from .settings import Settings
 from .table import DECIMAL, read_number
 
 CLOCK = re.compile(r"(\d{1,3}):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
-THOUSANDS = re.compile(r"[1-9]\d?,\d{3}")  # or a decimal comma
+THOUSANDS = re.compile(r"[1-9]\d?[.,]\d{3}")  # or three decimal places
+IN_SECONDS = r"(time)?(in)?(s|secs?|seconds|h+m+s+)?"
+TITLES = {  # of the columns that say when a lesion is, as `datasets.column_key` writes them
+    "firstframe": r"(start|begin|from)frame|framestart",
+    "lastframe": r"(end|stop|to)frame|frameend",
+    "start": rf"(time)?(start|begin){IN_SECONDS}",
+    "end": rf"(time)?(end|stop){IN_SECONDS}",
+}
+RECORDING = "file name"  # the key of a column filename that names each row's video, and so its examination
 PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns that say where a lesion is
 MISSPELT = 0.8  # words that are more alike than this, by difflib, are a slip of the hand apart
+Rows = list[tuple[int, dict[str, str]]]  # each row's line number and cells
 
 
 @dataclass
@@ -46,10 +55,33 @@ def read_time(path: Path, line: int, cell: str) -> float:
         return 3600 * int(match[1]) + 60 * int(match[2]) + float(match[3].replace(",", "."))
     if not DECIMAL.fullmatch(cell) or float(cell.replace(",", ".")) == math.inf:
         raise UserError(f"{path}, line {line}: {cell!r} must be a time in seconds, or as h:mm:ss, such as 0:12:30.")
-    if THOUSANDS.fullmatch(cell):
-        readings = f"{cell.replace(',', '')} or {cell.replace(',', '.')}"
-        raise UserError(f"{path}, line {line}: {cell!r} can be read in two ways. Write {readings}.")
     return float(cell.replace(",", "."))
+
+
+def refuse_thousands(path: Path, table: Rows) -> None:
+    """1,249 has two readings. So has 1.249 where semicolons part the cells, unless another time has a decimal point."""
+    times = [(line, row[key]) for line, row in table for key in ("start", "end") if key in row]
+    has_semicolons = any(line.count(b";") >= len(table[0][1]) - 1 for line in path.read_bytes().splitlines())
+    has_points = any("." in cell and not THOUSANDS.fullmatch(cell) for _, cell in times)
+    for line, cell in times:
+        if THOUSANDS.fullmatch(cell) and ("," in cell or (has_semicolons and not has_points)):
+            whole, rest = re.split("[.,]", cell)
+            readings = f"{whole}{rest} or {whole}.{rest}0"
+            raise UserError(f"{path}, line {line}: {cell!r} can be read in two ways. Write {readings}.")
+
+
+def with_own_keys(table: Rows) -> Rows:
+    """`Start time (s)` becomes start. Beside times or frames, a filename that is no image's becomes RECORDING."""
+    keys = {key: key for key in table[0][1]}
+    for own, pattern in TITLES.items():
+        alike = [key for key in keys if re.fullmatch(pattern, key)]
+        if own not in keys and len(alike) == 1:
+            keys[alike[0]] = own
+    has_spans = any({*pair} <= {*keys.values()} for pair in (("firstframe", "lastframe"), ("start", "end")))
+    files = [row["filename"].lower() for _, row in table if row.get("filename")]
+    if has_spans and files and not any(file.endswith(datasets.IMAGE_SUFFIXES) for file in files):
+        keys["filename"] = RECORDING
+    return [(line, {keys[key]: cell for key, cell in row.items()}) for line, row in table]
 
 
 def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
@@ -108,8 +140,11 @@ def read_truth(
     truths = Truths({name: Truth(join) for name in names})
     if not table:
         return truths
+    table = with_own_keys(table)
     cells = {key: [row[key] for _, row in table] for key in table[0][1]}
-    if shares := share_rows("--truth", cells, id_keys(header), names):
+    if "firstframe" not in cells:
+        refuse_thousands(path, table)
+    if shares := share_rows("--truth", cells, id_keys(header) | {RECORDING: "filename"}, names):
         rows = shares.rows
         truths.others = shares.others
         refuse_unmatched(names, shares)
@@ -180,6 +215,17 @@ def joined(lesions: Iterable[Lesion], gap: int) -> list[Lesion]:
     return sorted(result)
 
 
+def refuse_days(times: np.ndarray, index: FrameIndex) -> None:
+    """A spreadsheet that loses a cell's format saves 0:12:29 as 0.00867, which is that time in days."""
+    starts, ends = times.T
+    lengths = np.where(ends > starts, ends - starts, starts)
+    if (times < 1).all() and ((lengths > 0) & (lengths < frame_seconds(index))).any():
+        raise UserError(
+            f"--truth has times that are shorter than a frame, up to {times.max():g} s. A spreadsheet may have saved "
+            "them as parts of a day: format the cells as h:mm:ss. Or give first_frame and last_frame."
+        )
+
+
 def true_lesions(
     truth: Truth, index: FrameIndex, classes: list[str], normal: list[str], settings: Settings
 ) -> tuple[list[Lesion], list[Notice]]:
@@ -191,6 +237,7 @@ def true_lesions(
     rows = [row for row in truth.ranges or truth.times if row[2] in as_lesion]
     spans = np.array([row[:2] for row in rows]).reshape(-1, 2)
     if truth.times:
+        refuse_days(spans, index)
         spans = match_times("--truth", spans, index)
     elif not settings.frame_numbers:
         spans = match_numbers("--truth", spans, index, notices, "truth")
