@@ -19,7 +19,7 @@ SECTIONS = [Section("stomach", 0, 19, 10.0), Section("small intestine", 20, 89, 
 ARROWS = {"<": "ArrowLeft", ">": "ArrowRight", "v": "ArrowDown", "^": "ArrowUp"}
 
 
-def rendered(folder, spans=THREE, count=100, top=100, pictures=True, all_frames=False, **fields):
+def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames=False, **fields):
     """The page's address. A finding's other frames score a tenth less than its peak, and there are two a second."""
     fields = {"classes": [BLEEDING, "ulcer", "normal"], "normal": ["normal"]} | fields
     probabilities = np.zeros((count, len(fields["classes"])))

@@ -273,3 +273,11 @@ def test_without_a_keyboard_a_finding_can_be_skipped(tmp_path, page):
     page.goto(rendered(tmp_path))
     click(page, "#skip")
     assert frame(page) == 70 and page.is_disabled("#undo")
+
+
+def test_a_key_redraws_one_row_of_500(tmp_path, page):
+    page.goto(rendered(tmp_path, [(0, 20 * n, 20 * n, 20 * n, 0.9) for n in range(500)], 10_000, pictures=False))
+    page.evaluate("window.rows = [...document.querySelectorAll('#list li')]")
+    press(page, "v a")
+    assert page.evaluate("rows.flatMap((row, place) => row.isConnected ? [] : place)") == [1]
+    assert page.locator("#list li").count() == 500 and words(page, "#list .current").startswith("3. ")

@@ -187,7 +187,7 @@ def test_a_stopped_screen_goes_on_and_gives_the_same_files(tmp_path, folds, exam
 
     batches.clear()
     assert (cli(capsys, *words), files(out), batches) == (printed, whole, [])
-    with pytest.raises(UserError, match="made with --top 100"):
+    with pytest.raises(UserError, match="made with no --top"):
         cli(capsys, *words, "--top", 5)
     cli(capsys, "screen", out / "frames.csv", "--out", tmp_path / "again")
     before, again = read_json(out / "metrics.json"), read_json(tmp_path / "again/metrics.json")
@@ -292,3 +292,10 @@ def test_a_new_signal_reaches_the_table_and_the_page_and_is_read_back(tmp_path, 
     for name in "ab":
         assert [float(row["Most red"]) for row in read_csv(tmp_path / name / "frames.csv")] == wanted
         assert f'"Most red":{wanted[9]}' in (tmp_path / name / "review.html").read_text("utf-8")
+
+
+def test_all_findings_are_listed_by_rank(tmp_path, capsys):
+    rows = [[f"{number}.jpg", 0 if number % 2 else 0.5 + number / 1000] for number in range(380)]
+    table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])
+    cli(capsys, "screen", table, "--out", tmp_path / "out", "--gap", 0)
+    assert [first for _, first, _ in listed(tmp_path / "out")] == list(range(378, -1, -2))

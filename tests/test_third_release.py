@@ -64,3 +64,15 @@ def test_its_study_gives_the_same_summary_again(tmp_path, capsys):
     cli(capsys, *words)
     for name in ("metrics.json", "events.json", "a/metrics.json"):
         assert read_json(out / name) == read_json(STORED / "study" / name)
+
+
+def test_its_study_and_its_screens_keep_the_top_that_was_their_default(tmp_path, capsys):
+    out = shutil.copytree(STORED / "study", tmp_path / "out")
+    rows = [[f"{number}.jpg", number % 25 == 0] for number in range(2600)]
+    added = write_csv(tmp_path / "b.csv", [["filename", "score"], *([name, int(flag)] for name, flag in rows)])
+    shutil.copy(STORED / "organs.csv", tmp_path / "a-organs.csv")
+    write_csv(tmp_path / "b-organs.csv", [["frame", "p_stomach", "p_colon"], [0, 1, 0]])
+    organs = ["--organs", tmp_path / "{examination}-organs.csv"]
+    cli(capsys, "screen", STORED / "a.csv", *organs, "--out", out / "a", "--resume")
+    cli(capsys, "study", STORED / "a.csv", added, *organs, "--out", out)
+    assert [read_json(out / "b/metrics.json")[key] for key in ("findings", "findings_left_out")] == [100, 4]

@@ -21,7 +21,7 @@ from .table import is_table
 def add_screening_flags(add: Add) -> None:
     count = datasets.number(int, 1)
     frames = datasets.number(int, 0, 100_000)
-    add("--top", type=count, default=Settings.top, help="how many findings to list; default: %(default)s")
+    add("--top", type=count, metavar="N", help="list only the N highest findings; by default all")
     add("--threshold", type=datasets.number(float, 0, 1), help="by default the model's, else 0.5")
     add("--gap", type=frames, default=GAP, help="the longest valley within a finding, in frames; default: %(default)s")
     add_normal(add)

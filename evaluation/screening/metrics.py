@@ -47,11 +47,11 @@ def section_metrics(exam: Examination) -> list[SectionMetrics]:
     return [SectionMetrics(s.organ, int(numbers[s.first]), int(numbers[s.last]), s.seconds) for s in exam.sections]
 
 
-def screen_metrics(exam: Examination, findings: int, top: int, frames_to_read: int) -> ScreenMetrics:
+def screen_metrics(exam: Examination, listed: int, left_out: int, frames_to_read: int) -> ScreenMetrics:
     return ScreenMetrics(
         frames=len(exam.frames),
-        findings=min(findings, top),
-        findings_left_out=max(0, findings - top),
+        findings=listed,
+        findings_left_out=left_out,
         threshold=exam.threshold,
         normal=exam.normal,
         model=exam.model,

@@ -1,6 +1,6 @@
 """What shapes a list of findings."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .findings import GAP
 
@@ -9,7 +9,7 @@ from .findings import GAP
 class Settings:
     """Each has its flag's name. A finished screen keeps them, and is never done again with others."""
 
-    top: int = 100
+    top: int | None = None
     threshold: float | None = None
     gap: int = GAP
     normal: str | None = None
@@ -18,3 +18,7 @@ class Settings:
     organ_order: str | None = None
     filename_column: str | None = None
     all_frames: bool = False
+
+    def going_on_from(self, stored: "Settings") -> "Settings":
+        """Without --top, finished work keeps its own. Release 0.4 stored 100 there when none was given."""
+        return replace(self, top=self.top or stored.top)

@@ -203,16 +203,15 @@ def write_findings(path: Path, exam: Examination, listed: list[Finding]) -> None
 
 def write_screen(job: Job, exam: Examination, record: ScreenRecord) -> None:
     """The tables, the page, and metrics.json without counts. Then the record, which says that they are whole."""
-    top = job.settings.top
     findings = find_all(exam, job.settings.threshold, job.settings.gap)
     exam.notices = list(dict.fromkeys(exam.notices))
     write_frames_table(job.out / "frames.csv", exam)
-    write_findings(job.out / "findings.csv", exam, findings[:top])
     review = Review(
         job.origin.resolve(), exam, findings, job.settings, job.source, job.models.findings, job.is_in_study
     )
+    write_findings(job.out / "findings.csv", exam, review.listed)
     shown = render(job.out, review)
-    write_metrics(job.out, screen_metrics(exam, len(findings), top, len(shown.rows)))
+    write_metrics(job.out, screen_metrics(exam, len(review.listed), review.left_out, len(shown.rows)))
     record.findings = as_marks(exam, findings)
     record.shown = exam.frames.numbers[shown.rows].tolist()
     record.has_all_pictures = not shown.missing
@@ -288,6 +287,8 @@ def screen_examination(job: Job, truth: Truth | None) -> Outcome:
     """Do what is left to do in `job.out`, which the caller owns."""
     has_work = holds_work(job.out)
     stored = read_record(job.out) if has_work else ScreenRecord()
+    if stored.is_finished:
+        job = replace(job, settings=job.settings.going_on_from(stored.settings))
     record = wanted_record(job, stored)
     if has_work:
         refuse_changes(job.out, stored, record, stored.is_finished)

@@ -75,14 +75,16 @@ def finished_screens(out: Path) -> dict[str, ScreenRecord]:
     return records
 
 
-def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings) -> None:
+def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings) -> Settings:
     """A study goes on only as it began. What would drop a finished examination from its summary is refused here."""
+    finished = finished_screens(out)
     record = ScreenRecord(models.digests, settings)
     if holds_work(out, STUDY_RECORD):
         stored = read_record(out, STUDY_RECORD)
+        if finished:
+            record.settings = settings.going_on_from(stored.settings)
         if not stored.inputs or any(path.is_dir() for path in out.iterdir()):
-            refuse_changes(out, stored, record, is_finished=True)
-    finished = finished_screens(out)
+            refuse_changes(out, stored, record, is_finished=bool(finished))
     if dropped := finished.keys() - paths.keys():
         raise UserError(
             f"{out} also holds {some(dropped, 3)}, which the new summary would lose. Give every examination again: "
@@ -94,6 +96,7 @@ def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings)
         if stored.inputs.get(ORGAN_TABLE, "") != digest:
             refuse_other_organs(make_job(out / name, paths[name], models, settings), stored)
     write_record(out, record, STUDY_RECORD)
+    return record.settings
 
 
 def screen_each(
@@ -146,7 +149,7 @@ def run(args: argparse.Namespace) -> None:
     with owning(args.out, is_folder=True):
         models = load_models(None if from_tables else args.model, list(paths), args)
         notices = models.organ_tables.notices() if models.organ_tables else []
-        begin(args.out, paths, models, settings)
+        settings = begin(args.out, paths, models, settings)
         screened, failed = screen_each(args.out, paths, models, truths, settings)
         if truths and truths.others:
             notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))

@@ -145,7 +145,7 @@ def page_data(review: Review, selection: Selection, pictures: dict[int, str], he
         "gap": review.settings.gap,
         "frameCount": len(exam.frames),
         "leftOut": review.left_out,
-        "timeline": timeline(exam, review.findings, review.settings.top),
+        "timeline": timeline(exam, review.findings, len(review.listed)),
         "organs": page_organs(exam),
         "frames": page_frames(exam, selection.rows, pictures),
         "findings": page_findings(exam, review.listed, selection.by_finding, heat),

@@ -25,15 +25,25 @@ function listRow(finding) {
     const onerror = (event) => event.target.remove();
     row.prepend(Object.assign(element("img"), { loading: "lazy", src: best.picture, alt: "", onerror }));
   }
-  row.classList.toggle("current", finding === shownFinding());
   row.style.borderColor = colour(finding.name);
   return row;
 }
 
+// Laying out hundreds of rows anew would hold up every key, so a row that has not changed stays.
 function drawList() {
   const list = $("list");
   const scrolled = list.scrollTop;
-  list.replaceChildren(...listed().map(listRow));
+  const rows = list.children;
+  const findings = listed();
+  const shown = shownFinding();
+  findings.forEach((finding, place) => {
+    const { rank, name, peak, labels } = finding;
+    const state = JSON.stringify([rank, name, peak, labels.length, decidingLabel(finding)?.value, organsOf(finding)]);
+    if (place === rows.length) list.append(element("li"));
+    if (rows[place].state !== state) rows[place].replaceWith(Object.assign(listRow(finding), { state }));
+    rows[place].classList.toggle("current", finding === shown);
+  });
+  while (rows.length > findings.length) list.lastChild.remove();
   list.scrollTop = scrolled;
   const current = list.querySelector(".current"); // scrollIntoView would move the whole page too
   if (!current) return;
