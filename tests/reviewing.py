@@ -29,7 +29,8 @@ def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames
     probabilities[:, -1] = 1 - probabilities.sum(1)
     names = [f"f{number}.png" for number in range(count)]
     exam = Examination(FrameTable(names, np.arange(count), np.arange(count) / 2, probabilities), model="m", **fields)
-    findings = [Finding(kind, np.arange(first, last + 1), peak) for kind, first, last, peak, _ in spans]
+    flagged = [span for span in spans if span[-1] >= exam.threshold]
+    findings = [Finding(kind, np.arange(first, last + 1), peak) for kind, first, last, peak, _ in flagged]
     source, out = folder / "exam", folder / "out"
     if pictures and not source.exists():
         picture = save_image(source / names[0], 1).read_bytes()

@@ -198,6 +198,18 @@ def test_a_page_with_neither_findings_nor_pictures_still_gives_its_report(tmp_pa
     assert "does not make the examination clean" in words(page, "#report")
 
 
+def test_the_check_begins_with_the_ten_highest_peaks_under_the_threshold(tmp_path, page):
+    """Twelve lesions of five frames stay under it. The highest has a second peak, eight frames on."""
+    faint = [(0, 100 * n, 100 * n + 4, 100 * n + 2, 0.2 + n / 50) for n in range(1, 13)] + [(0, 1210, 1210, 1210, 0.43)]
+    page.goto(rendered(tmp_path, THREE + faint, 1300))
+    press(page, "c")
+    frames = []
+    for _ in range(10):
+        frames.append(frame(page))
+        press(page, ">")
+    assert frames == list(range(1202, 202, -100)) and words(page, "#check").endswith("0/30")
+
+
 def test_the_checks_are_unflagged_and_spread_and_their_labels_are_downloaded(tmp_path, page):
     page.goto(rendered(tmp_path, THREE, 2000))
     press(page, "c" + " r" * 20)

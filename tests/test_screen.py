@@ -12,7 +12,7 @@ from datasets import UserError, decode
 from evaluation.console import owning
 from evaluation.model.classifier import Classifier
 from evaluation.screening import scoring
-from evaluation.screening.review.selection import CHECKS
+from evaluation.screening.review.selection import CHECKS, NEAR_MISSES
 
 
 @pytest.fixture(scope="module")
@@ -45,7 +45,8 @@ def test_a_folder_gives_its_lesions_and_its_table_gives_them_again(tmp_path, fol
         1,
         2,
     ]
-    assert metrics["frames_to_read"] + CHECKS == len(list((tmp_path / "a/frames").iterdir()))
+    checks = len(list((tmp_path / "a/frames").iterdir())) - metrics["frames_to_read"]
+    assert CHECKS < checks <= CHECKS + NEAR_MISSES
 
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b", "--top", 2)
     assert read_csv(tmp_path / "b/findings.csv") == read_csv(tmp_path / "a/findings.csv")[:2]

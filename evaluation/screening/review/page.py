@@ -150,13 +150,14 @@ def page_data(review: Review, selection: Selection, pictures: dict[int, str], he
         "frames": page_frames(exam, selection.rows, pictures),
         "findings": page_findings(exam, review.listed, selection.by_finding, heat),
         "checks": [int(exam.frames.numbers[row]) for row in selection.checks if row in pictures],
+        "nearMisses": exam.frames.numbers[selection.near_misses].tolist(),
     }
 
 
 def render(out: Path, review: Review) -> Shown:
     """Keep the page's pictures, and write the page. What is in `out` already is written over."""
     exam = review.exam
-    selection = select(exam, review.listed, review.source is not None, review.settings.all_frames)
+    selection = select(exam, review.listed, review.source is not None, review.settings)
     pictures: dict[int, str] = {}
     missing = 0
     if review.source:

@@ -111,7 +111,7 @@ function stripBar(frame, index) {
   bar.style.backgroundImage = `linear-gradient(to top, ${fill} ${height}, #1d232d ${height})`;
   bar.title = `Frame ${frame.number}`;
   bar.classList.toggle("current", frame === view.frame);
-  bar.classList.toggle("jump", view.strip[index - 1]?.row < frame.row - 1);
+  bar.classList.toggle("jump", Math.abs(view.strip[index - 1]?.row - frame.row) > 1);
   if (labelOf(frame)) bar.classList.add(labelStyle(labelOf(frame)));
   return bar;
 }
@@ -148,7 +148,9 @@ function titleOfView() {
   const finding = shownFinding();
   if (isChecking()) {
     const heading = `Check: unflagged frame ${checks.indexOf(view.frame) + 1} of ${checks.length}`;
-    return { heading, facts: "The model flagged nothing here. Did it miss a lesion?" };
+    const isNearMiss = data.nearMisses.includes(view.frame.number);
+    const facts = isNearMiss ? "One of the highest peaks under the threshold." : "The model flagged nothing here.";
+    return { heading, facts: `${facts} Is there a lesion?` };
   }
   if (!finding) {
     const facts = view.frame.isFlagged ? "Flagged, but --top left its finding out." : "The model flagged nothing here.";

@@ -6,10 +6,12 @@ import numpy as np
 
 from ..examination import Examination
 from ..findings import Finding
+from ..settings import Settings
 
 AROUND = 6  # frames on each side of a finding's peak
 MOST_FLAGGED = 200  # a longer finding is sampled
 CHECKS = 20  # unflagged frames, spread over the examination
+NEAR_MISSES = 10  # the highest peaks under the threshold: on another camera's frames, lesions may only come that far
 FROM_A_BORDER = (0, 1, 2, 3, 5, 10, 20, 40, 80, 160, 320)  # frames on each side, to which a reader can move it
 
 
@@ -17,7 +19,8 @@ FROM_A_BORDER = (0, 1, 2, 3, 5, 10, 20, 40, 80, 160, 320)  # frames on each side
 class Selection:
     by_finding: list[list[int]]  # for each listed finding
     to_read: list[int]  # those of all listed findings
-    checks: list[int]
+    near_misses: list[int]  # the highest first
+    checks: list[int]  # the near misses, and then frames that are spread evenly
     rows: list[int]  # all that the page holds
 
 
@@ -29,13 +32,30 @@ def finding_rows(finding: Finding, scores: np.ndarray) -> list[int]:
     return sorted({*around, finding.first, finding.last, *highest})
 
 
-def check_rows(exam: Examination, by_finding: list[list[int]]) -> list[int]:
-    """Evenly spaced among the unflagged frames outside the findings. Their scores play no further part."""
+def free_rows(exam: Examination, by_finding: list[list[int]]) -> np.ndarray:
+    """The unflagged frames outside the findings."""
     is_free = exam.scores() < exam.threshold
     for rows in by_finding:
         is_free[rows[0] : rows[-1] + 1] = False
-    parts = np.array_split(np.flatnonzero(is_free), CHECKS)
-    return [int(part[len(part) // 2]) for part in parts if len(part)]
+    return np.flatnonzero(is_free)
+
+
+def highest_peaks(exam: Examination, rows: np.ndarray, gap: int) -> list[int]:
+    """Of these rows. As findings are, any two are more than `gap` frames apart."""
+    scores = exam.scores()
+    padded = np.pad(scores, 1, constant_values=scores.min())
+    is_peak = (scores > padded[:-2]) & (scores >= padded[2:])
+    candidates = rows[is_peak[rows]]
+    peaks: list[int] = []
+    while len(candidates) and len(peaks) < NEAR_MISSES:
+        peaks.append(int(candidates[scores[candidates].argmax()]))
+        distances = np.abs(exam.frames.numbers[candidates] - exam.frames.numbers[peaks[-1]])
+        candidates = candidates[distances > gap + 1]
+    return peaks
+
+
+def evenly_spaced(rows: np.ndarray) -> list[int]:
+    return [int(part[len(part) // 2]) for part in np.array_split(rows, CHECKS) if len(part)]
 
 
 def border_rows(exam: Examination) -> set[int]:
@@ -44,10 +64,12 @@ def border_rows(exam: Examination) -> set[int]:
     return {row for row in rows if 0 <= row < len(exam.frames)}
 
 
-def select(exam: Examination, listed: list[Finding], has_pictures: bool, all_frames: bool) -> Selection:
+def select(exam: Examination, listed: list[Finding], has_pictures: bool, settings: Settings) -> Selection:
     scores = exam.scores()
     by_finding = [finding_rows(finding, scores) for finding in listed]
     to_read = sorted({row for rows in by_finding for row in rows})
-    checks = check_rows(exam, by_finding) if has_pictures else []
-    rows = range(len(exam.frames)) if all_frames else {*to_read, *checks, *border_rows(exam)}
-    return Selection(by_finding, to_read, checks, sorted(rows))
+    free = free_rows(exam, by_finding) if has_pictures else np.zeros(0, int)
+    near_misses = highest_peaks(exam, free, settings.gap)
+    checks = near_misses + evenly_spaced(np.setdiff1d(free, near_misses))
+    rows = range(len(exam.frames)) if settings.all_frames else {*to_read, *checks, *border_rows(exam)}
+    return Selection(by_finding, to_read, near_misses, checks, sorted(rows))
