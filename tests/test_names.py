@@ -65,7 +65,7 @@ def test_a_macs_folders_agree_with_typed_tables_and_flags(tmp_path, capsys):
     cli(capsys, "predict", run, table, "--labeled", "--label-map", f"{POLYP}=polyp", "--out", tmp_path / "p.csv")
     assert [row["label"] for row in read_csv(tmp_path / "p.csv")].count("polyp") == 15
     cli(capsys, "embed", run, table, "--out", tmp_path / "e.npz")
-    flags = ["--normal", NORMAL, "--truth", table, "--top", 1]
+    flags = ["--normal", NORMAL, "--truth", table, "--top", 1, "--as-one"]
     cli(capsys, "screen", run, tmp_path / "data", *flags, "--out", tmp_path / "out")
     assert read_json(tmp_path / "out/metrics.json")["lesions"] == 1
     sides = ([name, label, "test" if n < 6 else "train"] for n, (name, label, _) in enumerate(rows))

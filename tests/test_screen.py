@@ -6,13 +6,14 @@ import sys
 
 import pytest
 from PIL import Image
-from support import VIT, cli, make_examination, probabilities, read_csv, read_json, write_csv
+from support import VIT, cli, make_examination, probabilities, read_csv, read_json, touch, write_csv
 
 from datasets import UserError, decode
 from evaluation.console import owning
 from evaluation.model.classifier import Classifier
 from evaluation.screening import scoring
 from evaluation.screening.review.selection import CHECKS, NEAR_MISSES
+from evaluation.screening.source import Source
 
 
 @pytest.fixture(scope="module")
@@ -160,17 +161,13 @@ def batches(monkeypatch):
 
 @pytest.mark.parametrize("as_video", [False, True])
 def test_a_stopped_screen_goes_on_and_gives_the_same_files(tmp_path, folds, exam, capsys, batches, as_video):
-    if as_video:
-        source = film(exam, tmp_path / "exam.mp4")
-    else:
-        source = shutil.copytree(exam, tmp_path / "exam")
-        Image.open(exam / "f2.png").save(source / "f2.png", save_all=True, append_images=[Image.new("RGB", (64, 48))])
+    source = film(exam, tmp_path / "exam.mp4") if as_video else exam
     out = tmp_path / "out"
     words = ["screen", folds, source, "--out", out, "--batch-size", 16, "--resume"]
     words += ["--organs", folds, "--organ-order", "normal,ulcer"]
     printed, whole = cli(capsys, *words), files(out)
     kinds = {notice["kind"] for notice in json.loads(whole["metrics.json"])["notices"]}
-    assert "unfamiliar" in kinds and ("pages" in kinds) != as_video
+    assert "unfamiliar" in kinds
 
     shutil.rmtree(out)
     batches[:] = [None]
@@ -261,20 +258,41 @@ def test_what_a_tables_columns_make_the_score(tmp_path, capsys, header, cells, s
 
 
 @pytest.mark.parametrize(
-    "names, is_doubtful",
+    "names",
     [
-        (["t_0.25", "t_0.5", "t_0.75", "t_1", "t_1.25"], True),
-        (["v3.9", "v3.10", "v3.11", "v4.1"], True),
-        (["t_0.25", "t_0.50", "t_1.00", "t_10.00"], False),
+        ["t_0.25", "t_0.5", "t_0.75", "t_1", "t_1.25"],
+        ["v3.9", "v3.10", "v3.11", "v4.1"],
+        ["t_0.25", "t_0.50", "t_1.00", "t_10.00"],
     ],
 )
-def test_frames_that_are_named_by_their_time_keep_that_order(tmp_path, folds, exam, capsys, names, is_doubtful):
-    (tmp_path / "exam").mkdir()
-    for name in names:
-        shutil.copy(exam / "f0.png", tmp_path / f"exam/{name}.png")
-    cli(capsys, "screen", folds / "fold0", tmp_path / "exam", "--out", tmp_path / "out", "--threshold", 1)
-    assert list(probabilities(tmp_path / "out/frames.csv")) == [f"{name}.png" for name in names]
-    assert len(read_json(tmp_path / "out/metrics.json")["warnings"]) == is_doubtful
+def test_frames_that_are_named_by_their_time_keep_that_order(tmp_path, names):
+    files = [f"{name}.png" for name in names]
+    source = Source(touch(tmp_path, files))
+    assert (source.names, source.notices) == (files, [])
+
+
+@pytest.mark.parametrize(
+    "patterns, named",
+    [
+        (["patient1/{}.jpg", "patient2/{}.jpg"], "patient1/0.jpg, patient2/0.jpg"),
+        (["head1_{}.jpg", "head2_{}.jpg"], "head1_0.jpg, head2_0.jpg"),
+        (["{}_cam1.jpg", "{}_cam2.jpg"], "0_cam1.jpg, 0_cam2.jpg"),
+        (["{}_left.jpg", "{}_right.jpg"], "0_left.jpg, 0_right.jpg"),
+        (["{}.jpg", "{}_mask.png"], "0.jpg, 0_mask.png"),
+        (["{}.jpg", "cover.jpg"], "0.jpg, cover.jpg"),
+        (["{}.jpg", "{}.png"], "0, 1, 10"),
+        (["a/1{:02}.jpg", "b/2{:02}.jpg"], None),
+        (["frame{}_cam1.jpg"], None),
+        (["IMG_2024-01-01_10h59m{:02}s.jpg", "IMG_2024-01-01_11h00m{:02}s.jpg"], None),
+    ],
+)
+def test_files_that_are_not_one_sequence_are_refused_unless_taken_as_one(tmp_path, patterns, named):
+    files = {pattern.format(number) for pattern in patterns for number in range(12)}
+    touch(tmp_path, files)
+    if named:
+        with pytest.raises(UserError, match=f"{named}.*--as-one"):
+            Source(tmp_path)
+    assert set(Source(tmp_path, as_one=bool(named)).names) == files
 
 
 def test_gap_sets_the_longest_valley(tmp_path, capsys):

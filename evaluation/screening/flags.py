@@ -31,6 +31,7 @@ def add_screening_flags(add: Add) -> None:
     add("--join", type=frames, default=0, metavar="N", help="true runs at most N frames apart are one lesion")
     add("--organs", type=Path, metavar="MODEL_OR_CSV", help="a model of organs, or its table of p_<class>")
     add("--organ-order", metavar="A,B,C", help=f"default: {','.join(ORGANS)}, as far as the model has them")
+    add("--as-one", action="store_true", help="a folder is one examination, though its files seem to be several")
     add_crop(add)
     add("--all-frames", action="store_true", help="keep every frame for the review page, and not only the findings'")
     add_table_flags(add)

@@ -4,10 +4,11 @@ import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
-from .. import Notice, UserError
+from .. import UserError, some
 from ..inputs.listing import natural_order
 
 DECIMAL = re.compile(r"(\d+\.\d+|\d+)")
@@ -16,22 +17,17 @@ MOST_CAMERAS = 4  # of any capsule
 LAST_NUMBER = re.compile(r"(?<!\d)(\d{1,9})\D*$")
 
 
-def in_time_order(names: list[str]) -> tuple[list[str], list[Notice]]:
+def in_time_order(names: list[str]) -> list[str]:
     """Naturally sorted names may be times, where t_0.25 comes before t_0.5, or two counters, as in 3.9 and 3.10."""
     fractions = [digits for name in names for digits in re.findall(r"\d\.(\d+)", name)]
     if len(set(map(len, fractions))) < 2 or names != sorted(names, key=natural_order):
-        return names, []
+        return names
 
     def as_times(name: str) -> list[float | str]:
         return [float(part) if place % 2 else part for place, part in enumerate(DECIMAL.split(name.casefold()))]
 
-    by_time = sorted(names, key=as_times)
-    if by_time == names:
-        return names, []
     are_counters = any(len(digits) > 1 and digits.endswith("0") for digits in fractions)  # a time would drop that 0
-    reading = "two counters, so 0.9 comes before 0.10" if are_counters else "times, so 0.25 comes before 0.5"
-    text = f"The numbers in the file names are read as {reading}. If that is wrong, pad them to one length with zeros"
-    return names if are_counters else by_time, [Notice("order", text)]
+    return names if are_counters else sorted(names, key=as_times)
 
 
 def number_in(name: str) -> int:
@@ -68,20 +64,18 @@ def sequences_in(names: Sequence[str]) -> list[list[str]]:
     return sequences
 
 
-def sequence_notices(names: Sequence[str]) -> list[Notice]:
+def refuse_sequences(folder: Path, names: Sequence[str]) -> None:
     """Where one rising number runs through all names, they are one sequence in whatever folders."""
     if numbers_in(names) is not None:
-        return []
-    notices = []
+        return
     if len(sequences := sequences_in(names)) > 1:
-        text = (
-            "The files seem to be {count} sequences, and are screened as one, in the order of their names. "
-            "If they are not one, as with two cameras, give each its own folder to study. They begin with"
+        raise UserError(
+            f"{folder} seems to hold {len(sequences):,} sequences, as of several patients or cameras, which begin with "
+            f"{some([sequence[0] for sequence in sequences], 4)}. Give the command study a folder for each. "
+            "If they are one, in the order of their names, add --as-one."
         )
-        notices.append(Notice.about("sequences", text, [sequence[0] for sequence in sequences], 4))
     stems = Counter(posixpath.splitext(name)[0] for name in names)
     if twice := [stem for stem, count in stems.items() if count > 1]:
-        notices.append(
-            Notice.about("sequences", "{count} frames stand in several formats, and count for each", twice, 3)
+        raise UserError(
+            f"In {folder}, frames stand in several formats: {some(twice, 3)}. Keep one, or add --as-one to screen all."
         )
-    return notices

@@ -13,6 +13,7 @@ from .settings import Settings
 RECORD = "screen.json"
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
 CROP = "--crop"  # an input only if it is given, and then as it is given
+REVISION = 1  # of how DICOM is read. An earlier journal may hold wrong times, and the scores of wrong colours
 
 
 @dataclass
@@ -28,6 +29,7 @@ class ScreenRecord:
     shown: list[int] | None = None  # the frames to read. Release 0.3 kept neither this nor the next two
     contents: str = ""  # a digest of the bytes of a folder's files
     stamp: str = ""  # and one of their times. While it stays the same, the bytes need not be read again
+    revision: int = 0  # REVISION. Up to release 0.4 there is none
 
 
 def read_record(folder: Path, name: str = RECORD) -> ScreenRecord:

@@ -13,7 +13,7 @@ from ..inputs.video import clock
 from .demo import DEMO_FPS, write_demo_examination
 from .flags import add_screening_flags, load_models, read_settings
 from .record import holds_work, read_record
-from .source import Source, name_of
+from .source import name_of, open_source
 from .steps import Job, Outcome, screen_examination
 from .table import is_table
 from .truth import read_truth
@@ -88,7 +88,7 @@ def run(args: argparse.Namespace) -> None:
             exam = Path(cleanup.enter_context(tempfile.TemporaryDirectory()), "GENERATED examination")
             truth_path = write_demo_examination(exam)
             settings = replace(settings, fps=settings.fps or DEMO_FPS)
-        source = Source(exam) if exam else None
+        source = open_source(exam, args.out, args.as_one) if exam else None
         name = name_of(exam or args.model)
         truth = None
         if truth_path:

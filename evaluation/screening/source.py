@@ -15,8 +15,8 @@ from ..inputs.video import MISCOUNT
 from .examination import Examination
 from .frame_table import FrameTable
 from .matching import PLAIN_FOLDERS, FrameIndex
-from .names import in_time_order, number_in, numbered_by_name, sequence_notices
-from .record import digest_of
+from .names import in_time_order, number_in, numbered_by_name, refuse_sequences
+from .record import digest_of, read_record
 from .settings import Settings
 
 SAMPLE = 2**20  # bytes at each end of a video, by which it is known again
@@ -52,19 +52,21 @@ def sample_of(video: Path) -> tuple[int, int]:
 
 
 class Source:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, as_one: bool = False, by_time: bool = True) -> None:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        contents = read_contents(path)
+        contents = read_contents(path, as_one, by_time)
         self.path = path
         self.recording = contents.recording
         self.names = contents.files  # of a folder's frames, or of its parts
         self.video = not contents.are_images  # so its frames have no files that a page may show or copy
+        self.is_dicom = contents.is_dicom
         self.left_out = contents.left_out
         self.remarks = contents.remarks
         if contents.are_images:
-            self.names, doubts = in_time_order(self.names)
-            self.remarks += doubts + sequence_notices(self.names)
+            self.names = in_time_order(self.names)
+            if not as_one:
+                refuse_sequences(path, self.names)
         self.count = self.recording.count if self.recording else len(self.names)
 
     # ---- Knowing it again
@@ -166,3 +168,12 @@ class Source:
             text = f"The table has {len(frames):,} frames and the examination {self.count:,}, so they may not match"
             return [Notice("mismatch", text)]
         return []
+
+
+def open_source(path: Path, out: Path, as_one: bool) -> Source:
+    """A screen that was begun in `out` keeps its examination, and the order of its files."""
+    begun = read_record(out).inputs.get("examination")
+    source = Source(path, as_one or bool(begun))
+    if begun and source.is_dicom and begun != source.digest():  # release 0.4 ordered them by their numbers alone
+        return Source(path, as_one=True, by_time=False)
+    return source

@@ -20,6 +20,7 @@ from .organs import OrganProbabilities, choose_order, decode_model, sections_of
 from .record import (
     ORGAN_TABLE,
     RECORD,
+    REVISION,
     ScreenRecord,
     digest_of,
     file_digest,
@@ -252,7 +253,7 @@ def count(job: Job, exam: Examination, truth: Truth | None, record: ScreenRecord
 
 def wanted_record(job: Job, stored: ScreenRecord) -> ScreenRecord:
     tables = job.models.organ_tables
-    record = ScreenRecord(dict(job.models.digests), job.settings)
+    record = ScreenRecord(dict(job.models.digests), job.settings, revision=REVISION)
     record.inputs["examination"] = job.source.digest() if job.source else ""
     record.inputs["table"] = file_digest(job.table) if job.table else ""
     record.inputs[ORGAN_TABLE] = tables.digest(name_of(job.origin)) if tables else ""
@@ -299,6 +300,8 @@ def screen_examination(job: Job, truth: Truth | None) -> Outcome:
         if record != stored:
             write_record(job.out, record)
     else:
+        if job.source and job.source.is_dicom and stored.revision < REVISION:
+            (job.out / JOURNAL).unlink(missing_ok=True)
         record.precisions = job.models.keep_precisions(stored.precisions)
         write_record(job.out, record)
         try:

@@ -158,7 +158,7 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
     exam = read_classes(table, settings.normal, earlier.get("normal", []))
-    if "frame" not in keys and in_time_order(exam.frames.names)[0] != exam.frames.names:
+    if "frame" not in keys and in_time_order(exam.frames.names) != exam.frames.names:
         text = "The rows are taken in their order, which is not that of the times in their names. Sort them by time"
         exam.notices.append(Notice("order", text))
     if earlier:

@@ -21,7 +21,7 @@ from ..screening.record import (
     write_record,
 )
 from ..screening.settings import Settings
-from ..screening.source import Source, name_of
+from ..screening.source import name_of, open_source
 from ..screening.steps import Job, Models, is_finished, read_screen, refuse_other_organs, screen_examination
 from ..screening.table import is_table
 from ..screening.truth import Truths, read_truth
@@ -55,9 +55,9 @@ def name_examinations(paths: list[Path], from_tables: bool, out: Path) -> dict[s
     return dict(zip(names, paths, strict=True))
 
 
-def make_job(out: Path, path: Path, models: Models, settings: Settings) -> Job:
+def make_job(out: Path, path: Path, models: Models, settings: Settings, as_one: bool = False) -> Job:
     if models.findings:
-        return Job(out, None, Source(path), models, settings, is_in_study=True)
+        return Job(out, None, open_source(path, out, as_one), models, settings, is_in_study=True)
     return Job(out, path, None, models, settings, is_in_study=True)
 
 
@@ -100,14 +100,14 @@ def begin(out: Path, paths: dict[str, Path], models: Models, settings: Settings)
 
 
 def screen_each(
-    out: Path, paths: dict[str, Path], models: Models, truths: Truths | None, settings: Settings
+    out: Path, paths: dict[str, Path], models: Models, truths: Truths | None, settings: Settings, as_one: bool
 ) -> tuple[dict[str, Screened], dict[str, str]]:
     """Those that were screened, and why the others were not."""
     screened, failed = {}, {}
     for place, (name, path) in enumerate(paths.items(), 1):
         try:
             with owning(out / name, is_folder=True):
-                job = make_job(out / name, path, models, settings)
+                job = make_job(out / name, path, models, settings, as_one)
                 outcome = screen_examination(job, truths.by_name[name] if truths else None)
                 screened[name] = Screened.of(outcome, read_screen(job.out))
         except (UserError, OSError) as error:
@@ -150,7 +150,7 @@ def run(args: argparse.Namespace) -> None:
         models = load_models(None if from_tables else args.model, list(paths), args)
         notices = models.organ_tables.notices() if models.organ_tables else []
         settings = begin(args.out, paths, models, settings)
-        screened, failed = screen_each(args.out, paths, models, truths, settings)
+        screened, failed = screen_each(args.out, paths, models, truths, settings, args.as_one)
         if truths and truths.others:
             notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))
         metrics = write_summary(args.out, list(paths), screened, failed, notices + copy_notices(screened))
