@@ -66,6 +66,29 @@ def test_another_tools_table_is_read_in_its_row_order(tmp_path, capsys):
     )
 
 
+@pytest.mark.parametrize("order", [sorted, reversed, lambda names: sorted(names, key=lambda name: name[::-1])])
+@pytest.mark.parametrize("name", ["f{}.jpg".format, "video7/{}.PNG".format])
+def test_a_table_of_numbered_files_is_read_in_the_order_of_their_folder(tmp_path, capsys, order, name):
+    scores = {name(number): int(95 <= number <= 105) for number in range(200)}
+    table = write_csv(tmp_path / "t.csv", [["filename", "score"], *([key, scores[key]] for key in order(scores))])
+    cli(capsys, "screen", table, "--out", tmp_path / "out")
+    assert listed(tmp_path / "out") == [("finding", 95, 105)]
+
+
+@pytest.mark.parametrize(
+    "rows, wanted",
+    [
+        ([["0.5.jpg", ""], ["0.25.jpg", ""], ["1.jpg", ""]], ["0.25.jpg", "0.5.jpg", "1.jpg"]),
+        ([["f1.jpg", 10], ["f2.jpg", 2]], ["f2.jpg", "f1.jpg"]),
+        ([["IM3", ""], ["IM1", ""], ["IM2", ""]], ["IM3", "IM1", "IM2"]),  # as `predict` orders DICOM, by its tags
+    ],
+)
+def test_times_order_a_table_before_its_names_do(tmp_path, capsys, rows, wanted):
+    table = write_csv(tmp_path / "t.csv", [["filename", "seconds", "score"], *([*row, 0] for row in rows)])
+    cli(capsys, "screen", table, "--out", tmp_path / "out")
+    assert [row["filename"] for row in read_csv(tmp_path / "out/frames.csv")] == wanted
+
+
 def test_what_is_missing_is_said_before_any_work(tmp_path, runs, folds, exam, capsys, monkeypatch):
     with pytest.raises(UserError, match="No class is a normal one.*--normal"):
         cli(capsys, "screen", runs[VIT], exam, "--out", tmp_path / "out")

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .. import UserError, some
+from .. import UserError, datasets, some
 from ..inputs.listing import natural_order
 
 DECIMAL = re.compile(r"(\d+\.\d+|\d+)")
@@ -46,6 +46,17 @@ def numbered_by_name(names: Sequence[str]) -> np.ndarray:
     if (numbers := numbers_in(names)) is None:
         raise UserError(f"--frame-numbers name needs a rising number in every file's name. The first is {names[0]}.")
     return numbers
+
+
+def row_order(names: list[str]) -> list[int]:
+    """A table's rows as a folder of those files is read, unless the table has an order that the names do not give."""
+    natural = sorted(names, key=natural_order)
+    is_sorted_by_name = names in (natural, sorted(names), sorted(names, key=str.casefold))
+    are_images = all(name.lower().endswith(datasets.IMAGE_SUFFIXES) for name in names)  # DICOM goes by its tags
+    if not is_sorted_by_name and not (are_images and numbers_in(natural) is not None):
+        return list(range(len(names)))
+    places = {name: place for place, name in enumerate(in_time_order(natural))}
+    return sorted(range(len(names)), key=lambda row: places[names[row]])
 
 
 def sequences_in(names: Sequence[str]) -> list[list[str]]:

@@ -12,7 +12,7 @@ from ..results.reader import ScoreTable, is_off_one, read_score_table
 from ..results.stored import config_notices
 from .examination import Examination
 from .frame_table import FrameTable
-from .names import in_time_order
+from .names import row_order
 from .settings import Settings
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
@@ -61,8 +61,16 @@ def with_rest(probabilities: np.ndarray) -> np.ndarray:
     return np.column_stack([probabilities, (1 - probabilities.max(1)).clip(min=0)])
 
 
+def in_order(table: ScoreTable) -> ScoreTable:
+    """A table that does not number its frames goes by their times, or else by their names."""
+    if "frame" in table.cells or not len(table):
+        return table
+    if all(table.cells.get("seconds", [""])):
+        return table.select(np.argsort(read_numbers(table, "seconds", whole=False), kind="stable").tolist())
+    return table.select(row_order(table.cells["filename"]))
+
+
 def read_frames(table: ScoreTable, probabilities: np.ndarray) -> FrameTable:
-    """A table that does not number its frames is taken in the order of its rows."""
     names = table.cells["filename"]
     table.refuse((not name for name in names), "filename is blank. Fill it in or remove the row")
     frames = FrameTable(names, np.arange(len(table)), np.full(len(table), np.nan), probabilities)
@@ -153,14 +161,12 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
     table = read_score_table(path, lines, None if "whole" in earlier else COLUMNS)
     if header[:4] == ["filename", "label", "group", "predicted"]:  # predict has only kept these from a label table
         table.cells = {key: cells for key, cells in table.cells.items() if key not in ("frame", "seconds")}
+    table = in_order(table)
     if not ("whole" in earlier and set(earlier["normal"]) < set(table.classes)):
         earlier = {}
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
     exam = read_classes(table, settings.normal, earlier.get("normal", []))
-    if "frame" not in keys and in_time_order(exam.frames.names) != exam.frames.names:
-        text = "The rows are taken in their order, which is not that of the times in their names. Sort them by time"
-        exam.notices.append(Notice("order", text))
     if earlier:
         others = [name for name in header if datasets.column_key(name) not in COLUMNS]
         exam.frames.signals = read_signals(table, others)
