@@ -67,6 +67,31 @@ def test_frames_that_are_replaced_by_others_of_the_same_names_and_size_are_notic
         cli(capsys, *words)
 
 
+@pytest.mark.parametrize("given", ["case/1.mkv", "case"])
+def test_a_video_whose_middle_has_changed_fails_and_one_that_was_only_copied_stands(
+    tmp_path, folds, capsys, monkeypatch, given
+):
+    from test_video import write_video
+
+    monkeypatch.setattr("evaluation.screening.source.SAMPLE", 64)  # so that a small video has a middle
+    (tmp_path / "case").mkdir()
+    video = write_video(tmp_path / "case/1.mkv", "ffv1", range(3), pixels="bgr0")
+    words = ["study", folds / "fold0", tmp_path / given, "--out", tmp_path / "out"]
+    cli(capsys, *words)
+    [path] = (tmp_path / "out").glob("*/screen.json")
+    record = read_json(path)
+    del record["revision"]
+    datasets.write_json(path, record | {"contents": record["contents"][:16]})  # as release 0.4 stored it
+    content = bytearray(video.read_bytes())
+    video.write_bytes(content)
+    cli(capsys, *words)
+    content[len(content) // 2] ^= 1
+    video.write_bytes(content)
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, *words)
+    assert list(read_json(tmp_path / "out/metrics.json")["failed"]) == [path.parent.name]
+
+
 @pytest.fixture
 def study(tmp_path, capsys):
     """Of tables with these names, with one table of organs in which each reaches the colon at the given frame."""

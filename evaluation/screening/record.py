@@ -13,7 +13,7 @@ from .settings import Settings
 RECORD = "screen.json"
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
 CROP = "--crop"  # an input only if it is given, and then as it is given
-REVISION = 1  # of how DICOM is read. An earlier journal may hold wrong times, and the scores of wrong colours
+REVISION = 1  # before it, DICOM could get wrong times and colours, and only a recording's ends were in `contents`
 
 
 @dataclass
@@ -27,7 +27,7 @@ class ScreenRecord:
     findings: list[Mark] = field(default_factory=list)  # all, listed or not
     lesions: list[Lesion] = field(default_factory=list)
     shown: list[int] | None = None  # the frames to read. Release 0.3 kept neither this nor the next two
-    contents: str = ""  # a digest of the bytes of a folder's files
+    contents: str = ""  # a digest of the bytes of the examination's files
     stamp: str = ""  # and one of their times. While it stays the same, the bytes need not be read again
     revision: int = 0  # REVISION. Up to release 0.4 there is none
 
@@ -88,7 +88,7 @@ def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_
     changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
     if (crop := stored.inputs.get(CROP)) != wanted.inputs.get(CROP):
         changes.append(f"{CROP} {crop}" if crop else f"no {CROP}")
-    if not changes and stored.contents and stored.contents != wanted.contents:
+    if not changes and not wanted.contents.startswith(stored.contents):
         changes.append("another examination, whose files had the same names")
     for key, value in asdict(stored.settings).items():
         if is_finished and getattr(wanted.settings, key) != value:

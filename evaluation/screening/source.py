@@ -16,10 +16,10 @@ from .examination import Examination
 from .frame_table import FrameTable
 from .matching import PLAIN_FOLDERS, FrameIndex
 from .names import in_time_order, number_in, numbered_by_name, refuse_sequences
-from .record import digest_of, read_record
+from .record import digest_of, file_digest, read_record
 from .settings import Settings
 
-SAMPLE = 2**20  # bytes at each end of a video, by which it is known again
+SAMPLE = 2**20  # bytes at each end of a video, for a digest that costs no long reading
 LONGEST_VIDEO = 10**6  # frames, as their names have six digits
 
 
@@ -83,11 +83,12 @@ class Source:
         return digest_of([(name, sizes.get(name, 0)) for name in self.names])
 
     def contents(self) -> str:
-        """A digest of its bytes, whatever its name."""
+        """A digest of its bytes, whatever its name. A recording's begins with all that release 0.4 stored of it."""
         if self.path.is_file():
-            return digest_of(sample_of(self.path))
+            return digest_of(sample_of(self.path)) + file_digest(self.path)
         if self.recording:
-            return digest_of(list(map(sample_of, self.files().values())))
+            files = self.files().values()
+            return digest_of(list(map(sample_of, files))) + digest_of(list(map(file_digest, files)))
         digests = []
         for file in self.files().values():
             with suppress(OSError):  # it is named when its turn comes to be scored

@@ -259,7 +259,8 @@ def wanted_record(job: Job, stored: ScreenRecord) -> ScreenRecord:
     record.inputs[ORGAN_TABLE] = tables.digest(name_of(job.origin)) if tables else ""
     if job.source:
         record.stamp = job.source.stamp()
-        record.contents = stored.contents if record.stamp == stored.stamp else job.source.contents()
+        is_known = record.stamp == stored.stamp and stored.revision == REVISION
+        record.contents = stored.contents if is_known else job.source.contents()
     return record
 
 
@@ -296,7 +297,7 @@ def screen_examination(job: Job, truth: Truth | None) -> Outcome:
     exam = None
     if is_finished(job.out, stored):
         refuse_other_organs(job, stored)
-        record = replace(stored, contents=record.contents, stamp=record.stamp)
+        record = replace(stored, contents=record.contents, stamp=record.stamp, revision=REVISION)
         if record != stored:
             write_record(job.out, record)
     else:
