@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import base64
-import shutil
+import re
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from ... import datasets
 from ..examination import Examination
@@ -20,36 +21,62 @@ from ..source import Source
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
 
-SHOWN_AS_THEY_ARE = {"JPEG": ".jpg", "MPO": ".jpg", "PNG": ".png", "BMP": ".bmp", "WEBP": ".webp"}
 WRITERS = 4  # threads that encode pictures while the next ones are decoded
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
+JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]|\Z")  # those three also stand within the compressed pixels
+START_OF_SCAN, END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # applications' segments, such as EXIF, and comments
+COLOUR_SPACE = (b"\xff\xe0\x00\x10JFIF\x00", b"\xff\xee\x00\x0eAdobe")  # two of them, of lengths that hold no text
 
 
-def suffix_for_browsers(file: Path) -> str | None:
-    """From the file's header alone. None if a browser cannot show the file as it is."""
-    try:
-        with Image.open(file, formats=datasets.FORMATS) as image:
-            return SHOWN_AS_THEY_ARE.get(image.format or "")
-    except (OSError, ValueError, Image.DecompressionBombError):
-        return None
+def without_metadata(jpeg: bytes) -> bytes:
+    """The same compressed pixels. Whatever follows the image, such as a thumbnail, goes too."""
+    kept = [jpeg[:2]]
+    end = 2
+    is_in_scan = False
+    while marker := JPEG_MARKER.search(jpeg, end):
+        if is_in_scan:
+            kept.append(jpeg[end : marker.start()])
+        if marker[0] in (END_OF_IMAGE, b""):
+            break
+        end = marker.end() + int.from_bytes(jpeg[marker.end() : marker.end() + 2])
+        segment = jpeg[marker.start() : end]
+        if not METADATA.match(segment) or segment.startswith(COLOUR_SPACE):
+            kept.append(segment)
+        is_in_scan = marker[0] == START_OF_SCAN
+    return b"".join([*kept, END_OF_IMAGE])
 
 
-def copy_files(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
-    """A copy needs no decoding. It also keeps its bytes, so a model that learns from it knows the original."""
+def is_upright_jpeg(file: Path) -> bool:
+    """From the file's header alone."""
+    with suppress(Exception), Image.open(file, formats=["JPEG"]) as image:  # any other file is left to be decoded
+        return image.getexif().get(ExifTags.Base.Orientation, 1) == 1
+    return False
+
+
+def copy_jpegs(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
+    """A copy needs no decoding, and is far smaller than a PNG."""
     pictures = {}
     for row, stem in stems.items():
         file = source.file(exam.frames.names[row])
-        if suffix := suffix_for_browsers(file):
-            pictures[row] = stem + suffix
-            shutil.copyfile(file, out / pictures[row])
+        if is_upright_jpeg(file):
+            pictures[row] = f"{stem}.jpg"
+            original = file.read_bytes()
+            copy = without_metadata(original)
+            if copy != original:
+                copy += datasets.origin_mark(datasets.file_digest(original))
+            (out / pictures[row]).write_bytes(copy)
     return pictures
 
 
 def save_picture(image: Image.Image, path: Path) -> None:
+    """A recording's frame as a JPEG. A file's as a PNG, which leak checks take for that file."""
     if path.suffix == ".jpg":
-        image.save(path, quality=95, subsampling=0)
-    else:
-        image.save(path, compress_level=1)
+        image.save(path, quality=95, subsampling=0, comment=b"")
+        return
+    with path.open("wb") as file:
+        image.save(file, "PNG", compress_level=1)
+        file.write(datasets.origin_mark(image.info["digest"]))
 
 
 def encode_frames(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
@@ -74,10 +101,10 @@ def damaged_files(exam: Examination, rows: list[int], source: Source) -> set[int
 
 
 def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], source: Source) -> dict[int, str]:
-    """The picture of each row that can be read, by its path from `out`."""
+    """Each readable row's picture, by its path from `out`. None keeps its metadata, which may name a patient."""
     (out / "frames").mkdir(exist_ok=True)
     stems = {row: f"frames/{key[:8]}_{exam.frames.numbers[row]:06}" for row in rows}
-    copied = {} if source.video else copy_files(out, stems, exam, source)
+    copied = {} if source.video else copy_jpegs(out, stems, exam, source)
     others = {row: stem for row, stem in stems.items() if row not in copied}
     return copied | encode_frames(out, others, exam, source)
 
