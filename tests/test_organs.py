@@ -131,3 +131,16 @@ def test_rows_beyond_the_files_or_between_them_move_no_border_in_silence(tmp_pat
     cli(capsys, "screen", table, "--organs", organs, "--out", tmp_path / "out")
     metrics = read_json(tmp_path / "out/metrics.json")
     assert border in (None, metrics["sections"][-1]["first_frame"]) and words in " ".join(metrics["warnings"])
+
+
+def test_an_organ_without_a_place_and_one_table_for_two_examinations_are_refused(tmp_path, capsys):
+    tables = [write_csv(tmp_path / f"{name}.csv", [["filename", "score"], ["0.jpg", 0]]) for name in "ab"]
+    organs = write_csv(tmp_path / "o.csv", [["frame", "p_stomach", "p_duodenum", "p_colon"], [0, 0, 1, 0]])
+    flags = ["--organs", organs, "--out", tmp_path / "out"]
+    with pytest.raises(UserError, match="duodenum.*--organ-order"):
+        cli(capsys, "screen", tables[0], *flags)
+    flags += ["--organ-order", "stomach,duodenum,colon"]
+    with pytest.raises(UserError, match="needs a column examination"):
+        cli(capsys, "study", *tables, *flags)
+    cli(capsys, "screen", tables[0], *flags)
+    assert read_csv(tmp_path / "out/frames.csv")[0]["organ"] == "duodenum"

@@ -130,14 +130,15 @@ def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_pat
     assert listed(tmp_path / "c") == [("finding", 40, 40)]
 
 
-def test_the_warning_about_the_models_threshold_goes_when_another_is_given(tmp_path, folds, exam, capsys):
+def test_a_models_threshold_needs_no_warning_and_is_not_dropped_for_other_normal_classes(tmp_path, folds, exam, capsys):
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
-    cli(capsys, "screen", tmp_path / "m.pt", exam, "--out", tmp_path / "a")
-    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
-    cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.999)
-    cli(capsys, "screen", tmp_path / "m.pt", exam, "--out", tmp_path / "d", "--threshold", 0.999)
-    warned = ["threshold was set to" in str(read_json(tmp_path / name / "metrics.json")["warnings"]) for name in "abcd"]
-    assert warned == [True, True, False, False]
+    words = ["screen", tmp_path / "m.pt", exam, "--top", 1, "--out"]
+    cli(capsys, *words, tmp_path / "a")
+    metrics = read_json(tmp_path / "a/metrics.json")
+    assert metrics["threshold"] != 0.5 and "threshold" not in [notice["kind"] for notice in metrics["notices"]]
+    with pytest.raises(UserError, match="give --threshold"):
+        cli(capsys, *words, tmp_path / "b", "--normal", "normal,ulcer")
+    cli(capsys, *words, tmp_path / "b", "--normal", "normal,ulcer", "--threshold", 0.6)
 
 
 def film(exam, path, codec="libx264", **settings):

@@ -4,15 +4,15 @@ import argparse
 from dataclasses import fields
 from pathlib import Path
 
-from .. import UserError, datasets
+from .. import UserError, datasets, some
 from ..inputs.crop import with_crop
 from ..model.flags import add_crop, add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
 from ..results.normal import ORGANS
 from .findings import GAP
 from .organ_table import OrganTables
-from .organs import choose_order
-from .record import CROP, file_digest
+from .organs import choose_order, refuse_unplaced
+from .record import CROP, file_digest, holds_work
 from .settings import Settings
 from .steps import Models
 from .table import is_table
@@ -44,6 +44,19 @@ def read_settings(args: argparse.Namespace) -> Settings:
     return Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)})
 
 
+def refuse_doubts(models: Models, args: argparse.Namespace) -> None:
+    model = models.findings
+    if model and model.calibration and args.threshold is None and model.normal(args.normal) != model.calibration.normal:
+        raise UserError(
+            f"The model's threshold is for the normal classes {some(model.calibration.normal)}. "
+            "Calibrate it with this --normal, or give --threshold."
+        )
+    if models.organs:
+        refuse_unplaced(models.organs.classes, args.organ_order)
+    if models.organ_tables:
+        models.organ_tables.refuse_doubts(args.organ_order)
+
+
 def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -> Models:
     """The model at `path`, and what --organs names, for these examinations. Their faults are said before any work."""
     models = Models(batch_size=args.batch_size, digests={"model": "", "model of organs": ""})
@@ -66,4 +79,6 @@ def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -
         models.organs.framing = with_crop(models.organs.framing, args.crop)
         models.digests["model of organs"] = file_digest(organ_model)
         choose_order(models.organs.classes, args.organ_order)
+    if not holds_work(args.out):  # work that was begun goes on as it began, since it could take no new flag
+        refuse_doubts(models, args)
     return models

@@ -10,7 +10,7 @@ from .. import Notice, UserError, datasets, some
 from ..results.reader import Lines, ScoreTable, is_off_one, read_score_table
 from .examination import Examination
 from .matching import FrameIndex, Shares, id_keys, match_files, match_numbers, share_rows
-from .organs import FEW_FRAMES, FEW_SHARE, choose_order, left_out, set_sections, spread, viterbi_path
+from .organs import FEW_FRAMES, FEW_SHARE, choose_order, refuse_unplaced, set_sections, spread, viterbi_path
 from .record import file_digest
 from .settings import Settings
 from .table import read_numbers
@@ -45,16 +45,7 @@ class OrganTables:
             self.digests[path] = file_digest(path)
         return self.digests[path]
 
-    def notices(self) -> list[Notice]:
-        if EACH in str(self.pattern) or len(self.names) == 1:
-            return []
-        if id_keys(open_table(self.pattern, self.filename_column)[0]):
-            return []
-        text = f"One table of organs serves all examinations. Give it a column examination, or put {EACH} in its path"
-        return [Notice("organs", text)]
-
-    def rows(self, name: str) -> ScoreTable:
-        """Those of this examination."""
+    def read(self, name: str) -> tuple[ScoreTable, Shares | None]:
         path = self.path(name)
         if not self.last_read or self.last_read[0].path != path:
             header, lines = open_table(path, self.filename_column)
@@ -63,9 +54,20 @@ class OrganTables:
             if not table.classes:
                 raise UserError(f"{path} needs rows with a column p_<class> for each organ.")
             self.last_read = table, share_rows(str(path), table.cells, keys, self.names)
-        table, shares = self.last_read
+        return self.last_read
+
+    def refuse_doubts(self, order: str | None) -> None:
+        table, _ = self.read(self.names[0])
+        if len(self.names) > 1 and EACH not in str(self.pattern) and not id_keys(list(table.cells)):
+            raise UserError(f"{self.pattern} needs a column examination. Or give each its own table, with {EACH}.")
+        if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
+            refuse_unplaced(table.classes, order)
+
+    def rows(self, name: str) -> ScoreTable:
+        """Those of this examination."""
+        table, shares = self.read(name)
         if shares and name not in shares.rows:
-            raise UserError(f"{path} has no row of the examination {name}, only of {some(shares.rows, 3)}.")
+            raise UserError(f"{table.path} has no row of the examination {name}, only of {some(shares.rows, 3)}.")
         return table.select(shares.rows[name]) if shares else table
 
 
@@ -92,8 +94,6 @@ def match_rows(table: ScoreTable, index: FrameIndex, settings: Settings, notices
 def decode_table(exam: Examination, table: ScoreTable, index: FrameIndex, settings: Settings) -> None:
     """Give `exam` its sections. The table need not hold every frame, nor keep their order."""
     order = choose_order(table.classes, settings.organ_order)
-    if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
-        exam.notices += left_out(table.classes, order, settings.organ_order)
     numbers = match_rows(table, index, settings, exam.notices)
     places = np.flatnonzero(np.isin(numbers, exam.frames.numbers))
     places = places[np.argsort(numbers[places])]

@@ -53,10 +53,11 @@ def choose_order(classes: Sequence[str], chosen: str | None) -> list[str]:
     return order
 
 
-def left_out(classes: Sequence[str], order: Sequence[str], chosen: str | None) -> list[Notice]:
-    others = [name for name in classes if name not in order and not (sounds_normal(name) or is_place_or_view(name))]
-    text = f"Not used, as --organ-order does not give their place: {some(others)}"
-    return [Notice("organs", text)] if others and not chosen else []
+def refuse_unplaced(classes: Sequence[str], chosen: str | None) -> None:
+    """The frames of an organ that is not in the order would be shared out among its neighbours."""
+    others = [name for name in classes if not (sounds_normal(name) or is_place_or_view(name))]
+    if others and not chosen:
+        raise UserError(f"--organs has {some(others)}, whose place is not known. Name the organs with --organ-order.")
 
 
 # ---- From a model
@@ -99,7 +100,6 @@ def decode_model(
 ) -> None:
     """Give `exam` its sections. `known` holds any rows that the model saw while the frames were scored."""
     order = choose_order(model.classes, chosen)
-    exam.notices += left_out(model.classes, order, chosen)
     exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
 
     def in_order(seen: OrganProbabilities) -> OrganProbabilities:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import Notice, UserError, datasets, some
+from .. import Notice, UserError, datasets
 from ..console import note
 from ..inputs.frames import Frame, in_batches
 from ..model.ood import distant_notices, ood_notices, sample_step
@@ -80,17 +80,6 @@ def out_of_distribution(frames: FrameTable) -> list[Notice]:
     return by_frames or distant_notices(frames.signals.get(NEIGHBOR_DISTANCE, unmeasured), [""] * len(frames))
 
 
-def take_threshold(exam: Examination, model: Classifier) -> None:
-    if not model.calibration:
-        return
-    if model.calibration.normal == exam.normal:
-        exam.threshold = model.calibration.threshold
-        exam.notices.append(model.calibration.notice())
-    else:
-        text = f"The model's threshold is for other normal classes, so it is not used: {some(model.calibration.normal)}"
-        exam.notices.append(Notice("threshold", text))
-
-
 def score_frames(
     source: Source, model: Classifier, organ_model: Classifier | None, normal: list[str], size: int, out: Path
 ) -> tuple[Examination, OrganProbabilities]:
@@ -110,7 +99,8 @@ def score_frames(
 
     frames = FrameTable.concatenate(parts)
     exam = Examination(frames, model.classes, normal, model.about, notices=list(model.notices))
-    take_threshold(exam, model)
+    if model.calibration and model.calibration.normal == normal:
+        exam.threshold = model.calibration.threshold
     unread = source.unread_notices(frames)
     exam.is_whole = not unread
     exam.notices += unread

@@ -45,7 +45,7 @@ FLOODED = Notice(
     "Over half the frames reach the threshold, so lesions can hide within long findings. "
     "The model may not suit this camera; try a higher --threshold",
 )
-OF_ONE_LIST = ("flooded", "truth", "missing_pictures")  # kinds of notices that a screen's table does not hand on
+OF_ONE_LIST = ("flooded", "truth", "missing_pictures", "threshold")  # kinds of notices that no table hands on
 OF_ORGANS = ("organs", "not_reached", "barely_reached")
 FILES = ("frames.csv", "findings.csv", "review.html", METRICS)
 
@@ -165,9 +165,8 @@ def score(job: Job, truth: Truth) -> Examination:
 
 
 def find_all(exam: Examination, threshold: float | None, gap: int) -> list[Finding]:
-    if threshold is not None and threshold != exam.threshold:
+    if threshold is not None:
         exam.threshold = threshold
-        exam.notices = [notice for notice in exam.notices if notice.kind != "threshold"]  # they are of the model's own
     scores = exam.scores()
     if (scores >= exam.threshold).mean() > 0.5:
         exam.notices.append(FLOODED)

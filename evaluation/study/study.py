@@ -148,7 +148,7 @@ def run(args: argparse.Namespace) -> None:
 
     with owning(args.out, is_folder=True):
         models = load_models(None if from_tables else args.model, list(paths), args)
-        notices = models.organ_tables.notices() if models.organ_tables else []
+        notices = []
         settings = begin(args.out, paths, models, settings)
         screened, failed = screen_each(args.out, paths, models, truths, settings, args.as_one)
         if truths and truths.others:

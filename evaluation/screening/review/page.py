@@ -41,7 +41,7 @@ SCRIPTS = (  # each builds on those before it
     "review.js",
 )
 # Kinds of notice that are for whoever trained the model, and folded away. Any other may change how one reads.
-FOR_THE_TRAINER = {"threshold", "unfinished_folds", "seen", "seen_group"}
+FOR_THE_TRAINER = {"unfinished_folds", "seen", "seen_group"}
 
 
 @dataclass
