@@ -47,12 +47,13 @@ def test_a_new_truth_leaves_the_page_and_its_pictures_alone_after_a_move_too(tmp
     before = all_but_counts(tmp_path / "out")
     moved = (tmp_path / "here").rename(tmp_path / "there") / source.name
     truth = write_csv(tmp_path / "truth.csv", [RANGES, [60, 69, "bleeding"], [500, 500, "ulcer"]])
+    with pytest.raises(UserError, match="past the last frame"):
+        cli(capsys, "screen", folds, moved, *flags, "--truth", truth)
+    write_csv(truth, [RANGES, [60, 69, "bleeding"], [30, 30, "ulcer"]])
     cli(capsys, "screen", folds, moved, *flags, "--truth", truth)
     assert all_but_counts(tmp_path / "out") == before and counts(tmp_path / "out")[:2] == [2, 1]
-    assert "past the last frame" in read_json(tmp_path / "out/metrics.json")["warnings"][-1]
     cli(capsys, "screen", folds, moved, *flags)
     assert "lesions" not in read_json(tmp_path / "out/metrics.json")
-    assert "past the last frame" not in (tmp_path / "out/metrics.json").read_text()
 
 
 def test_frames_that_are_replaced_by_others_of_the_same_names_and_size_are_noticed(tmp_path, folds, capsys):

@@ -123,14 +123,19 @@ def test_a_table_that_is_numbered_as_the_file_names_are_is_read_so_and_strays_ar
     assert warning == "80 rows of the table of organs match no frame of the examination: 100, 105, 110 and 77 more."
 
 
-@pytest.mark.parametrize("numbers, border, words", [(range(0, 520, 5), 70, ": 500, 505"), (range(500), None, "Settle")])
-def test_rows_beyond_the_files_or_between_them_move_no_border_in_silence(tmp_path, capsys, numbers, border, words):
+def test_rows_beyond_the_files_or_between_them_move_no_border_in_silence(tmp_path, capsys):
     table = write_csv(tmp_path / "t.csv", [["filename", "score"], *([f"frame_{5 * n}.png", 0] for n in range(100))])
-    rows = [[number, *np.eye(2)[int(number >= 350)]] for number in numbers]
-    organs = write_csv(tmp_path / "o.csv", [["frame", "p_stomach", "p_colon"], *rows])
-    cli(capsys, "screen", table, "--organs", organs, "--out", tmp_path / "out")
-    metrics = read_json(tmp_path / "out/metrics.json")
-    assert border in (None, metrics["sections"][-1]["first_frame"]) and words in " ".join(metrics["warnings"])
+
+    def screen(numbers):
+        rows = [[number, *np.eye(2)[int(number >= 350)]] for number in numbers]
+        organs = write_csv(tmp_path / "o.csv", [["frame", "p_stomach", "p_colon"], *rows])
+        cli(capsys, "screen", table, "--organs", organs, "--out", tmp_path / "out")
+        return read_json(tmp_path / "out/metrics.json")
+
+    with pytest.raises(UserError, match="Give --frame-numbers"):
+        screen(range(500))
+    metrics = screen(range(0, 520, 5))
+    assert metrics["sections"][-1]["first_frame"] == 70 and metrics["notices"][0]["names"][:2] == ["500", "505"]
 
 
 def test_an_organ_without_a_place_and_one_table_for_two_examinations_are_refused(tmp_path, capsys):

@@ -113,12 +113,15 @@ def test_a_column_of_flags_gives_the_threshold(tmp_path, capsys, flags, wanted):
     assert len(listed(tmp_path / "out")) == wanted
 
 
-def test_a_table_beside_another_video_is_warned_of(tmp_path, folds, exam, capsys):
+def test_a_table_that_would_get_the_pictures_of_other_frames_is_refused(tmp_path, exam, capsys):
     video = film(exam, tmp_path / "one.mp4")
-    cli(capsys, "screen", folds, video, "--out", tmp_path / "a")
-    cli(capsys, "screen", tmp_path / "a/frames.csv", video, "--out", tmp_path / "b")
-    cli(capsys, "screen", tmp_path / "a/frames.csv", video.rename(tmp_path / "two.mp4"), "--out", tmp_path / "c")
-    assert [len(read_json(tmp_path / name / "metrics.json")["warnings"]) for name in "abc"] == [0, 0, 1]
+    for name, step in [("two", 1), ("one", 5)]:
+        rows = [[f"{name}_{number:06}.jpg", 0] for number in range(0, 100, step)]
+        table = write_csv(tmp_path / "t.csv", [["filename", "score"], *rows])
+        with pytest.raises(UserError, match="would get the picture of"):
+            cli(capsys, "screen", table, video, "--out", tmp_path / "out")
+    write_csv(table, [["filename", "score", "frame"], *([*row, 5 * place] for place, row in enumerate(rows))])
+    cli(capsys, "screen", table, video, "--out", tmp_path / "out")
 
 
 def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_path, capsys):

@@ -70,23 +70,27 @@ def by_fives(number):
 
 
 @pytest.mark.parametrize(
-    "rows, flags, wanted, words",
+    "rows, flags, wanted",
     [
-        ([[358, 362], [850, 850]], [], [2, 2, 0], "fit only the numbers in the file names"),
-        ([[358, 362], [850, 850]], ["--frame-numbers", "name", "--gap", 100], [2, 2, 0], ""),
-        ([[358, 362], [850, 850]], ["--frame-numbers", "position"], [2, 0, 2], "lie past the last frame"),
-        ([[150, 150]], [], [1, 1, 1], "Settle it with --frame-numbers"),
-        ([[150, 150]], ["--frame-numbers", "position"], [1, 1, 1], ""),
-        ([[150, 150]], ["--frame-numbers", "name"], [1, 0, 2], ""),
-        ([[50, 60]], [], [1, 1, 1], ""),
+        ([[358, 362], [850, 850]], [], [2, 2, 0]),
+        ([[358, 362], [850, 850]], ["--frame-numbers", "name", "--gap", 100], [2, 2, 0]),
+        ([[150, 150]], ["--frame-numbers", "position"], [1, 1, 1]),
+        ([[150, 150]], ["--frame-numbers", "name"], [1, 0, 2]),
+        ([[50, 60]], [], [1, 1, 1]),
     ],
 )
-def test_ranges_in_the_numbers_of_the_file_names_are_matched_or_asked_about(
-    screened, tmp_path, rows, flags, wanted, words
-):
+def test_ranges_are_read_in_the_numbers_that_fit_or_that_are_asked_for(screened, tmp_path, rows, flags, wanted):
     metrics = screened([RANGES, *([*row, "polyp"] for row in rows)], *flags, name=by_fives)
-    assert counts(metrics) == wanted and [words in text for text in metrics["warnings"]] == [True] * bool(words)
+    assert counts(metrics) == wanted and not metrics["warnings"]
     assert read_csv(tmp_path / "out/findings.csv")[0]["peak_frame"] == ("360" if "name" in flags else "52")
+
+
+def test_ranges_that_fit_both_numberings_are_refused_and_a_finished_screen_takes_the_flag(screened):
+    truth = [RANGES, [150, 150, "polyp"]]
+    screened([RANGES], name=by_fives)
+    with pytest.raises(UserError, match="Give --frame-numbers position or"):
+        screened(truth, "--resume", name=by_fives)
+    assert counts(screened(truth, "--resume", "--frame-numbers", "position", name=by_fives)) == [1, 1, 1]
 
 
 def test_files_are_matched_from_another_folder_and_a_wrong_one_leaves_nothing(screened, tmp_path):
@@ -149,13 +153,12 @@ def test_a_truth_with_no_rows_has_no_lesions_in_a_study_too(screened, tmp_path, 
         (2, 26.4, "", [52, 52]),  # the frame that a player shows then
         (3, "17,3", 17.3, [52, 52]),  # 17.33, as the review page gives it
         (0.01, "1:26:40", "01:26:40", [52, 52]),
-        (2, 110, 120, [220, 240]),
     ],
 )
 def test_lesions_go_by_their_times(screened, tmp_path, fps, start, end, wanted):
     metrics = screened([["start", "end", "label"], [start, end, "polyp"]], "--fps", fps)
     assert read_json(tmp_path / "out/screen.json")["lesions"] == [[*wanted, "polyp"]]
-    assert metrics["lesions_hit"] == (wanted[0] == 52) != bool(metrics["warnings"])
+    assert metrics["lesions_hit"] == 1 and not metrics["warnings"]
 
 
 @pytest.mark.parametrize(
@@ -178,9 +181,12 @@ def test_whole_numbers_may_be_written_as_numpy_writes_them(screened):
     assert counts(screened([RANGES, [f"{50:.18e}", "6.0E+01", "polyp"]])) == [1, 1, 1]
 
 
-def test_a_range_past_the_end_does_not_change_how_the_others_are_read(screened):
-    metrics = screened([RANGES, [358, 362, "polyp"], [850, 850, "polyp"], [2000, 2005, "polyp"]], name=by_fives)
-    assert counts(metrics) == [3, 2, 0] and "1 lesions of --truth lie past" in metrics["warnings"][1]
+def test_a_lesion_past_the_end_of_a_whole_examination_is_refused(screened, tmp_path):
+    with pytest.raises(UserError, match="1 lesions past the last frame"):
+        screened([RANGES, [358, 362, "polyp"], [850, 850, "polyp"], [2000, 2005, "polyp"]], name=by_fives)
+    with pytest.raises(UserError, match="1 lesions past the last frame"):
+        screened([["start", "end", "label"], [26000, 27000, "polyp"]], "--fps", 2)
+    assert not (tmp_path / "out").exists()
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import Notice, UserError, datasets, some
+from .. import UserError, datasets, some
 from ..inputs.listing import VIDEO_SUFFIXES
 from .names import numbers_in
 
@@ -139,7 +139,7 @@ def match_files(listed: Sequence[str], index: FrameIndex, labels: Sequence[str] 
     return np.array(rows, int)
 
 
-def match_numbers(what: str, spans: np.ndarray, index: FrameIndex, notices: list[Notice], kind: str) -> np.ndarray:
+def match_numbers(what: str, spans: np.ndarray, index: FrameIndex) -> np.ndarray:
     """Spans [N, 2] as the frames are numbered. They are taken as the file names' numbers where only that fits."""
     named = numbers_in(index.names) if len(spans) and len(index.names) else None
     if named is None or np.array_equal(named, index.numbers):
@@ -151,18 +151,14 @@ def match_numbers(what: str, spans: np.ndarray, index: FrameIndex, notices: list
     by_positions = (spans[:, 0] <= index.numbers[-1]).sum()
     is_past_names = spans[:, :1] > named[-1]
     if (fits_names | is_past_names[:, 0]).all() and by_names > by_positions:
-        text = f"The frames of {what} fit only the numbers in the file names, so they are read as those"
-        notices.append(Notice(kind, f"{text}. With --frame-numbers name, the findings have them too"))
         numbers = index.numbers[np.column_stack([starts, ends]).clip(0, len(named) - 1)]
         return np.where(is_past_names, spans - named[-1] + index.numbers[-1], numbers)
     may_be_names = fits_names.mean() >= 0.5 or by_names >= max(1, by_positions)
     if may_be_names and not np.array_equal(np.unique(spans), index.numbers):
-        text = (
-            f"The frames of {what} are read as {index.numbers[0]} to {index.numbers[-1]}, but may be in the file "
-            f"names' numbers, {named[0]} to {named[-1]}. "
-            "Settle it with --frame-numbers position or --frame-numbers name"
+        raise UserError(
+            f"The frames of {what} may be counted from {index.numbers[0]} to {index.numbers[-1]}, or by the file "
+            f"names' numbers, {named[0]} to {named[-1]}. Give --frame-numbers position or --frame-numbers name."
         )
-        notices.append(Notice(kind, text))
     return spans
 
 

@@ -81,7 +81,7 @@ def match_rows(table: ScoreTable, index: FrameIndex, settings: Settings, notices
         numbers = read_numbers(table, "frame", whole=True).astype(int)
         if not settings.frame_numbers:
             spans = np.column_stack([numbers, numbers])
-            numbers = match_numbers("the table of organs", spans, index, notices, "organs")[:, 0]
+            numbers = match_numbers("the table of organs", spans, index)[:, 0]
         numbers = np.where(np.isin(numbers, index.numbers), numbers, -1)
     if (numbers < 0).all():
         raise UserError(f"{table.path} names none of the examination's frames, of which the first is {index.names[0]}.")

@@ -91,7 +91,8 @@ def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_
     if not changes and not wanted.contents.startswith(stored.contents):
         changes.append("another examination, whose files had the same names")
     for key, value in asdict(stored.settings).items():
-        if is_finished and getattr(wanted.settings, key) != value:
+        values = {value, getattr(wanted.settings, key)}
+        if is_finished and len(values) > 1 and values != {None, "position"}:  # which only settles how a truth is read
             flag = f"--{key.replace('_', '-')}"
             if value is None or value is False:
                 changes.append(f"no {flag}")

@@ -33,8 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def refuse_used(out: Path, resume: bool) -> None:
     if holds_work(out) and not resume:
-        record = read_record(out)
-        way_on = ", or --resume to go on with its screen" if record.inputs and not record.is_finished else ""
+        way_on = ", or --resume to go on with its screen" if read_record(out).inputs else ""
         raise UserError(f"--out {out} is not empty, and nothing in it is replaced. Give a new folder{way_on}.")
 
 

@@ -161,10 +161,13 @@ class Source:
         first = frames.names[0]
         if not self.recording and not any(self.file(name).is_file() for name in frames.names):
             raise UserError(f"None of the table's files is in {self.path}: the first is {first}.")
-        is_of_a_video = first.endswith(f"_{number_in(first):06}.jpg")
-        if self.recording and is_of_a_video and first != self.recording.name(frames.numbers[0]):
-            text = "The table is of a video with another name, so the pictures may be another's"
-            return [Notice.about("mismatch", text, [first])]
+        if self.recording and first.endswith(f"_{number_in(first):06}.jpg"):  # as a recording's frames are named
+            name = self.recording.name(frames.numbers[-1])
+            if name != frames.names[-1]:
+                raise UserError(
+                    f"The table's last frame is {frames.names[-1]}, but would get the picture of {name}. "
+                    "Give the video under the name that it was scored by, and the table a column frame."
+                )
         if exam.is_whole and self.count and abs(self.count - len(frames)) > (MISCOUNT if self.recording else 0):
             text = f"The table has {len(frames):,} frames and the examination {self.count:,}, so they may not match"
             return [Notice("mismatch", text)]

@@ -35,7 +35,7 @@ from .scoring import score_frames
 from .settings import Settings
 from .source import Source, name_of, telling_name
 from .table import read_frames_table
-from .truth import Truth, true_lesions
+from .truth import Truth, refuse_beyond, true_lesions
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
@@ -119,7 +119,10 @@ def from_table(job: Job, table: Path, truth: Truth) -> Examination:
     if job.settings.fps:
         exam.frames.seconds = exam.frames.numbers / job.settings.fps
     exam.sections = sections_of(organs, exam.frames.seconds)
-    true_lesions(truth, job.index(exam.frames), exam.classes, exam.normal, job.settings)  # to refuse it before writing
+    index = job.index(exam.frames)
+    lesions, _ = true_lesions(truth, index, exam.classes, exam.normal, job.settings)  # to refuse it before writing
+    if exam.is_whole:
+        refuse_beyond(lesions, index)
     return exam
 
 
@@ -128,7 +131,9 @@ def from_model(job: Job, source: Source, model: Classifier, truth: Truth) -> tup
     settings = job.settings
     index = job.index(None, truth)
     normal = job.models.normal or model.normal(settings.normal)
-    true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
+    lesions, _ = true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
+    if not source.recording and not source.left_out:
+        refuse_beyond(lesions, index)
     exam, organs = score_frames(source, model, job.models.organs, normal, job.models.batch_size, job.out)
     if settings.frame_numbers == "name" and not source.recording:
         exam.frames.numbers = index.numbers[exam.frames.numbers]
@@ -227,10 +232,16 @@ def read_screen(out: Path) -> Examination:
 # ---- Count
 
 
+def truth_digest(truth: Truth | None, settings: Settings) -> str:
+    return digest_of((truth, settings.frame_numbers) if truth else None)
+
+
 def count(job: Job, exam: Examination, truth: Truth | None, record: ScreenRecord, metrics: ScreenMetrics) -> None:
     """Rewrite the counts, and nothing else: the page and the tables do not depend on the truth."""
     index = job.index(exam.frames, truth)
     record.lesions, doubts = true_lesions(truth or Truth(), index, exam.classes, exam.normal, job.settings)
+    if metrics.whole:
+        refuse_beyond(record.lesions, replace(index, numbers=exam.frames.numbers))
     if beyond := sum(lesion.first > int(exam.frames.numbers[-1]) for lesion in record.lesions):
         text = "{count} lesions of --truth lie past the last frame, and count as missed"
         doubts.append(Notice("truth", text, count=beyond))
@@ -243,7 +254,7 @@ def count(job: Job, exam: Examination, truth: Truth | None, record: ScreenRecord
         job.out, replace(record, truth="")
     )  # a kill between the two files then leaves them to be counted again
     write_metrics(job.out, metrics)
-    record.truth = digest_of(truth)
+    record.truth = truth_digest(truth, job.settings)
     write_record(job.out, record)
 
 
@@ -314,7 +325,7 @@ def screen_examination(job: Job, truth: Truth | None) -> Outcome:
     (job.out / JOURNAL).unlink(missing_ok=True)
 
     metrics = read_metrics(job.out)
-    if record.truth != digest_of(truth):
+    if record.truth != truth_digest(truth, job.settings):
         count(job, exam or read_screen(job.out), truth, record, metrics)
     is_complete = metrics.whole and record.has_all_pictures
     return Outcome(metrics, record.findings, record.lesions, is_complete, record.contents)

@@ -240,6 +240,15 @@ def true_lesions(
         refuse_days(spans, index)
         spans = match_times("--truth", spans, index)
     elif not settings.frame_numbers:
-        spans = match_numbers("--truth", spans, index, notices, "truth")
+        spans = match_numbers("--truth", spans, index)
     lesions = [Lesion(first, last, as_lesion[row[2]]) for (first, last), row in zip(spans.tolist(), rows, strict=True)]
     return joined(lesions, truth.join), notices
+
+
+def refuse_beyond(lesions: list[Lesion], index: FrameIndex) -> None:
+    """For an examination that is whole. Such a truth is in other units, or of another examination."""
+    if beyond := [lesion.first for lesion in lesions if lesion.first > index.numbers[-1]]:
+        raise UserError(
+            f"--truth has {len(beyond):,} lesions past the last frame of {index.examination}, which is "
+            f"{index.numbers[-1]}: the first at {beyond[0]}. Mend those rows, or see --frame-numbers and --fps."
+        )
