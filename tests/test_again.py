@@ -149,14 +149,16 @@ def test_a_damaged_metrics_file_fails_only_its_examination_until_it_is_removed(s
     assert study("ab")["examinations"] == 2
 
 
-def test_one_video_under_two_names_is_warned_of(tmp_path, folds, capsys):
-    from test_screen import film
+def test_one_video_under_two_names_is_counted_once(tmp_path, folds, capsys):
+    from test_video import write_video
 
-    video = film(make_examination(tmp_path / "exam"), tmp_path / "one.mp4")
+    video = write_video(tmp_path / "one.mp4", "mpeg4", range(3))
     copy = shutil.copy(video, tmp_path / "two.mp4")
-    cli(capsys, "study", folds / "fold0", video, copy, tmp_path / "exam", "--out", tmp_path / "out", "--top", 1)
-    same = [notice for notice in read_json(tmp_path / "out/metrics.json")["notices"] if notice["kind"] == "same"]
-    assert [notice["names"] for notice in same] == [["one", "two"]]
+    truth = write_csv(tmp_path / "truth.csv", [["examination", *RANGES], ["one", 0, 0, "a"], ["two", 0, 0, "a"]])
+    cli(capsys, "study", folds / "fold0", copy, video, "--out", tmp_path / "out", "--truth", truth)
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert (metrics["examinations"], metrics["lesions"], list(metrics["not_counted"])) == (2, 1, ["two"])
+    assert [notice["names"] for notice in metrics["notices"] if notice["kind"] == "same"] == [["one", "two"]]
 
 
 @pytest.mark.parametrize("name", ["patient-01", "video"])

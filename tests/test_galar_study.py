@@ -17,7 +17,7 @@ FINDINGS += ["esophagitis", "varices", "hematin", "celiac", "cancer", "lymphangi
 COLOURS = np.array([(220, 30, 30), (30, 220, 30), (30, 30, 220), (220, 220, 30), (30, 220, 220)])
 LENGTHS = (4, 9, 12, 16, 9)  # of the organs
 LESIONS = {14: "ulcer", 28: "cancer", 29: "cancer", 39: "cancer"}  # the last is nine images after the one before
-STEPS = {1: 5, 2: 1, 5: 5, 8: 5, 12: 1, 80: 5}  # by which each video's `frame` rises
+STEPS = {1: 5, 2: 1, 5: 5, 8: 5, 12: 1, 60: 5, 61: 1, 75: 5, 80: 5}  # by which each video's `frame` rises
 
 
 def make_video(root, video, lesions):
@@ -78,8 +78,8 @@ def test_the_way_from_galars_tables_to_a_study_with_organs(tmp_path, capsys, dow
     cli(capsys, *(each for word in words for each in sorted(glob.glob(word)) or [word]))
     metrics = read_json(tmp_path / "study/metrics.json")
     counts = [metrics[key] for key in ("examinations", "findings", "lesions", "lesions_hit", "false_peaks")]
-    assert counts == [6, 12, 12, 12, 0]
-    assert any("has learned from" in text for text in metrics["warnings"])
+    assert counts == [3, 6, 6, 6, 0]
+    assert "not_counted" not in metrics
     starts = np.cumsum([0, *LENGTHS])
     sections = [{"start": starts[i], "end": starts[i + 1] - 1, "label": [organ]} for i, organ in enumerate(ORGANS)]
-    assert [video["events"][-5:] for video in read_json(tmp_path / "study/events.json")["videos"]] == [sections] * 6
+    assert [video["events"][-5:] for video in read_json(tmp_path / "study/events.json")["videos"]] == [sections] * 3

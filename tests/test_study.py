@@ -6,7 +6,7 @@ import xml.etree.ElementTree as ElementTree
 import numpy as np
 import pytest
 from reviewing import words
-from support import cli, make_examination, read_csv, read_json, write_csv
+from support import cli, make_examination, read_csv, read_json, save_image, write_csv
 
 from datasets import UserError
 from evaluation.model import loading
@@ -167,9 +167,10 @@ def test_events_hold_each_examinations_ranked_findings_and_sections(study, tmp_p
     assert [video["video_id"] for video in videos] == list(PEAKS)
 
 
-def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, folds, capsys, monkeypatch):
+def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_not_counted(tmp_path, folds, capsys, monkeypatch):
     new = make_examination(tmp_path / "new")
     exams = [new, shutil.copytree(new, tmp_path / "Video_03"), folds.parent / "data/frames", tmp_path / "gone"]
+    save_image(exams[1] / "f0.png", channel=1)  # so that only its name is known, and it is no copy
     loads, load = [], loading.load_model
     monkeypatch.setattr(loading, "load_model", lambda *given: loads.append(given) or load(*given))
     command = ["study", folds, *exams, "--out", tmp_path / "out", "--top", 3, "--threshold", 0.6]
@@ -180,18 +181,36 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_named(tmp_path, 
     assert (len(loads), learned, list(metrics["failed"])) == (1, ["In Video_03", "In frames"], ["gone"])
 
     monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
-    truth = write_csv(
-        tmp_path / "truth.csv",
-        [TRUTH[0], ["new", 60, 69, "bleeding"], ["new", 30, 30, "ulcer"], ["Video_03"], ["frames"]],
-    )
+    rows = [[name, 60, 69, "bleeding"] for name in ("new", "Video_03", "frames")] + [["new", 30, 30, "ulcer"]]
+    truth = ["--truth", write_csv(tmp_path / "truth.csv", [TRUTH[0], *rows])]
     before = (tmp_path / "out/new/frames.csv").read_bytes()
-    cli(capsys, *command[:5], *command[6:], "--truth", truth)
-    assert read_json(tmp_path / "out/metrics.json")["sensitivity"] == 0.5
+    cli(capsys, *command[:5], *command[6:], *truth)
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert [metrics[key] for key in ("examinations", "lesions", "sensitivity", "false_peaks")] == [3, 2, 0.5, 2]
+    assert list(metrics["not_counted"]) == ["Video_03", "frames"]
+    assert list(read_csv(tmp_path / "out/froc.csv")[-1].values())[1:] == ["0.5", "2.0"]
     assert (tmp_path / "out/new/frames.csv").read_bytes() == before
+    cli(capsys, *command[:5], *command[6:], *truth, "--allow-leaks")
+    assert read_json(tmp_path / "out/metrics.json")["lesions"] == 4
 
-    cli(capsys, "study", *sorted((tmp_path / "out").glob("*/frames.csv")), "--out", tmp_path / "again")
-    again = read_json(tmp_path / "again/metrics.json")["warnings"]
-    assert [text.split(":")[0] for text in again if "has learned from" in text] == learned
+    tables = [tmp_path / "out" / name / "frames.csv" for name in ("Video_03", "frames")]
+    cli(capsys, "study", *tables, *truth, "--out", tmp_path / "again")
+    again = read_json(tmp_path / "again/metrics.json")
+    assert (again["not_counted"], again["lesions"], again["sensitivity"]) == (metrics["not_counted"], 0, None)
+
+
+def test_the_scores_of_one_recording_under_two_names_count_once(tmp_path, capsys):
+    scores = np.random.default_rng(0).uniform(0, 0.4, (2, 30))
+    scores[0, 5] = 0.9
+    tables = []
+    for name, own in {"copy": scores[0], "b": scores[1], "a": scores[0]}.items():
+        rows = [[f"{name}_{number}.jpg", score] for number, score in enumerate(own)]
+        tables.append(write_csv(tmp_path / f"{name}.csv", [["filename", "score"], *rows]))
+    truth = write_csv(tmp_path / "truth.csv", [TRUTH[0], *([table.stem, 5, 5, "polyp"] for table in tables)])
+    cli(capsys, "study", *tables, "--truth", truth, "--out", tmp_path / "out")
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert (metrics["sensitivity"], metrics["not_counted"]) == (0.5, {"copy": "a copy of a"})
+    assert [row["lesions_hit"] for row in read_csv(tmp_path / "out/examinations.csv")] == ["", "0", "1"]
 
 
 def test_the_index_leads_to_each_review_page_and_back_wherever_the_folder_is_moved(study, tables, tmp_path, page):

@@ -40,23 +40,29 @@ def flagged_bar(own: Screened) -> Html:
     return tag("span", f"{own.flagged:,} of {own.metrics.frames:,}", tag("span", filled, class_="bar"))
 
 
-def cells_of(own: Screened, has_organs: bool) -> dict[str, str]:
+def cells_of(own: Screened, has_organs: bool, is_counted: bool) -> dict[str, str]:
     """By the titles of their columns."""
-    counts = own.counts()
+    counts = own.counts(is_counted)
     cells = {"Highest score": top_finding(own), "Flagged frames": flagged_bar(own)}
-    cells |= {title: f"{counts[key]:,}" for key, title in COUNTS.items() if key in counts}
+    cells |= {
+        title: "–" if counts[key] is None else f"{counts[key]:,}" for key, title in COUNTS.items() if key in counts
+    }
     if has_organs:
         cells["Small bowel"] = transit(own.metrics.sections)
     return cells
 
 
-def examinations_table(screened: dict[str, Screened], warned: dict[str, list[int]]) -> Html:
+def examinations_table(
+    screened: dict[str, Screened], warned: dict[str, list[int]], not_counted: dict[str, str]
+) -> Html:
     """`warned` has the numbers of each examination's own warnings. On a phone, each cell shows its column's title."""
     has_organs = any(own.metrics.sections for own in screened.values())
-    cells = {name: cells_of(own, has_organs) for name, own in screened.items()}
+    cells = {name: cells_of(own, has_organs, name not in not_counted) for name, own in screened.items()}
     rows = []
     for name, own in cells.items():
         marks = [tag("a", f"warning {number}", href=f"#warning-{number}", class_="warned") for number in warned[name]]
+        if name in not_counted:
+            marks.append(tag("span", f"not counted: {not_counted[name]}", class_="warned"))
         heading = tag("th", review_link(name), " ", *marks, scope="row")
         rows.append(tag("tr", heading, *(tag("td", cell, data_title=title) for title, cell in own.items())))
     header = ["Examination", *next(iter(cells.values()))]

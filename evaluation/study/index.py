@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from .. import Notice
+from .. import Notice, some
 from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
 from .examinations_table import examinations_table, review_link
@@ -37,7 +37,15 @@ def verdict(metrics: StudyMetrics) -> list[str]:
     """What a study with --truth comes to."""
     if not (scores := metrics.scores):
         return []
-    rate = metrics.totals["false_peaks"] / metrics.examinations
+    counted = metrics.examinations - len(metrics.not_counted)
+    lines = scores_words(scores, metrics.totals["false_peaks"] / counted) if counted else []
+    if metrics.not_counted:
+        causes = some(f"{name} ({cause})" for name, cause in metrics.not_counted.items())
+        lines.append(f"Counted: {counted:,} of {metrics.examinations:,} examinations. Not counted: {causes}.")
+    return lines
+
+
+def scores_words(scores: StudyScores, rate: float) -> list[str]:
     places = 2 if 0 < rate < 1 else 1
     false_positives = f"False positives per examination: {rate:.{places}f}."
     if not scores.listed.lesions:
@@ -140,7 +148,12 @@ def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence
 
 
 def index_page(
-    title: str, screened: dict[str, Screened], metrics: StudyMetrics, notices: list[Notice], charts: Sequence[Html]
+    title: str,
+    screened: dict[str, Screened],
+    metrics: StudyMetrics,
+    notices: list[Notice],
+    tallies: Sequence[Tally],
+    charts: Sequence[Html],
 ) -> str:
     """`notices` are the study's own, without those of its examinations."""
     ordered = in_reading_order(screened)
@@ -157,7 +170,7 @@ def index_page(
     if screened:
         legend = f"{OF_FINDINGS} {OF_LESIONS}" if metrics.scores else OF_FINDINGS
         body += [tag("h2", "Examinations"), tag("p", RULE), tag("p", legend, class_="quiet legend")]
-        body.append(examinations_table(ordered, warned))
+        body.append(examinations_table(ordered, warned, metrics.not_counted))
     if metrics.scores and metrics.scores.listed.lesions:
-        body += froc_section(metrics.scores, [own.tally for own in screened.values()], charts)
+        body += froc_section(metrics.scores, tallies, charts)
     return page(f"Study: {title}", asset(__file__, "study.css"), *body)

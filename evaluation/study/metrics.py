@@ -1,7 +1,9 @@
 """What a study holds of each examination, and its own metrics.json."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
+
+import numpy as np
 
 from .. import Notice, datasets
 from ..screening.counting import Mark
@@ -11,6 +13,7 @@ from ..screening.steps import Outcome
 from .froc import StudyScores, Tally, tally
 
 COUNTS = ("frames", "findings", "findings_left_out", "frames_to_read")
+TELLING = 20  # different scores, from which two examinations cannot have the same ones by chance
 
 
 def without_ties(marks: list[Mark], exam: Examination) -> list[Mark]:
@@ -18,6 +21,15 @@ def without_ties(marks: list[Mark], exam: Examination) -> list[Mark]:
     log_odds = exam.log_odds()[exam.frames.numbers.searchsorted([mark.peak for mark in marks])].tolist()
     pairs = zip(marks, log_odds, strict=True)
     return [mark._replace(score=1 + height) if mark.score == 1 else mark for mark, height in pairs]
+
+
+def identities(outcome: Outcome, exam: Examination) -> set[str]:
+    """Digests of its files, and of its scores, which a table has too."""
+    scores = exam.scores()
+    found = {outcome.identity} - {""}
+    if len(np.unique(scores)) >= TELLING:
+        found.add(str(datasets.digest(scores.tobytes())))
+    return found
 
 
 @dataclass
@@ -28,7 +40,7 @@ class Screened:
     events: list[tuple[int, int, str]]  # first frame, last frame, label
     tally: Tally
     is_complete: bool
-    identity: str
+    identities: set[str]  # one recording under two names shares one of these
     top: Mark | None  # its highest finding
     flagged: int  # how many frames reach the threshold
 
@@ -40,16 +52,21 @@ class Screened:
         own = tally(outcome.lesions, without_ties(outcome.marks, exam), metrics.findings)
         top = outcome.marks[0] if outcome.marks else None
         flagged = int((exam.scores() >= metrics.threshold).sum())
-        return Screened(metrics, events, own, outcome.is_complete, outcome.identity, top, flagged)
+        return Screened(metrics, events, own, outcome.is_complete, identities(outcome, exam), top, flagged)
 
     @property
     def flagged_share(self) -> float:
         return self.flagged / self.metrics.frames
 
-    def counts(self) -> dict[str, int]:
-        """Its row of examinations.csv."""
+    @property
+    def kinds(self) -> set[str]:
+        return {notice.kind for notice in self.metrics.notices}
+
+    def counts(self, is_counted: bool) -> dict[str, int | None]:
+        """Its row of examinations.csv. If it is not counted, the truth's columns are blank."""
         counts = {key: getattr(self.metrics, key) for key in COUNTS}
-        return counts | asdict(self.metrics.counts) if self.metrics.counts else counts
+        against_truth = asdict(self.metrics.counts) if self.metrics.counts else {}
+        return counts | (against_truth if is_counted else dict.fromkeys(against_truth))
 
 
 @dataclass
@@ -59,11 +76,14 @@ class StudyMetrics:
     scores: StudyScores | None  # with --truth
     failed: dict[str, str]  # the cause for each examination that was not screened
     notices: list[Notice]
+    not_counted: dict[str, str] = field(default_factory=dict)  # the cause for each that is left out of `scores`
 
 
 def write_study_metrics(out: Path, metrics: StudyMetrics) -> None:
-    content = {"examinations": metrics.examinations, **metrics.totals}
+    content: dict[str, object] = {"examinations": metrics.examinations, **metrics.totals}
     scores = asdict(metrics.scores) if metrics.scores else {}
     listed = scores.pop("listed", {})
+    if metrics.not_counted:
+        scores["not_counted"] = metrics.not_counted
     notices = {"warnings": list(map(str, metrics.notices)), "notices": list(map(asdict, metrics.notices))}
     datasets.write_json(out / METRICS, {**content, **listed, **scores, "failed": metrics.failed, **notices})

@@ -2,7 +2,7 @@
 
 import argparse
 import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,6 +25,7 @@ from ..screening.source import name_of, open_source
 from ..screening.steps import Job, Models, is_finished, read_screen, refuse_other_organs, screen_examination
 from ..screening.table import is_table
 from ..screening.truth import Truths, read_truth
+from .counted import names_of_one, not_counted
 from .index import CAUTION, verdict
 from .metrics import Screened
 from .summary import FILES, write_summary
@@ -38,6 +39,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("exams", type=Path, nargs="*", metavar="EXAM", help="videos and folders of frames, or more tables")
     add("--out", type=Path, required=True, metavar="DIR", help="a new folder, or this study's own to go on in")
     add("--resume", action="store_true", help="changes nothing: a study always does only what is left")
+    add("--allow-leaks", action="store_true", help="also count the examinations that the model has trained on")
     add_screening_flags(add)
 
 
@@ -123,11 +125,8 @@ def screen_each(
 
 
 def copy_notices(screened: dict[str, Screened]) -> list[Notice]:
-    names = defaultdict(list)
-    for name, own in screened.items():
-        names[own.identity].append(name)
-    text = "One examination stands under several names, and is counted for each"
-    return [Notice.about("same", text, same) for identity, same in names.items() if identity and len(same) > 1]
+    copies = sorted({tuple(names) for names in names_of_one(screened).values() if len(names) > 1})
+    return [Notice("same", "One recording stands under several names", names, len(names)) for names in copies]
 
 
 def run(args: argparse.Namespace) -> None:
@@ -148,12 +147,13 @@ def run(args: argparse.Namespace) -> None:
 
     with owning(args.out, is_folder=True):
         models = load_models(None if from_tables else args.model, list(paths), args)
-        notices = []
         settings = begin(args.out, paths, models, settings)
         screened, failed = screen_each(args.out, paths, models, truths, settings, args.as_one)
+        notices = copy_notices(screened)
         if truths and truths.others:
             notices.append(Notice.about("truth", "In --truth, but not in the study", truths.others))
-        metrics = write_summary(args.out, list(paths), screened, failed, notices + copy_notices(screened))
+        left_out = not_counted(screened, args.allow_leaks)
+        metrics = write_summary(args.out, list(paths), screened, failed, left_out, notices)
 
     totals = metrics.totals
     summary = f"{metrics.examinations:,} examinations, {totals['frames']:,} frames, {totals['findings']:,} findings"

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, datasets
-from .froc import Tally, by_class, curve, study_scores
+from .froc import Tally, by_class, curve, study_scores, tally
 from .froc_chart import froc_charts
 from .index import index_page
 from .metrics import COUNTS, Screened, StudyMetrics, write_study_metrics
@@ -42,28 +42,35 @@ def write_curves(out: Path, tallies: list[Tally]) -> None:
 
 
 def write_summary(
-    out: Path, names: list[str], screened: dict[str, Screened], failed: dict[str, str], notices: list[Notice]
+    out: Path,
+    names: list[str],
+    screened: dict[str, Screened],
+    failed: dict[str, str],
+    not_counted: dict[str, str],
+    notices: list[Notice],
 ) -> StudyMetrics:
-    """`failed` gives the cause for each of the `names` that was not screened."""
-    rows = {name: own.counts() for name, own in screened.items()}
+    """`failed` gives the cause for each of the `names` that was not screened, and `not_counted` likewise."""
+    rows = {name: own.counts(name not in not_counted) for name, own in screened.items()}
     columns = list(next(iter(rows.values()), COUNTS))
     datasets.write_table(
         out / "examinations.csv", ["examination", *columns], ([n, *r.values()] for n, r in rows.items())
     )
     write_events(out / "events.json", names, screened)
 
-    totals = {key: sum(row[key] for row in rows.values()) for key in columns}
+    totals = {key: sum(row[key] or 0 for row in rows.values()) for key in columns}
     failures = [Notice.about("failed", "Not screened, and so in no count", failed)] if failed else []
     metrics = StudyMetrics(len(screened), totals, None, failed, failures + notices + gather_notices(screened))
+    tallies = [screened[name].tally for name in sorted(screened.keys() - not_counted)]  # the draws go by this order
     charts = []
     for file in TRUTH_FILES:
         (out / file).unlink(missing_ok=True)
     if "lesions" in totals:
-        tallies = [own.tally for own in screened.values()]
+        tallies = tallies or [tally([], [], 0)]
+        metrics.not_counted = not_counted
         metrics.scores = study_scores(tallies)
         write_curves(out, tallies)
         charts = froc_charts(tallies)
         datasets.write_text(out / "froc.svg", charts[0])
     write_study_metrics(out, metrics)
-    datasets.write_text(out / "index.html", index_page(out.resolve().name, screened, metrics, notices, charts))
+    datasets.write_text(out / "index.html", index_page(out.resolve().name, screened, metrics, notices, tallies, charts))
     return metrics
