@@ -10,9 +10,11 @@ from support import cli, make_examination, read_csv, read_json, save_image, writ
 
 from datasets import UserError
 from evaluation.model import loading
+from evaluation.pages.charts import log_axis
 from evaluation.screening import steps
 from evaluation.screening.counting import Lesion, Mark
 from evaluation.study import froc
+from evaluation.study.froc_chart import interval_band
 
 pytest_plugins = ["browser"]
 ODD = "c #1 50% <b>&amp;"
@@ -72,11 +74,11 @@ def test_the_froc_is_that_of_a_hand_calculation(study, tmp_path):
     assert ElementTree.parse(tmp_path / "out/froc.svg").getroot().tag.endswith("svg") and not metrics["warnings"]
 
 
-def random_tally(rng, chance):
+def random_tally(rng, chance, levels=10):
     """Up to 20 lesions, of which each is hit by this chance, and some false peaks. Scores are often equal."""
     lesions = [Lesion(place, place, "a") for place in range(rng.integers(21))]
     places = [lesion.first for lesion in lesions if rng.random() < chance] + [99] * rng.integers(6)
-    return froc.tally(lesions, [Mark(at, at, at, "a", rng.integers(11) / 10, None) for at in places], 100)
+    return froc.tally(lesions, [Mark(at, at, at, "a", rng.integers(levels + 1) / levels, None) for at in places], 100)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -86,6 +88,32 @@ def test_the_quoted_points_lie_on_the_curve(seed):
     points = froc.curve(tallies)
     wanted = [points[points[:, 2] <= most, 1].max(initial=0) for most in allowed]
     assert [point.sensitivity for point in froc.sensitivity_at(tallies, allowed)] == pytest.approx(wanted)
+
+
+def test_the_band_the_table_and_the_metrics_end_in_one_interval_in_any_order(study, tables, tmp_path):
+    metrics = study()
+    written = [(tmp_path / "out" / name).read_text("utf-8") for name in ("index.html", "froc.svg")]
+    tables.reverse()
+    assert study() == metrics
+    assert metrics["froc"][0]["sensitivity_interval"] == pytest.approx(metrics["sensitivity_interval"])
+    assert [(tmp_path / "out" / name).read_text("utf-8") for name in ("index.html", "froc.svg")] == written
+
+
+@pytest.mark.parametrize("examinations", [4, 30])
+def test_each_step_of_the_table_is_on_the_curve_and_has_the_bands_interval(examinations):
+    rng = np.random.default_rng(0)
+    tallies = [random_tally(rng, 0.7, 1000) for _ in range(examinations)]
+    table = froc.steps(tallies, froc.ROUND_RATES)
+    end = table[-1].false_peaks_per_examination
+    outline = interval_band(tallies, log_axis("", np.array([1 / examinations, end])), end).outline.tolist()
+    for step in table:
+        hit = sum((t.hit_at >= step.threshold).sum() for t in tallies)
+        rate = sum((t.false_at >= step.threshold).sum() for t in tallies) / examinations
+        assert (step.hits.lesions_hit, step.false_peaks_per_examination) == (hit, rate)
+        assert all([rate, bound] in outline for bound in step.hits.sensitivity_interval)
+    quoted = froc.sensitivity_at(tallies, froc.ROUND_RATES)
+    assert {point.sensitivity for point in quoted} - {0} <= {step.hits.sensitivity for step in table}
+    assert table[-1].hits == froc.listed_sensitivity(tallies)
 
 
 def test_the_interval_is_over_examinations_and_holds_the_truth():

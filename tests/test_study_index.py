@@ -109,16 +109,15 @@ def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(
         assert page.is_visible("#examinations thead") or title == '"Highest score"'
 
 
-def test_the_frocs_table_shows_steps_below_one_false_positive_with_counts_and_its_end(visit, page, tmp_path):
-    """From the top, the peaks of five examinations are true, false, true, false and false. One lesion has no peak."""
-    scores = {name: flagging(1, 50, 0.9 - place / 20) for place, name in enumerate("abcde")}
-    truth = [["a", 0, 0, "x"], ["c", 0, 0, "x"], ["e", 5, 5, "x"], ["b"], ["d"]]
+def test_the_frocs_table_has_each_step_with_its_threshold_and_its_end(visit, page, tmp_path):
+    """From the top, the peaks of four examinations are true, false, true and false. One lesion has no peak."""
+    scores = {name: flagging(1, 50, score) for name, score in zip("abce", (0.9, 0.85, 0.81239, 0.8122), strict=True)}
+    truth = [["a", 0, 0, "x"], ["c", 0, 0, "x"], ["e", 5, 5, "x"], ["b"]]
     visit(scores, "--truth", write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, *truth]))
-    assert [row.split("\t")[:3] for row in page.locator(".points tbody tr").all_inner_texts()] == [
-        ["0", "0", "1 of 3"],
-        ["0.2", "1", "2 of 3"],
-        ["0.5", "2", "2 of 3"],
-        ["0.6 (the curve's end)", "3", "2 of 3"],
+    assert [row.split("\t")[:4] for row in page.locator(".points tbody tr").all_inner_texts()] == [
+        ["0", "0", "0.9", "1 of 3"],
+        ["0.25", "1", "0.8123", "2 of 3"],
+        ["0.5 (the curve's end)", "2", "0.812", "2 of 3"],
     ]
     assert words(page, ".points tr:last-child td:last-child") in words(page, ".verdict")  # every peak is listed
     assert "Hit: lesions in which" in words(page, ".legend")

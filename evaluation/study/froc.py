@@ -13,7 +13,7 @@ from ..results.statistics import PSEUDO_COUNT, RESAMPLES, interval
 from ..screening.counting import Lesion, Mark, overlapping, peaks_of
 
 QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false positives per examination, at which metrics.json gives the curve
-BELOW_ONE = (0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # the index gives these too
+ROUND_RATES = (0, 0.01, 0.02, 0.05, 0.1, 0.125, 0.2, 0.25, 0.5, *QUOTED)  # for a table of a curve with many steps
 MISSED = -1.0  # stands for a score, and is below every threshold
 
 
@@ -50,6 +50,16 @@ class FrocPoint:
 
 
 @dataclass
+class Step:
+    """A point of the curve. Its interval is that of the lesions hit at its threshold."""
+
+    threshold: float
+    below: float  # the next lower peak's score, or 0. Any threshold between the two gives this point
+    false_peaks_per_examination: float
+    hits: Sensitivity
+
+
+@dataclass
 class StudyScores:
     """What --truth adds to a study."""
 
@@ -83,7 +93,7 @@ def curve(tallies: Sequence[Tally]) -> np.ndarray:
     false_at = np.concatenate([t.false_at for t in tallies])
     thresholds = np.unique(np.concatenate([t.peaks for t in tallies]))[::-1]
     hits, false = (len(each) - np.searchsorted(np.sort(each), thresholds) for each in (hit_at, false_at))
-    return np.column_stack([thresholds.clip(max=1), hits / (len(hit_at) or np.nan), false / len(tallies)])
+    return np.column_stack([thresholds, hits / (len(hit_at) or np.nan), false / len(tallies)])
 
 
 def draw_weights(examinations: int) -> np.ndarray:
@@ -121,21 +131,30 @@ def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[F
     hit_at, hit_in = ranked([t.hit_at for t in tallies])
     false_at, false_in = ranked([t.false_at for t in tallies])
     above = np.searchsorted(-hit_at, -np.append(false_at, MISSED))  # lesions hit before each false peak, and in all
+    most = np.where(np.less(allowed, len(false_at) / len(tallies)), allowed, np.inf)  # from the curve's end, all peaks
     hits = []
     for weights in draw_weights(len(tallies)):
-        one_too_many = np.searchsorted(weights[false_in].cumsum(), np.multiply(allowed, weights.sum()) + 1e-9)
+        one_too_many = np.searchsorted(weights[false_in].cumsum(), most * weights.sum() + 1e-9)
         hits.append(np.append(0, weights[hit_in].cumsum())[above[one_too_many]])
     sizes = np.array([len(t.hit_at) for t in tallies])
     shares = [share(column, sizes) for column in np.transpose(hits)]
-    return [FrocPoint(most, *own) for most, own in zip(allowed, shares, strict=True)]
+    return [FrocPoint(rate, *own) for rate, own in zip(allowed, shares, strict=True)]
 
 
-def along_curve(tallies: Sequence[Tally]) -> list[FrocPoint]:
-    """At no false positive, at round rates that the curve passes, and at its end."""
-    end = sum(len(t.false_at) for t in tallies) / len(tallies)
-    passed = [rate for rate in (*BELOW_ONE, *QUOTED) if 1 / len(tallies) <= rate < end]
-    *points, last = sensitivity_at(tallies, [0, *passed, np.inf] if end else [np.inf])  # in every draw, all peaks
-    return [*points, replace(last, false_peaks_per_examination=end)]
+def steps(tallies: Sequence[Tally], rates: Sequence[float]) -> list[Step]:
+    """Where the curve rises, and its end. If there are more steps than `rates`, the last one within each rate."""
+    thresholds, shares, false = curve(tallies).T
+    rows = np.flatnonzero(np.diff(shares, prepend=0) > 0)
+    rows = rows[np.diff(false[rows], append=np.inf) > 0]  # of several at one rate, the highest
+    if len(rows) > len(rates):
+        within = np.searchsorted(false[rows], rates, "right")
+        rows = rows[within[within > 0] - 1]
+    below = np.append(thresholds[1:], 0)
+    found = []
+    for row in sorted({*rows.tolist(), len(thresholds) - 1} - {-1}):
+        hits = listed_sensitivity([replace(t, is_hit=t.hit_at >= thresholds[row]) for t in tallies])
+        found.append(Step(thresholds[row], below[row], false[row], hits))
+    return found
 
 
 def by_class(tallies: Sequence[Tally]) -> dict[str, list[Tally]]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..pages.charts import Axis, Band, Line, Plot, Ring, draw_plot, in_parts, linear_axis, log_axis
 from ..pages.markup import Html
-from .froc import Tally, by_class, curve, sensitivity_at
+from .froc import ROUND_RATES, Tally, by_class, curve, steps
 
 BAND_POINTS = 60
 
@@ -20,12 +20,13 @@ def froc_line(name: str, tallies: Sequence[Tally]) -> Line:
 def interval_band(tallies: Sequence[Tally], x: Axis, end: float) -> Band | None:
     if not end:
         return None
-    allowed = np.append(0, np.geomspace(x.ticks[1], end, BAND_POINTS))
-    bounds = [point.sensitivity_interval for point in sensitivity_at(tallies, allowed.tolist())]
+    points = steps(tallies, [*ROUND_RATES, *np.geomspace(x.ticks[1], end, BAND_POINTS)])
+    bounds = [point.hits.sensitivity_interval for point in points]
     if None in bounds:
         return None
-    low, high = np.array(bounds).T
-    outline = np.column_stack([np.append(allowed, allowed[::-1]), np.append(low, high[::-1])])
+    rates = np.repeat([point.false_peaks_per_examination for point in points], 2)[1:]  # each holds until the next
+    low, high = np.repeat(np.array(bounds), 2, axis=0)[:-1].T
+    outline = np.column_stack([np.append(rates, rates[::-1]), np.append(low, high[::-1])])
     return Band("95% interval, over examinations", outline)
 
 

@@ -1,13 +1,14 @@
 """index.html of a study: what to read first, the warnings, the examinations, and the lesions hit."""
 
-import math
 from collections.abc import Sequence
+
+import numpy as np
 
 from .. import Notice, some
 from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
 from .examinations_table import examinations_table, review_link
-from .froc import FrocPoint, Sensitivity, StudyScores, Tally, along_curve
+from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, steps
 from .metrics import Screened, StudyMetrics
 from .notices import Alike, alike_notices, is_of_all
 from .priority import RULE, in_reading_order, why_first
@@ -120,15 +121,28 @@ def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[
     return items, warned
 
 
-def froc_table(tallies: Sequence[Tally], lesions: int) -> Html:
+def threshold_words(step: Step) -> str:
+    """Rounded down to as few places as still give this step."""
+    if step.threshold >= 1:
+        return "1"
+    exact = np.format_float_positional(step.threshold)
+    cuts = (exact[:length] for length in range(len("0.123"), len(exact)))
+    return next((cut for cut in cuts if float(cut) > step.below), exact)
+
+
+def froc_table(tallies: Sequence[Tally]) -> Html:
     rows = []
-    for point in along_curve(tallies):
-        rate = point.false_peaks_per_examination
-        false_positives = math.floor(round(rate * len(tallies), 6))
-        hit = round((point.sensitivity or 0) * lesions)
-        rows.append([f"{round(rate, 2):g}", f"{false_positives:,}", f"{hit:,} of {lesions:,}", with_interval(point)])
+    for step in steps(tallies, ROUND_RATES):
+        rate = step.false_peaks_per_examination
+        hit = f"{step.hits.lesions_hit:,} of {step.hits.lesions:,}"
+        in_all = f"{round(rate * len(tallies)):,}"
+        rows.append([f"{round(rate, 3):g}", in_all, threshold_words(step), hit, with_interval(step.hits)])
+    if not rows:
+        return tag("p", "There is no finding.")
     rows[-1][0] += " (the curve's end)"
-    return html_table(["False positives per examination, at most", "In all", "Lesions hit", "Share"], rows, "points")
+    return html_table(
+        ["False positives per examination", "In all", "Threshold", "Lesions hit", "Share"], rows, "points"
+    )
 
 
 def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence[Html]) -> list[Html]:
@@ -138,9 +152,9 @@ def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence
     ]
     return [
         tag("h2", "Lesions hit against false positives (FROC)"),
-        tag("p", "Over all findings, listed or not, as the threshold falls.", class_="quiet"),
+        tag("p", "Over all findings, as the threshold falls. Each interval is for one threshold.", class_="quiet"),
         tag("div", *charts, class_="grid", id="froc"),
-        froc_table(tallies, scores.listed.lesions),
+        froc_table(tallies),
         tag("h2", "By class"),
         tag("p", "By the listed findings, of whatever class.", class_="quiet"),
         html_table(["True label", "Hit", "Share"], classes),

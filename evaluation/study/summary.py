@@ -15,6 +15,7 @@ from .notices import gather_notices
 TRUTH_FILES = ("froc.csv", "froc_by_class.csv", "froc.svg")
 FILES = ("index.html", "examinations.csv", "metrics.json", "events.json", *TRUTH_FILES)
 FROC_HEADER = ["threshold", "sensitivity", "false_peaks_per_examination"]
+HIGHEST = (1, 1, np.inf)  # of each of those. A score above 1 only gives an order
 
 
 def write_events(path: Path, names: list[str], screened: dict[str, Screened]) -> None:
@@ -30,13 +31,13 @@ def write_events(path: Path, names: list[str], screened: dict[str, Screened]) ->
 
 
 def write_curves(out: Path, tallies: list[Tally]) -> None:
-    points = curve(tallies)
+    points = curve(tallies).clip(max=HIGHEST)
     datasets.write_table(
         out / "froc.csv", FROC_HEADER, ([None if np.isnan(x) else x for x in p.tolist()] for p in points)
     )
     rows = []
     for label, own in by_class(tallies).items():
-        points = curve(own)
+        points = curve(own).clip(max=HIGHEST)
         rows += [[label, *point] for point in points[np.diff(points[:, 1], prepend=0) > 0].tolist()]
     datasets.write_table(out / "froc_by_class.csv", ["class", *FROC_HEADER], rows)
 
