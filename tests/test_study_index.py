@@ -1,9 +1,14 @@
 """A study's index, in headless Chromium: what to read first, its warnings, and its layout."""
 
+from dataclasses import asdict
+
 import numpy as np
 import pytest
 from reviewing import words
 from support import cli, write_csv
+
+from datasets import write_json
+from evaluation.model.ood import ood_notices
 
 pytest_plugins = ["browser"]
 TRUTH_HEADER = ["examination", "first_frame", "last_frame", "label"]
@@ -47,20 +52,44 @@ def test_without_a_truth_the_examination_to_read_first_leads_and_the_index_says_
         "none": flagging(0, 50),
         "weak": flagging(40, 100, 0.7),
         "few": flagging(4, 130, 0.9999),
-        "most": flagging(73, 80, 0.998),
+        "most": flagging(39, 80, 0.998),
     }
     visit(scores)
     assert names(page) == ["most", "few", "weak", "none"]
     assert words(page, "#lead") == (
         "Read first: most. It has the highest score (bleeding, 1.00). "
-        "Of the 2 with that score, none has a greater share of flagged frames: 73 of 80 (91.2%)."
+        "Of the 2 with that score, none has a greater share of flagged frames: 39 of 80 (48.8%)."
     )
     bars = [bar.bounding_box()["width"] for bar in page.locator(".bar i").all()]
-    assert np.divide(bars, bars[0]) == pytest.approx(np.divide([73 / 80, 4 / 130, 0.4], 73 / 80), abs=0.02)
+    assert np.divide(bars, bars[0]) == pytest.approx(np.divide([39 / 80, 4 / 130, 0.4], 39 / 80), abs=0.02)
     assert "4 of 130" in words(page, "#examinations") and "lesion" not in words(page, "table").lower()
     assert page.locator("svg, .verdict").count() == 0
     page.click("#lead a")
     page.wait_for_url("**/most/review.html")
+
+
+def test_an_examination_whose_scores_are_in_doubt_follows_the_patients_but_a_long_bleed_leads(tmp_path, capsys, page):
+    """Each is a screen's own table, with the model's word on its frames if it has one."""
+    cases = {
+        "camera": (40, 1, 1),
+        "flood": (90, 1, None),
+        "faint": (3, 0.7, 0),
+        "bleed": (80, 0.9, 0),
+        "none": (0, 1, 0),
+    }
+    for name, (flagged, top, is_ood) in cases.items():
+        (tmp_path / name).mkdir()
+        rows = [[n, f"{n}.jpg", score, 1 - score, is_ood] for n, score in enumerate(flagging(flagged, 100, top))]
+        signal = "other" if is_ood is None else "out_of_distribution"
+        write_csv(tmp_path / name / "frames.csv", [["frame", "filename", "p_bleeding", "p_normal", signal], *rows])
+        notices = ood_notices(np.full(100, is_ood or 0))
+        stored = {"threshold": 0.5, "normal": ["normal"], "model": "m", "whole": True}
+        stored |= {"warnings": list(map(str, notices)), "notices": list(map(asdict, notices))}
+        write_json(tmp_path / name / "metrics.json", stored)
+    cli(capsys, "study", *(tmp_path / name / "frames.csv" for name in cases), "--out", tmp_path / "out")
+    page.goto((tmp_path / "out/index.html").as_uri())
+    assert names(page) == ["bleed", "faint", "flood", "camera", "none"]
+    assert page.locator("#lead a").all_inner_texts() == ["bleed", "flood", "camera"]
 
 
 def test_a_study_without_findings_names_none_to_read_first_and_calls_none_clean(visit, page):
@@ -94,7 +123,7 @@ def test_each_warning_stands_once_and_links_to_its_examinations_as_they_do_to_it
 
 
 def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(visit, page, tmp_path):
-    scores = {f"2026_capsule_examination_of_patient_{n:02}": flagging(n, 60, 0.6 + n / 200) for n in range(60)}
+    scores = {f"2026_capsule_examination_of_patient_{n:02}": flagging(n // 2, 60, 0.6 + n / 200) for n in range(60)}
     truth = [[name, 10, 12, "angiectasia"] for name in scores]
     organs = [[name, f"{n}.jpg", int(n < 9), int(n >= 9), 0] for name in scores for n in range(60)]
     header = ["examination", "filename", "p_stomach", "p_small intestine", "p_colon"]

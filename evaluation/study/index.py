@@ -11,7 +11,7 @@ from .examinations_table import examinations_table, review_link
 from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, steps
 from .metrics import Screened, StudyMetrics
 from .notices import Alike, alike_notices, is_of_all
-from .priority import RULE, in_reading_order, why_first
+from .priority import RULE, in_reading_order, is_in_doubt, why_first
 
 CAUTION = "This is pre-screening, not diagnosis: a short list is not a clean examination."
 OF_FINDINGS = (
@@ -77,7 +77,10 @@ def lead(ordered: dict[str, Screened]) -> Html:
     name, first = next(iter(ordered.items()))
     if not first.top:
         return tag("p", "No examination has a finding. That does not make them clean.", id="lead")
-    return tag("p", tag("b", "Read first: ", review_link(name), "."), " ", why_first(list(ordered.values())), id="lead")
+    parts = [tag("b", "Read first: ", review_link(name), "."), " ", why_first(list(ordered.values()))]
+    if in_doubt := [review_link(name) for name, own in ordered.items() if is_in_doubt(own)]:
+        parts += [" The scores are in doubt, and say little about urgency, in ", *with_commas(in_doubt), "."]
+    return tag("p", *parts, id="lead")
 
 
 def with_commas(parts: Sequence[str]) -> list[str]:

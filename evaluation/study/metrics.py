@@ -9,6 +9,7 @@ from .. import Notice, datasets
 from ..screening.counting import Mark
 from ..screening.examination import Examination
 from ..screening.metrics import METRICS, ScreenMetrics
+from ..screening.signals import OUT_OF_DISTRIBUTION
 from ..screening.steps import Outcome
 from .froc import StudyScores, Tally, tally
 
@@ -43,6 +44,7 @@ class Screened:
     identities: set[str]  # one recording under two names shares one of these
     top: Mark | None  # its highest finding
     flagged: int  # how many frames reach the threshold
+    has_ood_signal: bool  # the model has said whether the frames are like those that it trained on
 
     @staticmethod
     def of(outcome: Outcome, exam: Examination) -> "Screened":
@@ -52,7 +54,8 @@ class Screened:
         own = tally(outcome.lesions, without_ties(outcome.marks, exam), metrics.findings)
         top = outcome.marks[0] if outcome.marks else None
         flagged = int((exam.scores() >= metrics.threshold).sum())
-        return Screened(metrics, events, own, outcome.is_complete, identities(outcome, exam), top, flagged)
+        has_signal = OUT_OF_DISTRIBUTION in exam.frames.signals
+        return Screened(metrics, events, own, outcome.is_complete, identities(outcome, exam), top, flagged, has_signal)
 
     @property
     def flagged_share(self) -> float:
