@@ -116,10 +116,21 @@ def test_each_warning_stands_once_and_links_to_its_examinations_as_they_do_to_it
     assert other.inner_text() == "In --truth, but not in the study: d."
     assert words(page, "body").count("Over half the frames") == 1
     assert flooded.locator("a").all_inner_texts() == ["<b>", "a"]
-    assert page.locator("#examinations tbody th").all_inner_texts() == ["<b> warning 2", "a warning 2", "c"]
+    assert page.locator("#examinations tbody th").all_inner_texts() == [
+        "c",
+        "<b> mostly flagged (2)",
+        "a mostly flagged (2)",
+    ]
     page.locator(".warned").last.click()
     page.click("li:target a:last-of-type")
     page.wait_for_url("**/a/review.html")
+
+
+def test_each_of_twelve_rows_says_what_is_wrong_on_paper_too(visit, page):
+    visit({f"e{number}": [0.6 + n / 100 for n in range(30)] for number in range(12)})
+    page.emulate_media(media="print")
+    rows = page.locator("#examinations tbody th").all_inner_texts()
+    assert len(rows) == 12 and all("two names (1)" in row and "mostly flagged (2)" in row for row in rows)
 
 
 def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(visit, page, tmp_path):

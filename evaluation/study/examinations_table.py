@@ -7,6 +7,7 @@ from ..inputs.video import clock
 from ..pages.markup import Html, tag
 from ..results.normal import organ_key
 from ..screening.metrics import SectionMetrics
+from .counted import LEARNED
 from .metrics import Screened
 from .priority import top_finding
 
@@ -19,6 +20,29 @@ COUNTS = {
     "lesions_shown": "Shown",
     "false_peaks": "False positives",
 }
+WORDS = {  # for the kinds of notices whose names do not say what is wrong
+    "unfamiliar": "unfamiliar frames",
+    "flooded": "mostly flagged",
+    "same": "two names",
+    "truth": "truth in doubt",
+    "organs": "organs in doubt",
+    "not_reached": "passage incomplete",
+    "barely_reached": "passage in doubt",
+    "left_out": "files left out",
+    "other_streams": "video left out",
+    "parts": "in parts",
+    "burned_in": "patient's text",
+    "independent": "independent classes",
+    "generated": "demo model",
+    "stored": "earlier warning",
+    **dict.fromkeys(LEARNED, "trained on"),
+}
+Warned = dict[str, dict[int, str]]  # for each examination, the kinds of its warnings by their numbers
+
+
+def warning_mark(number: int, kind: str) -> Html:
+    """It has the warning's number, as paper has no links."""
+    return tag("a", f"{WORDS.get(kind, kind.replace('_', ' '))} ({number})", href=f"#warning-{number}", class_="warned")
 
 
 def review_link(name: str, **attributes: str) -> Html:
@@ -52,17 +76,15 @@ def cells_of(own: Screened, has_organs: bool, is_counted: bool) -> dict[str, str
     return cells
 
 
-def examinations_table(
-    screened: dict[str, Screened], warned: dict[str, list[int]], not_counted: dict[str, str]
-) -> Html:
-    """`warned` has the numbers of each examination's own warnings. On a phone, each cell shows its column's title."""
+def examinations_table(screened: dict[str, Screened], warned: Warned, not_counted: dict[str, str]) -> Html:
+    """On a phone, each cell shows its column's title."""
     has_organs = any(own.metrics.sections for own in screened.values())
     cells = {name: cells_of(own, has_organs, name not in not_counted) for name, own in screened.items()}
     rows = []
     for name, own in cells.items():
-        marks = [tag("a", f"warning {number}", href=f"#warning-{number}", class_="warned") for number in warned[name]]
+        marks = [warning_mark(number, kind) for number, kind in warned[name].items()]
         if name in not_counted:
-            marks.append(tag("span", f"not counted: {not_counted[name]}", class_="warned"))
+            marks.append(tag("span", "not counted", title=not_counted[name], class_="warned"))
         heading = tag("th", review_link(name), " ", *marks, scope="row")
         rows.append(tag("tr", heading, *(tag("td", cell, data_title=title) for title, cell in own.items())))
     header = ["Examination", *next(iter(cells.values()))]

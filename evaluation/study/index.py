@@ -7,7 +7,7 @@ import numpy as np
 from .. import Notice, some
 from ..pages.markup import Html, asset, html_table, page, tag
 from ..results.statistics import percent
-from .examinations_table import examinations_table, review_link
+from .examinations_table import Warned, examinations_table, review_link
 from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, steps
 from .metrics import Screened, StudyMetrics
 from .notices import Alike, alike_notices, is_of_all
@@ -91,9 +91,7 @@ def study_warning(notice: Notice, screened: dict[str, Screened]) -> list[str]:
     """One about the study itself, whose names are those of examinations."""
     if not notice.names or not screened.keys() >= set(notice.names):
         return [str(notice)]
-    more = notice.count - len(notice.names)
-    links = with_commas([review_link(name) for name in notice.names])
-    return [f"{notice.text}: ", *links, f" and {more:,} more." if more else "."]
+    return [f"{notice.text}: ", *with_commas([review_link(name) for name in notice.names]), "."]
 
 
 def examinations_warning(notices: Alike) -> list[str]:
@@ -104,23 +102,21 @@ def examinations_warning(notices: Alike) -> list[str]:
     return parts
 
 
-def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[list[Html], dict[str, list[int]]]:
-    """The list's items, and the numbers of those that are about each examination in particular."""
+def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[list[Html], Warned]:
+    """The list's items, and which of them are about each examination."""
     items: list[Html] = []
-    warned: dict[str, list[int]] = {name: [] for name in ordered}
+    warned: Warned = {name: {} for name in ordered}
 
-    def add(parts: list[str], names: Sequence[str]) -> None:
+    def add(parts: list[str], kind: str, names: Sequence[str]) -> None:
         items.append(tag("li", *parts, id=f"warning-{len(items) + 1}"))
         for name in warned.keys() & names:
-            warned[name].append(len(items))
+            warned[name][len(items)] = kind
 
     for notice in notices:
-        add(study_warning(notice, ordered), notice.names)
+        add(study_warning(notice, ordered), notice.kind, notice.names)
     for alike in alike_notices(ordered):
-        if is_of_all(alike, len(ordered)):
-            add([str(next(iter(alike.values())))], [])
-        else:
-            add(examinations_warning(alike), list(alike))
+        first = next(iter(alike.values()))
+        add([str(first)] if is_of_all(alike, len(ordered)) else examinations_warning(alike), first.kind, list(alike))
     return items, warned
 
 
