@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import UserError, datasets
 from ..console import note, owning_out, warn
-from ..inputs.frames import in_batches, list_files, list_table, natural_order
+from ..inputs.frames import find_files, in_batches, list_table, natural_order
 from ..inputs.image_files import ImageFiles
 from .flags import add_model, add_running_flags
 from .predict import exit_if_skipped
@@ -23,15 +23,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_running_flags(add)
 
 
-def list_images(args: argparse.Namespace) -> tuple[Path, list[str]]:
+def list_images(args: argparse.Namespace) -> ImageFiles:
     """Features need no labels, so of a table only the file names are read."""
     is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or datasets.is_dicom(args.images)
     if args.images.is_file() and not is_picture:
-        return list_table(args.images, args.filename_column, args.image_root)
+        return ImageFiles(*list_table(args.images, args.filename_column, args.image_root))
     if args.layout:
         data = datasets.find(str(args.images), args)
-        return data.root, sorted((record.filename for record in data.records), key=natural_order)
-    return list_files(args.images)
+        return ImageFiles(data.root, sorted((record.filename for record in data.records), key=natural_order))
+    return ImageFiles(*find_files(args.images))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
         from .loading import load_model
 
         model = load_model(args.model, args.script, args.device)
-        files = ImageFiles(*list_images(args))
+        files = list_images(args)
         notices = list(model.notices)
         read, parts = [], []
         for frames, pixels in in_batches(files.frames(model.framing, notices), args.batch_size, len(files.names)):

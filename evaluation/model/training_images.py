@@ -13,7 +13,7 @@ import torch
 from .. import UserError, datasets
 from ..console import note
 from ..inputs.contents import open_recording
-from ..inputs.frames import Frame, list_files, list_table, read_files
+from ..inputs.frames import Frame, find_files, list_table, read_files
 from .classifier import Classifier
 from .flags import BATCH_SIZE
 from .ood import SUMMARISED, summarize_features, summarize_neighbors
@@ -117,7 +117,7 @@ def further_examples(path: Path, framing: datasets.Framing, most: int) -> list[E
         raise UserError(f"--frames {path} does not exist.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
     if is_table or path.is_dir() or path.suffix.lower() in datasets.IMAGE_SUFFIXES:
-        root, names = list_table(path) if is_table else list_files(path)
+        root, names = list_table(path) if is_table else find_files(path)[:2]
         frames = list(read_files(root, evenly(names, most), framing, []))
     else:
         frames = thinned(open_recording(path).frames(framing), most)
