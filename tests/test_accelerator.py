@@ -2,14 +2,13 @@
 
 import copy
 import importlib
-import re
 from unittest import mock
 
 import numpy as np
 import pytest
 import torch
 from accelerator import DEVICE, accelerator
-from support import BASELINES, CMIXUP, VIT, cli, make_table, probabilities, stop_after, train
+from support import BASELINES, CMIXUP, VIT, cli, make_table, probabilities, save_image, stop_after, train
 
 import baselines
 import evaluate
@@ -33,10 +32,11 @@ def small_dino():
 
 @pytest.fixture(scope="module")
 def labels(tmp_path_factory):
-    """Beside it is one.csv, which has them as one patient's: that spares `adapt` most of its fits on the CPU."""
-    table = make_table(tmp_path_factory.mktemp("accelerator"), 36, CLASSES)
-    table.with_name("one.csv").write_text(re.sub(r"video\d+", "video", table.read_text()))
-    return table
+    """Beside it is `local`, with new frames in class folders."""
+    folder = tmp_path_factory.mktemp("accelerator")
+    for number in range(12):
+        save_image(folder / f"local/{CLASSES[number % 3]}/{number}.png", 8000 + number, channel=number)
+    return make_table(folder, 36, CLASSES)
 
 
 # ---- The accelerator itself
@@ -134,12 +134,12 @@ RUNS = ("plain", "folds", "masked")
 MODELS = (*RUNS, "calibrated", "compressed")
 COMMANDS = {  # the words after the model, and the models that each takes
     "report": ("--out {out}.html", RUNS),
-    "predict": ("{data}/labels.csv --labeled --out {out}.csv", MODELS),
-    "embed": ("{data}/frames --out {out}.npz", MODELS),
-    "adapt": ("{data}/one.csv --out {out}.pt", MODELS),
+    "predict": ("{data}/local --labeled --out {out}.csv", MODELS),
+    "embed": ("{data}/local --out {out}.npz", MODELS),
+    "adapt": ("{data}/local --out {out}.pt", MODELS),
     "compress": ("--out {out}.pt", (*RUNS, "calibrated")),
-    "screen": ("{data}/frames --organs {model} --organ-order bleeding,normal,ulcer --out {out}", MODELS),
-    "study": ("{data}/frames --out {out}", MODELS),
+    "screen": ("{data}/local --organs {model} --organ-order bleeding,normal,ulcer --out {out}", MODELS),
+    "study": ("{data}/local --out {out}", MODELS),
 }
 
 

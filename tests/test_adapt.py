@@ -83,8 +83,16 @@ def test_the_result_is_a_model_for_every_command_and_has_seen_its_frames(tmp_pat
     np.testing.assert_allclose(exported, list(wanted.values()), atol=1e-4)
     cli(capsys, "compress", out, "--out", tmp_path / "fast.pt")
     assert load_model(tmp_path / "fast.pt").calibration.biases == load_model(out).calibration.biases
-    again = adapt(capsys, tmp_path / "fast.pt", table, "--overwrite", "--out", out)
-    assert any("already learned from 60" in text for text in again["warnings"])
+    assert adapt(capsys, tmp_path / "fast.pt", same_patients, "--out", tmp_path / "again.pt")["images"] == 12
+
+
+def test_frames_that_the_model_has_learned_from_are_neither_fitted_on_nor_scored(tmp_path, made, folds, capsys):
+    new = local_table(tmp_path, count=12, groups=1)
+    own = folds.parent / "data/labels.csv"
+    alone = adapt(capsys, made / "given.pt", new, "--out", tmp_path / "a.pt")
+    assert adapt(capsys, made / "given.pt", own, new, "--out", tmp_path / "b.pt") == alone
+    with pytest.raises(UserError, match="0 lesion and 0 normal"):
+        adapt(capsys, made / "given.pt", own, "--out", tmp_path / "c.pt")
 
 
 def test_several_tables_are_one_and_a_frame_given_twice_counts_once(tmp_path, made, capsys):

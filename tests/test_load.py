@@ -126,6 +126,14 @@ def test_earlier_releases_models_have_a_card_and_can_be_given_away(tmp_path, cap
         assert evaluate.load(tmp_path / "shared.pt").card == card
 
 
+def local_table(folder, classes):
+    """Twelve new frames of one patient."""
+    rows = [[f"secret{number}.png", classes[number % len(classes)], "secret patient"] for number in range(12)]
+    for number, row in enumerate(rows):
+        save_image(folder / row[0], 8000 + number, channel=number % len(classes))
+    return write_csv(folder / "labels.csv", [["filename", "label", "group"], *rows])
+
+
 @pytest.fixture(scope="module")
 def secret(tmp_path_factory):
     """A run whose every name and id holds the word `secret`, and each kind of model that is made from it."""
@@ -142,7 +150,7 @@ def secret(tmp_path_factory):
     for out, words in {
         "calibrated.pt": ["calibrate", run],
         "compressed.pt": ["compress", calibrated],
-        "adapted.pt": ["adapt", calibrated, table, "--group-column", "secret id"],
+        "adapted.pt": ["adapt", calibrated, local_table(folder / "secret-local", ("bleeding", "normal"))],
         "copy.pt": ["export", calibrated, "--note", "Hi"],
         "copy.pt2": ["export", calibrated, "--note", "Hi"],
     }.items():
@@ -170,7 +178,7 @@ def test_a_model_holds_nothing_of_its_maker_or_its_patients(secret, name):
 
 def test_a_model_that_is_made_from_an_earlier_releases_loses_its_paths_and_command(tmp_path, table, capsys):
     old = ROOT / "tests/second-release/calibrated.pt"
-    cli(capsys, "adapt", old, table, "--out", tmp_path / "adapted.pt")
+    cli(capsys, "adapt", old, local_table(tmp_path, "abc"), "--out", tmp_path / "adapted.pt")
     cli(capsys, "compress", old, "--frames", table, "--out", tmp_path / "compressed.pt")
     for path in (old, *tmp_path.glob("*.pt")):
         assert [text in content_of(path) for text in (b"labels.csv", b"--fold")] == [path == old] * 2

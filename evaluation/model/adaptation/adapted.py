@@ -61,9 +61,6 @@ def label_notices(model: Classifier, local: Local, figures: AdaptFigures) -> lis
     if (figures.groups or 0) < 2:
         text = "The frames are of one patient, or have no ids, so these figures may not hold for other patients"
         notices.append(Notice("ungrouped", text))
-    if seen := int(np.isin(local.digests, model.saved.seen).sum()):
-        text = "The model has already learned from {count} of these frames, which flatters these figures"
-        notices.append(Notice("seen", text, count=seen))
     if unlabeled := set(model.classes) - {record.label for record in local.records}:
         notices.append(Notice("untested", f"No local frame tests the classes {datasets.some(unlabeled, 30)}"))
     return notices
@@ -140,7 +137,7 @@ def adapt_model(
         scored_on=f"the {len(records):,} local images that it was adapted to, by cross-validation",
         scores={key: value for key, value in vars(figures.after).items() if key.startswith("balanced_accuracy")},
     )
-    history.images += len(seen) - len(model.saved.seen)
+    history.images += len(records)
     history.groups = (history.groups or 0) + (figures.groups or 0) or None
     folds = moved_folds(model, fitted, script)
     add_neighbors(folds[0], local.early_features)

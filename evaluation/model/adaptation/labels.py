@@ -1,6 +1,7 @@
 """Reading the local labelled frames, and running the model on them."""
 
 import argparse
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ... import Notice, UserError, datasets, some
+from ...console import note
 from ...inputs.frames import in_batches, natural_order, read_files
 from ...results.tables import LabelMap
 from ..classifier import Classifier
@@ -102,7 +104,7 @@ def cross_validation_groups(records: list[datasets.Record]) -> np.ndarray:
 
 
 def read_local(model: Classifier, args: argparse.Namespace) -> Local:
-    """A frame that is given twice counts once."""
+    """A frame that is given twice counts once. One that the model has learned from is left out: it scores too well."""
     normal = model.normal(args.normal)
     listings = list_labeled(args, model.classes)
     listed = sum(len(data.records) for data in listings)
@@ -122,11 +124,15 @@ def read_local(model: Classifier, args: argparse.Namespace) -> Local:
                     raise UserError(f"{first.filename} and {record.filename} are one image with two labels. Keep one.")
                 is_first.append(first is record)
 
-    records = list(by_digest.values())
+    is_new = ~np.isin(list(by_digest), model.saved.seen)
+    if not is_new.all():
+        note(f"Left out {np.sum(~is_new):,} frames that {model.path} has learned from.")
+    digests = list(itertools.compress(by_digest, is_new))
+    records = [by_digest[digest] for digest in digests]
     refuse_too_few(records, normal)
-    logits, features = (torch.cat(parts)[is_first] for parts in zip(*outputs, strict=True))
+    logits, features = (torch.cat(parts)[is_first][is_new] for parts in zip(*outputs, strict=True))
     labels = torch.tensor([model.classes.index(record.label) for record in records])
     frames = Labeled(logits.double(), None, labels, cross_validation_groups(records))
     if can_move_head(model, logits, features) and frames.groups.dtype != int:  # stretches would flatter a moved head
         frames.features = features.double()
-    return Local(records, list(by_digest), frames, np.concatenate(early), normal, notices, listed - len(is_first))
+    return Local(records, digests, frames, np.concatenate(early), normal, notices, listed - len(is_first))
