@@ -123,10 +123,12 @@ def test_labels_that_cannot_serve_are_refused_and_nothing_is_written(tmp_path, m
         adapt(capsys, made / "m.pt", table, "--out", made / "m.pt")
 
 
-def test_a_reviews_labels_are_known_by_their_names(tmp_path, made, capsys):
+def test_a_reviews_labels_are_known_by_their_names_and_give_no_sensitivity(tmp_path, made, capsys):
     table = local_table(tmp_path, groups=1, name="frames/0708ebbf_{:06}.png")
     figures = adapt(capsys, made / "given.pt", table, "--out", tmp_path / "a.pt")
-    assert "cannot measure sensitivity" in " ".join(figures["warnings"]) and not figures["head_moved"]
+    card = evaluate.load(tmp_path / "a.pt").card
+    assert [own["sensitivity"] for own in (figures["before"], figures["after"], card["scores"])] == [None] * 3
+    assert figures["after"]["specificity"] is not None and not figures["head_moved"]
 
 
 def simulated(seed, groups, frames, logit_gap, feature_gap, spread=1.0):

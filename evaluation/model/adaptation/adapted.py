@@ -110,6 +110,9 @@ def adapt_model(
         ),
         after=performance(records, predicted_after, flagged, scores, old.normal),
     )
+    if is_from_a_review(local):  # the lesions that the model missed are not among these frames
+        for own in (figures.before, figures.after):
+            own.sensitivity = own.sensitivity_interval = own.sensitivity_by_class = None
     notices = label_notices(model, local, figures)
     figures.warnings = sentences(notices)
 
