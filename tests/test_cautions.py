@@ -8,7 +8,6 @@ from support import cli, write_csv
 
 from datasets import Notice, UserError
 from evaluation.results.stored import UNKNOWN, read_sentence
-from evaluation.results.tables import SEEN_BY_FOLDS, SEEN_IMAGE
 
 RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a patient is named
     "1,204 files of the split table are not in the data: secret: 1.png, secret, 2.png, secret3.png and 1,201 more.",
@@ -129,34 +128,42 @@ def test_a_group_that_leaks_in_several_folds_counts_once(tmp_path, capsys, by_fo
     assert warnings_of(capsys, run)[0] == joined.format(leak)
 
 
+SEEN_IMAGE = "The model has learned from some of these images, so this is no outside test."
+SEEN_BY_FOLDS = (
+    "The model is made of folds that have learned from some of these images, so those are no test and get no score."
+)
+SEEN_GROUP = (
+    "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test."
+)
+
+
 def seen_table(path, marks):
-    """The marked rows are right, and the others wrong."""
-    rows = [[f"{i}.png", "ab"[i % 2], "ab"[(i + (not mark)) % 2], mark] for i, mark in enumerate(marks)]
-    return write_csv(path, [["filename", "label", "predicted", "warning"], *rows])
+    """The marked rows are right, and the others wrong. Two rows make a group."""
+    rows = [[f"{i}.png", "ab"[i % 2], "ab"[(i + (not mark)) % 2], i // 2, mark] for i, mark in enumerate(marks)]
+    return write_csv(path, [["filename", "label", "predicted", "group", "warning"], *rows])
 
 
-def test_images_that_averaged_folds_have_learned_from_get_no_score(tmp_path, capsys):
-    table = seen_table(tmp_path / "p.csv", [SEEN_BY_FOLDS] * 6 + [""] * 4)
+@pytest.mark.parametrize("mark", [SEEN_IMAGE, SEEN_BY_FOLDS, SEEN_GROUP])
+def test_what_a_model_has_learned_from_gets_no_metrics(tmp_path, capsys, mark):
+    table = seen_table(tmp_path / "p.csv", [mark] * 6 + [""] * 4)
     scores = json.loads(cli(capsys, "report", table, "--json"))
-    assert (scores["images"], scores["accuracy"]) == (4, 0) and "learned from 6 of these" in scores["warnings"][0]
-    assert "- 4 test images" in cli(capsys, "compare", table)
+    assert (scores["images"], scores["accuracy"]) == (4, 0) and " 6 " in scores["warnings"][0]
+    assert "\np,1,4,0.0," in cli(capsys, "compare", table, "--format", "csv")
 
-
-@pytest.mark.parametrize("mark", [SEEN_BY_FOLDS, SEEN_IMAGE])
-def test_a_table_of_nothing_but_learned_images_has_no_score(tmp_path, capsys, mark):
     table = seen_table(tmp_path / "p.csv", [mark] * 6)
-    scores = json.loads(cli(capsys, "report", table, "--json"))
-    assert list(scores) == ["warnings"] and "learned from 6 of these images" in scores["warnings"][0]
-    with pytest.raises(UserError, match="learned from 6 of these images"):
+    assert list(json.loads(cli(capsys, "report", table, "--json"))) == ["warnings"]
+    with pytest.raises(UserError, match="learned from"):
         cli(capsys, "compare", table)
 
 
-def test_one_models_learned_images_are_scored_with_the_released_warnings(tmp_path, capsys):
-    released = [
-        "The model has learned from some of these images, so this is no outside test.",
-        "The model has learned from groups with some of these ids. If they are the same patients, this is no outside "
-        "test.",
-    ]
-    table = seen_table(tmp_path / "p.csv", [*released, "", ""])
-    scores = json.loads(cli(capsys, "report", table, "--json", "--no-images"))
-    assert (scores["images"], scores["accuracy"], scores["warnings"][:2]) == (4, 0.5, released)
+def test_a_learned_image_takes_its_group_along_whatever_its_id(tmp_path, capsys):
+    table = seen_table(tmp_path / "p.csv", [SEEN_IMAGE, "", "", ""])
+    assert json.loads(cli(capsys, "report", table, "--json"))["images"] == 2
+
+
+def test_models_are_ranked_on_the_images_that_none_has_learned_from(tmp_path, capsys):
+    marks = {"a": [SEEN_IMAGE] * 2 + [""] * 8, "b": [""] * 6 + [SEEN_IMAGE] * 4, "all": [SEEN_IMAGE] * 10}
+    tables = [seen_table(tmp_path / f"{name}.csv", own) for name, own in marks.items()]
+    for flags, images in [([], ["4", "4"]), (["--cohorts"], ["8", "6"])]:
+        lines = cli(capsys, "compare", *tables, "--format", "csv", *flags).splitlines()[1:]
+        assert [line.split(",")[2] for line in lines] == images

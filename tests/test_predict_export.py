@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, VIT, make_table, probabilities, python, read_csv, save_image, write_csv
+from support import ROOT, TINY, VIT, cli, make_table, probabilities, python, read_csv, read_json, save_image, write_csv
 from torch.export.passes import move_to_device_pass
 
 import baselines
@@ -12,6 +12,7 @@ import evaluate
 from datasets import UserError
 from evaluation.model import loading
 from evaluation.model.classifier import Classifier
+from evaluation.results.metrics import format_metrics
 
 
 def predict(model, images, out, *flags):
@@ -52,9 +53,12 @@ def test_folders_are_labels_only_on_request_and_map_by_name(tmp_path, runs, caps
         predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv", "--labeled")
 
 
-def test_an_outside_test_set_that_holds_training_images_is_called_out(tmp_path, table, runs, capsys):
+def test_a_folds_metrics_on_its_whole_table_are_those_of_its_test_images(tmp_path, table, runs, capsys):
+    metrics = read_json(runs[VIT] / "metrics.json")
     predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
-    assert "has learned from 48 of these images" in capsys.readouterr().out
+    assert format_metrics(metrics) in capsys.readouterr().out
+    assert json.loads(cli(capsys, "report", tmp_path / "out.csv", "--json"))["confusion"] == metrics["confusion"]
+    assert len(read_csv(tmp_path / "out.csv")) == 60
 
 
 def test_predict_overwrites_neither_its_input_nor_the_run(tmp_path, runs):
@@ -132,13 +136,15 @@ def test_an_exported_model_moves_to_another_device_as_documented(tmp_path, runs)
     assert model(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)
 
 
-def test_a_runs_split_finds_its_images_and_known_patients_are_warned_of(tmp_path, runs, capsys):
+def test_a_runs_split_finds_its_images_and_known_ids_count_only_as_other_patients(tmp_path, runs, capsys):
     assert len(predict(runs[VIT], runs[VIT] / "split.csv", tmp_path / "out.csv", "--labeled")) == 60
     table = make_table(tmp_path)
     for index in range(60):
         save_image(tmp_path / f"frames/f{index}.bmp", 1000 + index)
     predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
-    assert sum("same patients" in row["warning"] for row in read_csv(tmp_path / "out.csv")) == 48
+    predict(runs[VIT], table, tmp_path / "other.csv", "--labeled", "--other-patients")
+    reports = [json.loads(cli(capsys, "report", tmp_path / name, "--json")) for name in ("out.csv", "other.csv")]
+    assert [scores["images"] for scores in reports] == [12, 60]
 
 
 def test_a_table_without_labels_says_which_frames_the_model_has_learned_from(tmp_path, table, runs):

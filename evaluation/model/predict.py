@@ -22,11 +22,11 @@ from ..inputs.frames import in_batches, list_files, natural_order, read_files
 from ..inputs.image_files import ImageFiles
 from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
-from ..results.operating import format_operating_point, operating_point
+from ..results.operating import Rule, format_operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
-from ..results.tables import SEEN_BY_FOLDS, SEEN_GROUP, SEEN_IMAGE, UNUSED_IDS, LabelMap, read_predictions
+from ..results.tables import SEEN_GROUP, SEEN_IMAGE, UNUSED_IDS, LabelMap, read_predictions
 from .calibration import Calibration
 from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
@@ -55,7 +55,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("images", type=Path, metavar="IMAGES")
     add("--out", type=Path, required=True, help="the CSV to write")
     datasets.add_overwrite(add)
-    add("--labeled", action="store_true", help="read IMAGES as --data is read, and score them all")
+    add("--labeled", action="store_true", help="read IMAGES as --data is read, and print the metrics")
+    add("--other-patients", action="store_true", help="with --labeled: ids that the model knows name other patients")
     add("--classes", help="with --labeled: paper, all, or a,b,c")
     datasets.add_reading_flags(add)
     add_label_map(add)
@@ -87,7 +88,7 @@ def why_seen(model: Classifier, records: list[datasets.Record], digests: list[in
     reasons: list[Notice | None] = []
     for record, is_seen in zip(records, np.isin(digests, model.saved.seen), strict=True):
         if is_seen:
-            reasons.append(SEEN_BY_FOLDS if model.is_from_folds else SEEN_IMAGE)
+            reasons.append(SEEN_IMAGE)
         else:
             reasons.append(SEEN_GROUP if known & datasets.group_names([record]) else None)
     return reasons
@@ -190,23 +191,15 @@ def write_predictions(
 def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -> None:
     """From the table, so that they are what `report` gives on it."""
     result = read_predictions(table, LabelMap())
-    marks = [row.seen for row in result.rows]
     leave_out_seen(result)
     if result.rows:
-        print(format_metrics(TestSet(result.rows).metrics()))
-    if result.rows and calibration:
-        flagged = [bool(row.flagged) for row in result.rows]
-        normal = sorted(set(map(rename, calibration.normal)))
-        print(format_operating_point(operating_point(result.rows, flagged, normal, calibration.threshold)))
-    if len(result.rows) < len(marks):
-        print(f"Warning: {result.notices[0]}")
-    elif SEEN_IMAGE in marks:
-        seen = marks.count(SEEN_IMAGE)
-        print(f"Warning: The model has learned from {seen:,} of these images, so this is no outside test.")
-    if SEEN_GROUP in marks:
-        print(f"Warning: {SEEN_GROUP}")
+        test = TestSet(result.rows)
+        print(format_metrics(test.metrics()))
+        if calibration:
+            rule = Rule(sorted(set(map(rename, calibration.normal))), None)
+            print(format_operating_point(rule.ranked_point(test)))
     for notice in result.notices:
-        if notice.kind == UNUSED_IDS:  # then the intervals above are by image, and too narrow
+        if notice.kind in ("unscored", UNUSED_IDS):
             print(f"Warning: {notice}")
 
 
@@ -238,6 +231,8 @@ def run(args: argparse.Namespace) -> None:
         notices = model.notices + data.notices
         remarks: list[Notice] = []
         scored = score(model, data, args.batch_size, remarks, files)
+        if args.other_patients:
+            scored.seen = [None if seen == SEEN_GROUP else seen for seen in scored.seen]
         write_predictions(args, model, data, scored, rename)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:

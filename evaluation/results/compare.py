@@ -9,6 +9,7 @@ from .columns import TITLES, CohortColumns, RankedColumns
 from .entries import (
     Entries,
     every_seed,
+    leave_out_seen_by_any,
     left_out,
     refuse_missing_metric,
     refuse_other_test_sets,
@@ -100,6 +101,8 @@ def run(args: argparse.Namespace) -> None:
     results = read_results(args.runs, LabelMap(args.label_map), chosen_columns(args), table)
     if on_val and (own := [str(r.path) for r in results if r.is_table and r.config and r.path.stem == "predictions"]):
         raise UserError(f"--on val reads no test predictions, and was given {some(own)}. Give the run's folder.")
+    if not args.cohorts:
+        leave_out_seen_by_any(results)
     entries = sort_results(results, on_val)
     remarks = left_out(results, split)
     if not entries:

@@ -52,6 +52,17 @@ def by_seed_and_fold(name: str, results: Sequence[Result]) -> dict[int, dict[int
     return seeds
 
 
+def leave_out_seen_by_any(results: Sequence[Result]) -> None:
+    """Models are ranked on the images that none of them has learned from."""
+    seen = set[str]().union(*(result.unscored for result in results if result.rows))
+    for result in results:
+        kept = [row for row in result.rows if row.filename not in seen]
+        if count := len(result.rows) - len(kept):
+            text = "{count} images get no metrics, as another row's model has learned from them or their groups"
+            result.notices.append(Notice("unscored", text, count=count))
+            result.rows = kept
+
+
 def sort_results(results: Sequence[Result], on_val: bool) -> Entries:
     entries: Entries = defaultdict(dict)
     for name, own in by_row_name([result for result in results if result.rows]).items():

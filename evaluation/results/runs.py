@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .. import Notice, UserError
 from .stored import config_notices
-from .tables import SEEN_BY_FOLDS, SEEN_IMAGE, Columns, LabelMap, Prediction, Result, read_predictions
+from .tables import SEEN, SEEN_GROUP, SEEN_IMAGE, Columns, LabelMap, Prediction, Result, read_predictions
 
 FORMAT_VERSION = 1
 MODEL_SUFFIXES = (".pt", ".pt2", ".onnx")
@@ -39,20 +39,23 @@ def read_run(path: Path, rename: LabelMap, table: str = "predictions.csv", by: s
 
 
 def leave_out_seen(result: Result) -> None:
-    """Between them, a run's folds have learned from all its images, so on those their average gets no score.
-
-    Release 0.2 marked such rows as it marked those of a single model. A table of nothing else is no test of either.
-    """
-    reason = SEEN_IMAGE if all(row.seen == SEEN_IMAGE for row in result.rows) else SEEN_BY_FOLDS
-    kept = [row for row in result.rows if row.seen != reason]
-    if left_out := len(result.rows) - len(kept):
+    """Keep the rows that test the model: it has learned neither from their images nor from their groups."""
+    images = [row for row in result.rows if row.seen == SEEN_IMAGE]
+    groups = {row.group for row in images} - {""}
+    by_id = [row for row in result.rows if row.seen == SEEN_GROUP and row.group not in groups]
+    notices = []
+    if images:
+        text = "The model has learned from {count} of these images, so they and their groups get no metrics"
+        notices.append(Notice("unscored", text, count=len(images)))
+    if by_id:
         text = (
-            "The model has learned from {count} of these images, so they are no outside test and get no score. "
-            "A report on its run scores each image by the fold that tested it"
+            "The model has learned from groups with some of these ids, so their {count} images get no metrics. "
+            "If the same ids name other patients here, give predict --other-patients"
         )
-        others = [notice for notice in result.notices if notice.kind != reason.kind]
-        result.rows = kept
-        result.notices = [Notice("unscored", text, count=left_out), *others]
+        notices.append(Notice("unscored", text, count=len(by_id)))
+    result.notices = notices + [notice for notice in result.notices if notice.kind not in SEEN]
+    result.unscored = {row.filename for row in result.rows if row.seen or row.group in groups}
+    result.rows = [row for row in result.rows if not row.seen and row.group not in groups]
 
 
 def read_result(path: Path, rename: LabelMap, columns: Columns, table: str) -> Result:

@@ -19,11 +19,7 @@ SEEN_GROUP = Notice(
     "seen_group",
     "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test",
 )
-SEEN_BY_FOLDS = Notice(
-    "seen_by_folds",
-    "The model is made of folds that have learned from some of these images, so those are no test and get no score",
-)
-SEEN = {notice.kind: notice for notice in (SEEN_IMAGE, SEEN_GROUP, SEEN_BY_FOLDS)}
+SEEN = {"seen_image": SEEN_IMAGE, "seen_by_folds": SEEN_IMAGE, "seen_group": SEEN_GROUP}  # by the kind in a table
 
 UNUSED_IDS = "unused_ids"  # the kind of the notice that a column of ids gave no groups
 
@@ -72,6 +68,7 @@ class Result:
     notices: list[Notice] = field(default_factory=list)
     is_table: bool = False
     image_root: Path = Path()  # where the rows' file names start from
+    unscored: set[str] = field(default_factory=set)  # the file names of the rows that were no fair test
 
 
 class LabelMap:
