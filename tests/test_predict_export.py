@@ -181,13 +181,11 @@ def test_a_gpu_without_kernels_gives_way_to_the_cpu_and_the_device_is_named(tmp_
     assert "so the CPU is used" in said and "Device: cpu" in said
 
 
-def test_predict_says_when_its_intervals_pass_over_a_column_of_few_patients(tmp_path, runs, capsys):
+def test_a_column_of_few_patients_gives_predict_its_groups(tmp_path, runs):
     rows = [[row["filename"], row["label"], f"p{n % 4}"] for n, row in enumerate(read_csv(make_table(tmp_path, 12)))]
     table = write_csv(tmp_path / "few.csv", [["filename", "label", "patient"], *rows])
     predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
-    assert "The column patient is not taken as the groups" in capsys.readouterr().out
-    predict(runs[VIT], table, tmp_path / "out.csv", "--labeled", "--group-column", "patient")
-    assert "not taken" not in capsys.readouterr().out
+    assert [row["group"] for row in read_csv(tmp_path / "out.csv")] == [row[2] for row in rows]
 
 
 def test_a_label_tables_other_columns_are_kept(tmp_path, runs, capsys):

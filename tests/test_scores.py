@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from support import write_csv
+from support import cli, write_csv
 
 import evaluate
 from datasets import UserError
@@ -85,12 +85,13 @@ def test_intervals_resample_groups_where_there_are_any(tmp_path, capsys):
         assert low < 0.8 < high and high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / cases), rel=0.12)
 
 
-def test_a_column_with_too_few_ids_to_be_sure_of_is_named(tmp_path, capsys):
-    rows = [["label", "predicted", "patient"], *(["ab"[i % 2], "a", f"p{i % 3}"] for i in range(12))]
-    table = write_csv(tmp_path / "p.csv", rows)
-    assert "The column patient is not taken as the groups" in scores_of(table, capsys)["warnings"][0]
-    chosen = scores_of(table, capsys, "--group-column", "patient")
-    assert chosen["groups"] == 3 and "not taken" not in str(chosen["warnings"])
+def test_a_column_of_few_patients_gives_the_groups(tmp_path, capsys):
+    """Patients 2 and 3 share a video, so they count as one."""
+    rows = [[f"{i}.png", "ab"[i % 2], "a", f"p{i // 4}", f"v{min(i // 2, 5)}"] for i in range(16)]
+    table = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted", "patient", "video"], *rows])
+    assert scores_of(table, capsys)["groups"] == 3
+    assert scores_of(table, capsys, "--group-column", "patient")["groups"] == 4
+    assert cli(capsys, "compare", table, "--cohorts", "--format", "csv").splitlines()[1].startswith("p,1,16,3,")
 
 
 def test_one_group_gives_no_interval(tmp_path, capsys):

@@ -26,7 +26,7 @@ from ..results.operating import Rule, format_operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
-from ..results.tables import SEEN_GROUP, SEEN_IMAGE, UNUSED_IDS, LabelMap, read_predictions
+from ..results.tables import SEEN_GROUP, SEEN_IMAGE, Columns, LabelMap, read_predictions
 from .calibration import Calibration
 from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 
 OWN_KEYS = {"filename", "label", "group", "predicted", "score", "flagged", "threshold", "normalclasses"}
 OWN_KEYS |= {"imageroot", "notices", "warning"}
-Columns = dict[str, Sequence[object]]
+Table = dict[str, Sequence[object]]  # by column
 
 
 @dataclass
@@ -126,10 +126,10 @@ def score(
     return Scored(records, np.concatenate(probabilities), seen, ood)
 
 
-def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Columns:
+def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Table:
     joined = rename.join(zip(model.classes, scored.probabilities.T, strict=True))
     names = list(joined)
-    columns: Columns = {"predicted": [names[best] for best in np.argmax(list(joined.values()), axis=0)]}
+    columns: Table = {"predicted": [names[best] for best in np.argmax(list(joined.values()), axis=0)]}
     for name, values in joined.items():
         columns[f"p_{name}"] = np.asarray(values).tolist()
     if calibration := model.calibration:
@@ -141,7 +141,7 @@ def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> C
     return columns
 
 
-def warning_columns(scored: Scored, for_all: list[Notice]) -> Columns:
+def warning_columns(scored: Scored, for_all: list[Notice]) -> Table:
     """The first row also carries what is said of the whole table."""
     rows = [[seen] if seen else [] for seen in scored.seen]
     for first in rows[:1]:
@@ -154,7 +154,7 @@ def warning_columns(scored: Scored, for_all: list[Notice]) -> Columns:
     }
 
 
-def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[datasets.Record]) -> Columns:
+def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[datasets.Record]) -> Table:
     """Those of a label table, for `report --by`. One with a name that predict writes itself is left out."""
     names = {datasets.column_key(name): name for name in data.unused_columns}
     names = {key: name for key, name in names.items() if key not in OWN_KEYS and not key.startswith("p_")}
@@ -174,7 +174,7 @@ def path_from(table: Path, folder: Path) -> str:
 def write_predictions(
     args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, rename: LabelMap
 ) -> None:
-    columns: Columns = {"filename": [record.filename for record in scored.records]}
+    columns: Table = {"filename": [record.filename for record in scored.records]}
     for_all = scored.ood
     if args.labeled:
         columns["label"] = [record.label for record in scored.records]
@@ -188,9 +188,9 @@ def write_predictions(
     datasets.write_table(args.out, list(columns), zip(*columns.values(), strict=True))
 
 
-def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -> None:
+def say_scores(args: argparse.Namespace, calibration: Calibration | None, rename: LabelMap) -> None:
     """From the table, so that they are what `report` gives on it."""
-    result = read_predictions(table, LabelMap())
+    result = read_predictions(args.out, LabelMap(), Columns(group="group" if args.group_column else None))
     leave_out_seen(result)
     if result.rows:
         test = TestSet(result.rows)
@@ -199,7 +199,7 @@ def say_scores(table: Path, calibration: Calibration | None, rename: LabelMap) -
             rule = Rule(sorted(set(map(rename, calibration.normal))), None)
             print(format_operating_point(rule.ranked_point(test)))
     for notice in result.notices:
-        if notice.kind in ("unscored", UNUSED_IDS):
+        if notice.kind == "unscored":
             print(f"Warning: {notice}")
 
 
@@ -236,7 +236,7 @@ def run(args: argparse.Namespace) -> None:
         write_predictions(args, model, data, scored, rename)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:
-            say_scores(args.out, model.calibration, rename)
+            say_scores(args, model.calibration, rename)
         else:
             remarks += dict.fromkeys(filter(None, scored.seen))
     warn(notices + remarks + scored.ood)

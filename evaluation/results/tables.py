@@ -21,8 +21,6 @@ SEEN_GROUP = Notice(
 )
 SEEN = {"seen_image": SEEN_IMAGE, "seen_by_folds": SEEN_IMAGE, "seen_group": SEEN_GROUP}  # by the kind in a table
 
-UNUSED_IDS = "unused_ids"  # the kind of the notice that a column of ids gave no groups
-
 
 @dataclass(frozen=True)
 class Columns:
@@ -150,9 +148,6 @@ def read_groups(result: Result, header: list[str], table: ScoreTable, chosen: st
     names = map(datasets.clean_filename, table.cells.get("filename", [""] * len(table)))  # which tell a review's rows
     data = datasets.Data(records=[datasets.Record(name, "") for name in names], notices=result.notices)
     datasets.group_rows(data, result.path, ids, list(table.lines), chosen)
-    if not data.grouped_by and (unused := [name for name, cells in ids.items() if 1 < len(set(cells)) < len(cells)]):
-        text = f"The column {unused[0]} is not taken as the groups. If it names patients or videos, see --group-column"
-        result.notices.append(Notice(UNUSED_IDS, text))
     return [record.group for record in data.records]
 
 
