@@ -126,6 +126,13 @@ def test_a_column_that_cannot_be_used_is_refused_before_any_interval(tmp_path, c
         reported(capsys, sites_table(tmp_path / "p.csv"), "--by", column)
 
 
+def test_a_title_may_stand_twice_unless_its_column_is_used(tmp_path, capsys):
+    table = sites_table(tmp_path / "p.csv", header=("label", "patient", "Complete?", "Complete?"))
+    assert reported(capsys, table)["groups"] == 40
+    with pytest.raises(UserError, match="more than one column named"):
+        reported(capsys, table, "--by", "complete")
+
+
 def test_the_spellings_of_one_value_are_one_subgroup(tmp_path, capsys):
     spellings = {
         "1": ["1.0", "1", "01", "1,0"],

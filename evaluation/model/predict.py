@@ -26,7 +26,7 @@ from ..results.operating import Rule, format_operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.runs import leave_out_seen
 from ..results.scores import TestSet
-from ..results.tables import SEEN_GROUP, SEEN_IMAGE, Columns, LabelMap, read_predictions
+from ..results.tables import READ_COLUMNS, SEEN_GROUP, SEEN_IMAGE, Columns, LabelMap, read_predictions
 from .calibration import Calibration
 from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
@@ -34,8 +34,6 @@ from .ood import distant_notices, ood_notices, sample_step
 if TYPE_CHECKING:
     from .classifier import Classifier
 
-OWN_KEYS = {"filename", "label", "group", "predicted", "score", "flagged", "threshold", "normalclasses"}
-OWN_KEYS |= {"imageroot", "notices", "warning"}
 Table = dict[str, Sequence[object]]  # by column
 
 
@@ -157,7 +155,7 @@ def warning_columns(scored: Scored, for_all: list[Notice]) -> Table:
 def other_columns(args: argparse.Namespace, data: datasets.Data, records: list[datasets.Record]) -> Table:
     """Those of a label table, for `report --by`. One with a name that predict writes itself is left out."""
     names = {datasets.column_key(name): name for name in data.unused_columns}
-    names = {key: name for key, name in names.items() if key not in OWN_KEYS and not key.startswith("p_")}
+    names = {key: name for key, name in names.items() if key not in READ_COLUMNS and not key.startswith("p_")}
     if not names:
         return {}
     lines = datasets.read_table(args.images, "filename", filename=args.filename_column)[1]

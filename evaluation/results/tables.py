@@ -20,6 +20,8 @@ SEEN_GROUP = Notice(
     "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test",
 )
 SEEN = {"seen_image": SEEN_IMAGE, "seen_by_folds": SEEN_IMAGE, "seen_group": SEEN_GROUP}  # by the kind in a table
+READ_COLUMNS = {"filename", "label", "predicted", "score", "flagged", "threshold", "normalclasses", "imageroot"}
+READ_COLUMNS |= {"group", "notices", "warning"}
 
 
 @dataclass(frozen=True)
@@ -140,8 +142,7 @@ def exclusive_probabilities(table: ScoreTable, classes: list[str]) -> np.ndarray
     return probabilities
 
 
-def read_groups(result: Result, header: list[str], table: ScoreTable, chosen: str | None) -> list[str]:
-    columns = datasets.id_columns(result.path, header, chosen)
+def read_groups(result: Result, columns: dict[str, str], table: ScoreTable, chosen: str | None) -> list[str]:
     if result.config and not chosen:
         return table.cells.get("group", [""] * len(table))
     ids = {name: table.cells[key] for key, name in columns.items() if key in table.cells}
@@ -173,17 +174,18 @@ def read_subgroups(header: list[str], table: ScoreTable, chosen: Columns) -> lis
 
 def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None) -> Result:
     """Any tool's table: `label`, with `predicted` or a column `p_<class>` for each class."""
-    roles = {"filename": chosen.filename, "label": chosen.label} if chosen else {}
-    header, lines = datasets.read_table(path, "label", **roles)
-    table = read_score_table(path, lines)
+    chosen = chosen or Columns()
+    header, lines = datasets.read_table(path, "label", filename=chosen.filename, label=chosen.label)
+    id_columns = datasets.id_columns(path, header, chosen.group)
+    table = read_score_table(path, lines, {*READ_COLUMNS, *id_columns, datasets.column_key(chosen.by or "label")})
     config = datasets.config_beside(path)
     result = Result(path, config=config, notices=config_notices(config), is_table=True)
     if not table and config:
         return result
     result.image_root = Path(config.get("data_root") or path.parent / table.common_cell("imageroot"))
     classes = read_classes(table, rename, is_own=bool(config))
-    groups = read_groups(result, header, table, chosen.group if chosen else None)
-    subgroups = read_subgroups(header, table, chosen or Columns())
+    groups = read_groups(result, id_columns, table, chosen.group)
+    subgroups = read_subgroups(header, table, chosen)
     probabilities = exclusive_probabilities(table, classes)
     notices = table.notices()
     flags = table.flags(result.notices)
