@@ -18,7 +18,7 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning_out, warn
 from ..inputs.crop import with_crop
-from ..inputs.frames import in_batches, list_files, natural_order, read_files
+from ..inputs.frames import find_files, in_batches, natural_order, read_files
 from ..inputs.image_files import ImageFiles
 from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
@@ -224,7 +224,7 @@ def run(args: argparse.Namespace) -> None:
             data = read_labeled(args, model.classes, rename)
         else:
             rename.refuse_unused()
-            files = ImageFiles(*list_files(args.images))
+            files = ImageFiles(*find_files(args.images))
             data = datasets.Data(files.root, "unlabelled images", [datasets.Record(name, "") for name in files.names])
         notices = model.notices + data.notices
         remarks: list[Notice] = []
