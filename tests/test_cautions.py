@@ -23,7 +23,6 @@ RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a p
     "--group-column: site, who.",
     "No groups are known: one patient may be on both sides, which flatters scores. To split by the ids in the file "
     "names, give --layout '{label}/patient{group}_*'.",
-    "The data's own split says only train, so the test set is a fold of it. See --split none.",
     "Left out 1 images in formats that are not read: secret.dcm.",
     "1 images have several pages, of which only the first is used: secret.tif.",
     "2 groups are on both the training and the test side: secret1, secret2.",
@@ -41,6 +40,7 @@ RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a p
     "--weights were pretrained without --data, so maybe on test patients' frames.",
 ]
 HARMLESS = [
+    "The data's own split says only train, so the test set is a fold of it. See --split none.",
     "Folders with no images of their own are not classes: secret.",
     "The split table has one test set, so --fold 3 only numbers this run.",
     "--split random replaces the split that came with the data.",

@@ -14,7 +14,7 @@ from .. import Notice
 
 ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
 UNKNOWN = "stored"
-HARMLESS = {"empty_folders", "one_test_set", "split_replaced"}  # kinds that are read, and not shown
+HARMLESS = {"empty_folders", "one_test_set", "only_train", "probe_head_dropped", "split_replaced"}  # read, not shown
 COUNT = r"(?P<count>\d[\d,]*)"
 NAMES = r"(?:: (?P<names>.+?)(?: and (?P<more>\d[\d,]*) more)?)?"
 SENTENCES = {  # a kind, and its text up to the names
