@@ -188,6 +188,15 @@ def test_a_column_of_few_patients_gives_predict_its_groups(tmp_path, runs):
     assert [row["group"] for row in read_csv(tmp_path / "out.csv")] == [row[2] for row in rows]
 
 
+def test_numbered_frames_without_ids_are_tested_in_blocks(tmp_path, runs, capsys):
+    for number in range(40):
+        save_image(tmp_path / f"frames/a/{number}.png", 2000 + number)
+    predict(runs[VIT], tmp_path / "frames", tmp_path / "out.csv", "--labeled")
+    groups = [row["group"] for row in read_csv(tmp_path / "out.csv")]
+    assert groups == [group for group in groups[::4] for _ in range(4)]
+    assert json.loads(cli(capsys, "report", tmp_path / "out.csv", "--json"))["groups"] == 10
+
+
 def test_a_label_tables_other_columns_are_kept(tmp_path, runs, capsys):
     rows = read_csv(make_table(tmp_path, 12))[::-1]
     header = ["Image", "Class", "patient", "Site", "frame", "score", "p_value"]

@@ -124,6 +124,12 @@ def score(
     return Scored(records, np.concatenate(probabilities), seen, ood)
 
 
+def groups_of(records: list[datasets.Record]) -> list[str]:
+    """Without ids, blocks of consecutive frames stand in, as in training. Their names are no ids for `why_seen`."""
+    groups = [record.group for record in records]
+    return groups if any(groups) else datasets.frame_blocks(records) or groups
+
+
 def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Table:
     joined = rename.join(zip(model.classes, scored.probabilities.T, strict=True))
     names = list(joined)
@@ -176,7 +182,7 @@ def write_predictions(
     for_all = scored.ood
     if args.labeled:
         columns["label"] = [record.label for record in scored.records]
-        columns["group"] = [record.group for record in scored.records]
+        columns["group"] = groups_of(scored.records)
         for_all = model.notices + data.notices + scored.ood
     columns |= prediction_columns(model, scored, rename)
     if args.labeled:
