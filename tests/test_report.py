@@ -83,7 +83,7 @@ def test_folds_are_joined_and_seeds_are_not(tmp_path, table, runs, report):
 def test_no_images_leaves_out_images_file_names_and_group_ids(tmp_path, report):
     table = make_table(tmp_path / "secret", sides=["train"] * 45 + ["test"] * 15)
     (tmp_path / "secret/frames/f0.bmp").unlink()
-    folder = train(VIT, table, tmp_path / "run", "--skip-bad")
+    folder = train(VIT, table, tmp_path / "run", "--skip-bad", "--allow-leaks")
     private = ("video7", "f0.bmp", "secret", "data:image")
     for flags, shown in [([], True), (["--no-images"], False)]:
         scores, page = report(folder, *flags)
