@@ -78,7 +78,7 @@ def rows_by_value(test: TestSet, column: str) -> dict[str, list[Prediction]]:
             f"--by {column} has {len(parts):,} values, over the limit of {MOST_SUBGROUPS}. "
             "Put them into ranges, such as 40-59, in a new column."
         )
-    rows = defaultdict(list)
+    rows: dict[str, list[Prediction]] = defaultdict(list)
     for part in parts:
         spellings = sorted({row.subgroup for row in part})
         rows[min(spellings, key=len) or BLANK] += part
