@@ -68,17 +68,17 @@ def dicom_remarks(headers: Iterable[Header]) -> list[Notice]:
 def as_parts(folder: Path, names: list[str]) -> Contents:
     """A part that cannot be opened, as a recorder's last one often is, does not take the others with it."""
     parts = {}
-    faults = []
+    faults = {}
     for name in names:
         try:
             parts[name] = open_recording(folder / name)
         except UserError as error:
-            note(str(error))
-            faults.append(name)
+            faults[name] = str(error)
     if not parts:
         return Contents()
     contents = Contents(list(parts), Parts(folder, parts))
     if faults:
+        note("\n".join(faults.values()))
         text = "{count} parts cannot be opened. Later times and frame numbers leave them out"
         contents.left_out.append(Notice.about("unreadable_parts", text, faults, 3))
     return contents
