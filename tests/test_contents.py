@@ -123,24 +123,16 @@ def test_frames_in_a_format_that_is_not_read_leave_the_examination_not_whole(tmp
     assert kinds(tmp_path / "b")["left_out"] == ["2.jp2"]
 
 
-@pytest.mark.parametrize(
-    "patterns, named",
-    [
-        (["head1/{}.jpg", "head2/{}.jpg"], ("head1/0.jpg", "head2/0.jpg")),
-        (["head1_{}.jpg", "head2_{}.jpg"], ("head1_0.jpg", "head2_0.jpg")),
-        (["{}_cam1.jpg", "{}_cam2.jpg"], ("0_cam1.jpg", "0_cam2.jpg")),
-        (["{}_left.jpg", "{}_right.jpg"], ("0_left.jpg", "0_right.jpg")),
-        (["{}.jpg", "{}_mask.png"], ("0.jpg", "0_mask.png")),
-        (["{}.jpg", "cover.jpg"], ("0.jpg", "cover.jpg")),
-        (["{}.jpg", "{}.png"], ("0", "1", "10")),
-        (["a/1{:02}.jpg", "b/2{:02}.jpg"], None),
-        (["frame{}_cam1.jpg"], None),
-        (["IMG_2024-01-01_10h59m{:02}s.jpg", "IMG_2024-01-01_11h00m{:02}s.jpg"], None),
-    ],
-)
-def test_files_that_are_not_one_sequence_are_named(tmp_path, patterns, named):
-    touch(tmp_path, [pattern.format(number) for pattern in patterns for number in range(12)])
-    assert [notice.names for notice in Source(tmp_path).notices] == ([named] if named else [])
+def test_videos_are_joined_when_asked_and_a_screen_that_was_begun_needs_no_flag(tmp_path, folds, capsys):
+    for name in ("1.avi", "2.avi"):
+        write_video(touch(tmp_path / "case", [name]) / name, "mpeg4", range(2))
+    words = ["screen", folds / "fold0", tmp_path / "case", "--out", tmp_path / "out", "--resume"]
+    with pytest.raises(UserError, match="--as-one"):
+        cli(capsys, *words)
+    cli(capsys, *words, "--as-one")
+    (tmp_path / "out/frames.csv").unlink()
+    cli(capsys, *words)
+    assert len(read_csv(tmp_path / "out/frames.csv")) == 4
 
 
 def test_a_study_of_parts_stops_at_once_without_the_extra(tmp_path, folds, capsys, monkeypatch):

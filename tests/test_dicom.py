@@ -1,6 +1,7 @@
 """DICOM as archives hold it. The files are written with pydicom, and checked against the pixels that it decodes."""
 
 import io
+import json
 import re
 import shutil
 import sys
@@ -120,7 +121,7 @@ def test_a_stream_with_an_absurd_number_of_frames_is_refused(tmp_path):
 
 @pytest.mark.parametrize("form, has_meta", [("native", True), ("jpeg", True), ("native", False), ("implicit", False)])
 def test_a_file_without_a_preamble_is_read(tmp_path, form, has_meta):
-    path = write_frames(tmp_path / "a.dcm", NOISE[:2], form)
+    path = write_frames(tmp_path / "IM1", NOISE[:2], form)
     whole = pydicom.dcmread(path)
     meta_length = 12 + whole.file_meta.FileMetaInformationGroupLength
     path.write_bytes(path.read_bytes()[132 if has_meta else 132 + meta_length :])
@@ -383,7 +384,8 @@ def test_a_study_of_dicom_gives_the_scores_of_its_images_and_holds_no_tag(tmp_pa
     words = ["study", folds, *archive.iterdir(), "--out", tmp_path / "out", "--threshold", 0.6, "--fps", 2]
     said = cli(capsys, *words, "--truth", truth)
     scores = [list(probabilities(tmp_path / "out" / name / "frames.csv").values()) for name in names]
-    assert scores[0] == scores[1] == scores[2] and read_json(tmp_path / "out/metrics.json")["lesions_hit"] == 3
+    assert scores[0] == scores[1] == scores[2]
+    assert [read_json(tmp_path / "out" / name / "metrics.json")["lesions_hit"] for name in names] == [1, 1, 1]
     assert read_csv(tmp_path / "out/stills/frames.csv")[0]["filename"] == "IM99"
     assert all(Image.open(path).format == "JPEG" for path in (tmp_path / "out/stills/frames").iterdir())
     assert_no_secret(tmp_path / "out", said)
@@ -401,6 +403,28 @@ def test_predict_and_embed_give_a_row_for_each_still_and_each_frame(tmp_path, fo
     cli(capsys, *words, "--out", tmp_path / "two.csv")
     assert probabilities(tmp_path / "two.csv")["IM90"] == pytest.approx(rows["images/f9.png"], abs=1e-5)
     assert_no_secret(tmp_path, said)
+
+
+def test_a_screen_that_release_0_4_stopped_keeps_its_order_and_not_its_scores(tmp_path, folds, capsys):
+    """That release went by the names here, and could have scored wrong colours."""
+    exam = tmp_path / "exam"
+    out = tmp_path / "out"
+    words = ["screen", folds / "fold0", exam, "--out", out, "--resume"]
+    for number, name in enumerate("AB"):
+        write_frames(exam / name, NOISE[number : number + 1], ContentTime=f"090{number}")
+    cli(capsys, *words)
+    wanted = probabilities(out / "frames.csv")
+    record = read_json(out / "screen.json")
+    shutil.rmtree(out)
+    out.mkdir()
+    stopped = {"inputs": record["inputs"], "settings": record["settings"]}
+    (out / "screen.json").write_text(json.dumps(stopped))
+    scored = {"positions": [0], "seconds": [None], "digests": [0], "remarks": [0], "probabilities": [[0, 1, 0]]}
+    (out / "scores.partial.jsonl").write_text(json.dumps(scored | {"organs": [None], "signals": {}}) + "\n")
+    write_frames(exam / "A", NOISE[:1], ContentTime="0902")
+    cli(capsys, *words)
+    assert Source(exam).names == ["B", "A"]
+    assert list(probabilities(out / "frames.csv").items()) == list(wanted.items())
 
 
 def test_no_caller_gets_only_the_first_of_several_frames(tmp_path, folds, capsys):
