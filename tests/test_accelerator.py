@@ -138,8 +138,8 @@ COMMANDS = {  # the words after the model, and the models that each takes
     "embed": ("{data}/local --out {out}.npz", MODELS),
     "adapt": ("{data}/local --out {out}.pt", MODELS),
     "compress": ("--out {out}.pt", (*RUNS, "calibrated")),
-    "screen": ("{data}/local --organs {model} --organ-order bleeding,normal,ulcer --out {out}", MODELS),
-    "study": ("{data}/local --out {out}", MODELS),
+    "screen": ("{data}/frames --organs {model} --organ-order bleeding,normal,ulcer --out {out}", MODELS),
+    "study": ("{data}/frames --out {out}", MODELS),
 }
 
 
