@@ -123,6 +123,14 @@ def test_frames_in_a_format_that_is_not_read_leave_the_examination_not_whole(tmp
     assert kinds(tmp_path / "b")["left_out"] == ["2.jp2"]
 
 
+@pytest.mark.parametrize("command, out, other", [("predict", "a.csv", "2.jp2"), ("embed", "a.npz", "2.mp4")])
+def test_predict_and_embed_end_with_status_3_when_they_leave_frames_out(tmp_path, folds, capsys, command, out, other):
+    save_image(touch(tmp_path / "exam", [other]) / "1.jpg")
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, command, folds / "fold0", tmp_path / "exam", "--out", tmp_path / out)
+    assert (tmp_path / out).exists()
+
+
 def test_videos_are_joined_when_asked_and_a_screen_that_was_begun_needs_no_flag(tmp_path, folds, capsys):
     for name in ("1.avi", "2.avi"):
         write_video(touch(tmp_path / "case", [name]) / name, "mpeg4", range(2))

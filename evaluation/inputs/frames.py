@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, datasets
-from ..console import ProgressLine, note, warn
+from ..console import ProgressLine, note
 from .dicom import import_pydicom, read_headers
 from .dicom_pixels import open_still
 from .listing import list_folder, natural_order
@@ -47,12 +47,6 @@ def find_files(path: Path) -> tuple[Path, list[str], list[Notice]]:
     if not names:
         datasets.only_images(path, listing.others)  # which says that there are none
     return path, names, listing.left_out([*names, *headers])
-
-
-def list_files(path: Path) -> tuple[Path, list[str]]:
-    root, names, left_out = find_files(path)
-    warn(left_out)
-    return root, names
 
 
 def list_table(path: Path, filename_column: str | None = None, image_root: str | None = None) -> tuple[Path, list[str]]:
