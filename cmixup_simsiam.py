@@ -309,6 +309,7 @@ class Run:
     log: list[dict[str, Any]] = field(default_factory=list)
     best: BestEpoch | None = None
     training: dict[str, Any] = field(default_factory=dict)  # what a checkpoint saves: `model`, `optimizer`, `scaler`
+    read_every: int = 1  # steps until they are read, alike on all ranks
     read_at: float = 0.0  # when the pending values were last read, by time.monotonic()
     saved_at: float = 0.0
     shown_at: float = 0.0
@@ -695,7 +696,8 @@ FORMAT_VERSION = 1
 PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
 SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the file may be edited while it runs
 LAUNCHER = os.getppid()  # torchrun's process, if it started this one
-GPU_READ_EVERY = 20  # steps between reads of the loss, as each makes a GPU wait
+GPU_READ_EVERY = 20  # steps between reads of the loss and the signals, at the most, as each makes a GPU wait
+GPU_READ_SECONDS = 2  # and about the longest time: torchrun kills a worker 30 s after SIGTERM
 CHECKPOINTED = ("stage", "step", "sums", "seconds", "log")  # the fields of a Run that checkpoint.pt holds as they are
 # A resumed run takes its stored settings, except these, which belong to the machine and come from the new command.
 MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
@@ -767,6 +769,7 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
     else:
         run.stage = stage
         run.step = 0
+    run.read_every = 1
     run.epochs = epochs
     run.batch_size = min(batch_size, len(run.splits[stage]))
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
@@ -786,7 +789,7 @@ def end_step(run: Run, **values: Tensor | float) -> None:
     run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
     run.step += 1
     done = run.step % run.steps_per_epoch
-    if run.device.type == "cpu" or done % GPU_READ_EVERY == 0:  # by steps, as the ranks' clocks differ
+    if run.device.type == "cpu" or not done or len(run.pending) >= run.read_every:  # steps, as ranks' clocks differ
         read_values(run)
     if done and not run.pending:
         save_or_stop(run)
@@ -808,10 +811,13 @@ def read_values(run: Run) -> None:
     names = list(run.pending[0])
     share = run.rank_weight / run.world
     sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
-    sums = torch.cat([sums, sums.new_tensor([run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])])
+    own_totals = sums.tolist()  # which waits for the device, so the steps' time is known
+    pace = (time.monotonic() - run.read_at) / len(run.pending) / run.world
+    sums = sums.new_tensor([*own_totals, pace, run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])
     if run.world > 1:
         dist.all_reduce(sums)
-    *totals, interrupted, terminated = sums.tolist()
+    *totals, step_seconds, interrupted, terminated = sums.tolist()
+    run.read_every = min(GPU_READ_EVERY, int(GPU_READ_SECONDS / max(step_seconds, 1e-6)))
     run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
     run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
     run.seconds += time.monotonic() - run.read_at
