@@ -1265,7 +1265,7 @@ def frame_blocks(records: list[Record]) -> list[str] | None:
     all_series = next((found for found in readings if 2 * len(found) <= len(records)), None)
     if all_series is None:
         return None
-    blocks = {}
+    blocks: dict[str, str] = {}
     for series in all_series:
         classes = grouped((record for _, _, record in series), lambda record: record.label)
         is_whole = FOLDS * len(series) <= sum(totals[frames[0].label] for frames in classes)

@@ -10,7 +10,6 @@ import argparse
 import contextlib
 import io
 import os
-import shutil
 import statistics
 import sys
 import tempfile
@@ -55,7 +54,10 @@ def frames(args: argparse.Namespace, count: int) -> list[Path]:
         Image.fromarray((large + grain).clip(0, 255).astype(np.uint8)).save(sources[-1], quality=80)
     for label in "ab":
         (folder / label).mkdir()
-    return [shutil.copyfile(sources[i % len(sources)], folder / "ab"[i % 2] / f"{i}.jpg") for i in range(count)]
+    paths = [folder / "ab"[index % 2] / f"{index}.jpg" for index in range(count)]
+    for index, path in enumerate(paths):  # a number after its end keeps a file from being left out as a copy
+        path.write_bytes(sources[index % len(sources)].read_bytes() + b"%d" % index)
+    return paths
 
 
 def clock() -> float:
