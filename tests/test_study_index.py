@@ -69,27 +69,29 @@ def test_without_a_truth_the_examination_to_read_first_leads_and_the_index_says_
 
 
 def test_an_examination_whose_scores_are_in_doubt_follows_the_patients_but_a_long_bleed_leads(tmp_path, capsys, page):
-    """Each is a screen's own table, with the model's word on its frames if it has one."""
+    """Each is a screen's own table, with how many frames are flagged, their score, and how many are unfamiliar."""
     cases = {
-        "camera": (40, 1, 1),
+        "camera": (40, 1, 90),
         "flood": (90, 1, None),
         "faint": (3, 0.7, 0),
         "bleed": (80, 0.9, 0),
+        "abroad": (5, 0.6, 40),
         "none": (0, 1, 0),
     }
-    for name, (flagged, top, is_ood) in cases.items():
+    for name, (flagged, top, ood) in cases.items():
+        is_ood = (np.arange(100) < (ood or 0)).astype(int)
         (tmp_path / name).mkdir()
-        rows = [[n, f"{n}.jpg", score, 1 - score, is_ood] for n, score in enumerate(flagging(flagged, 100, top))]
-        signal = "other" if is_ood is None else "out_of_distribution"
+        rows = [[n, f"{n}.jpg", score, 1 - score, is_ood[n]] for n, score in enumerate(flagging(flagged, 100, top))]
+        signal = "other" if ood is None else "out_of_distribution"
         write_csv(tmp_path / name / "frames.csv", [["frame", "filename", "p_bleeding", "p_normal", signal], *rows])
-        notices = ood_notices(np.full(100, is_ood or 0))
+        notices = ood_notices(is_ood)
         stored = {"threshold": 0.5, "normal": ["normal"], "model": "m", "whole": True}
         stored |= {"warnings": list(map(str, notices)), "notices": list(map(asdict, notices))}
         write_json(tmp_path / name / "metrics.json", stored)
     cli(capsys, "study", *(tmp_path / name / "frames.csv" for name in cases), "--out", tmp_path / "out")
     page.goto((tmp_path / "out/index.html").as_uri())
-    assert names(page) == ["bleed", "faint", "flood", "camera", "none"]
-    assert page.locator("#lead a").all_inner_texts() == ["bleed", "flood", "camera"]
+    assert names(page) == ["bleed", "faint", "flood", "abroad", "camera", "none"]
+    assert page.locator("#lead a").all_inner_texts() == ["bleed", "flood", "abroad", "camera"]
 
 
 def test_a_study_without_findings_names_none_to_read_first_and_calls_none_clean(visit, page):

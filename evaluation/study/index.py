@@ -11,7 +11,7 @@ from .examinations_table import Warned, examinations_table, review_link
 from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, steps
 from .metrics import Screened, StudyMetrics
 from .notices import Alike, alike_notices, is_of_all
-from .priority import RULE, in_reading_order, is_in_doubt, why_first
+from .priority import RULE, doubt, in_reading_order, why_first
 
 CAUTION = "This is pre-screening, not diagnosis: a short list is not a clean examination."
 OF_FINDINGS = (
@@ -78,7 +78,7 @@ def lead(ordered: dict[str, Screened]) -> Html:
     if not first.top:
         return tag("p", "No examination has a finding. That does not make them clean.", id="lead")
     parts = [tag("b", "Read first: ", review_link(name), "."), " ", why_first(list(ordered.values()))]
-    if in_doubt := [review_link(name) for name, own in ordered.items() if is_in_doubt(own)]:
+    if in_doubt := [review_link(name) for name, own in ordered.items() if doubt(own)]:
         parts += [" The scores are in doubt, and say little about urgency, in ", *with_commas(in_doubt), "."]
     return tag("p", *parts, id="lead")
 

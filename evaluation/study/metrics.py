@@ -44,7 +44,7 @@ class Screened:
     identities: set[str]  # one recording under two names shares one of these
     top: Mark | None  # its highest finding
     flagged: int  # how many frames reach the threshold
-    has_ood_signal: bool  # the model has said whether the frames are like those that it trained on
+    ood_share: float | None  # of the frames that are out of distribution, if the model has said
 
     @staticmethod
     def of(outcome: Outcome, exam: Examination) -> "Screened":
@@ -54,8 +54,9 @@ class Screened:
         own = tally(outcome.lesions, without_ties(outcome.marks, exam), metrics.findings)
         top = outcome.marks[0] if outcome.marks else None
         flagged = int((exam.scores() >= metrics.threshold).sum())
-        has_signal = OUT_OF_DISTRIBUTION in exam.frames.signals
-        return Screened(metrics, events, own, outcome.is_complete, identities(outcome, exam), top, flagged, has_signal)
+        is_ood = exam.frames.signals.get(OUT_OF_DISTRIBUTION)
+        ood_share = None if is_ood is None else float(np.nanmean(is_ood))
+        return Screened(metrics, events, own, outcome.is_complete, identities(outcome, exam), top, flagged, ood_share)
 
     @property
     def flagged_share(self) -> float:
