@@ -26,7 +26,7 @@ from evaluation.screening import source
 
 pytest_plugins = ["browser"]
 NOTICES = [
-    Notice("threshold", "The threshold rests on few lesions"),
+    Notice("unfinished_folds", "The model has few folds"),
     Notice("flooded", "Over half the frames reach the threshold, so lesions can hide within long findings"),
     Notice("unfamiliar", "{count} frames look unlike what the model trained on, so its scores mean little", count=80),
 ]
@@ -146,11 +146,11 @@ def test_on_a_phone_accept_stays_under_the_finger_and_the_comment_names_its_find
 def test_the_readers_warnings_are_in_sight_and_the_trainers_are_folded_away(tmp_path, page):
     page.goto(rendered(tmp_path, notices=list(NOTICES)))
     assert page.inner_text(".alarm") == str(NOTICES[2]) and "not a clean examination" in page.inner_text("header")
-    assert "Over half" in page.inner_text("body") and "few lesions" not in page.inner_text("body")
+    assert "Over half" in page.inner_text("body") and "few folds" not in page.inner_text("body")
     assert page.is_hidden("#command")
     page.focus("#trainer summary")
     press(page, "Space")
-    assert "few lesions" in page.inner_text("body") and page.is_visible("#command")
+    assert "few folds" in page.inner_text("body") and page.is_visible("#command")
 
 
 def test_a_missing_folder_of_frames_is_explained_and_labels_nothing(tmp_path, page):

@@ -15,7 +15,7 @@ pytest_plugins = ["browser"]
 
 
 def test_the_report_has_what_was_accepted_and_counts_the_rest(tmp_path, page):
-    notices = [Notice("threshold", "The threshold rests on few lesions")]
+    notices = [Notice("unfinished_folds", "The model has few folds")]
     page.goto(rendered(tmp_path, sections=SECTIONS, notices=notices))
     page.fill("#reader", "Ana")
     press(page, "Enter")
@@ -32,7 +32,7 @@ def test_the_report_has_what_was_accepted_and_counts_the_rest(tmp_path, page):
         "Reader Ana Date ",
         "m, at a threshold of 0.5 Comment See again in a week",
         "not finished: 1 finding left",
-        "few lesions",
+        "few folds",
         "3 findings: 1 accepted, 1 rejected, 1 undecided. The reader added 1 finding.",
         "100 frames, the reader's screen showed 7",
         "the reader labelled 2, 1 of them as a lesion",

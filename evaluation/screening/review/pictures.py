@@ -27,6 +27,8 @@ JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]|\Z")  # those three also st
 START_OF_SCAN, END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
 METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # applications' segments, such as EXIF, and comments
 COLOUR_SPACE = (b"\xff\xe0\x00\x10JFIF\x00", b"\xff\xee\x00\x0eAdobe")  # two of them, of lengths that hold no text
+PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"sBIT", b"pHYs", b"sRGB", b"gAMA", b"cHRM"}
 
 
 def without_metadata(jpeg: bytes) -> bytes:
@@ -54,18 +56,31 @@ def is_upright_jpeg(file: Path) -> bool:
     return False
 
 
-def copy_jpegs(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
-    """A copy needs no decoding, and is far smaller than a PNG."""
+def is_bare_png(content: bytes) -> bool:
+    """Whether it is a PNG with nothing in it, or after it, but its pixels."""
+    at = len(PNG_START)
+    while content[at + 4 : at + 8] in PIXEL_CHUNKS:
+        at += 12 + int.from_bytes(content[at : at + 4])  # a chunk's length, type and checksum have four bytes each
+    return content.startswith(PNG_START) and content[at:] == PNG_END
+
+
+def copy_files(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
+    """Those that need no decoding."""
     pictures = {}
     for row, stem in stems.items():
         file = source.file(exam.frames.names[row])
-        if is_upright_jpeg(file):
-            pictures[row] = f"{stem}.jpg"
+        try:
             original = file.read_bytes()
+        except OSError:
+            continue
+        if is_bare_png(original):
+            pictures[row] = f"{stem}.png"
+            (out / pictures[row]).write_bytes(original)
+        elif is_upright_jpeg(file):
+            pictures[row] = f"{stem}.jpg"
             copy = without_metadata(original)
-            if copy != original:
-                copy += datasets.origin_mark(datasets.file_digest(original))
-            (out / pictures[row]).write_bytes(copy)
+            mark = b"" if copy == original else datasets.origin_mark(datasets.file_digest(original))
+            (out / pictures[row]).write_bytes(copy + mark)
     return pictures
 
 
@@ -104,7 +119,7 @@ def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], sourc
     """Each readable row's picture, by its path from `out`. None keeps its metadata, which may name a patient."""
     (out / "frames").mkdir(exist_ok=True)
     stems = {row: f"frames/{key[:8]}_{exam.frames.numbers[row]:06}" for row in rows}
-    copied = {} if source.video else copy_jpegs(out, stems, exam, source)
+    copied = {} if source.video else copy_files(out, stems, exam, source)
     others = {row: stem for row, stem in stems.items() if row not in copied}
     return copied | encode_frames(out, others, exam, source)
 
