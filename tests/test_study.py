@@ -248,7 +248,7 @@ def test_the_index_leads_to_each_review_page_and_back_wherever_the_folder_is_mov
     page.set_viewport_size({"width": 390, "height": 800})
     page.goto(((tmp_path / "out").rename(tmp_path / "moved") / "index.html").as_uri())
     assert page.locator("#examinations a").all_inner_texts() == [ODD, "a", "007", "d"]
-    assert words(page, "#examinations tbody tr:nth-child(2)") == "a lesion, 0.90 3 of 100 3 0 39 2 2 2 1"
+    assert words(page, "#examinations tbody tr:nth-child(2)") == "a lesion, 0.90 3 of 100 3 39 2 2 2 1"
     assert "3 of 4 lesions hit" in page.locator(".verdict").first.inner_text()
     assert page.locator("#failed b").inner_text() == "<i>broken" and page.locator("#froc svg:visible").count() == 2
     assert page.evaluate("document.documentElement.scrollWidth") <= 390

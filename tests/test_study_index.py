@@ -142,7 +142,7 @@ def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(
     header = ["examination", "filename", "p_stomach", "p_small intestine", "p_colon"]
     truth_path = write_csv(tmp_path / "truth.csv", [TRUTH_HEADER, *truth])
     visit(scores, "--truth", truth_path, "--organs", write_csv(tmp_path / "organs.csv", [header, *organs]), "--fps", 2)
-    assert names(page) == list(reversed(scores)) and page.locator("#examinations thead th").count() == 11
+    assert names(page) == list(reversed(scores)) and page.locator("#examinations thead th").count() == 10
     for width, media in [(390, "screen"), (961, "screen"), (A4_WIDTH, "print")]:
         page.set_viewport_size({"width": width, "height": 800})
         page.emulate_media(media=media)

@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 FLOODED = Notice(
     "flooded",
     "Over half the frames reach the threshold, so lesions can hide within long findings. "
-    "The model may not suit this camera; try a higher --threshold",
+    "Unless they show one long lesion, the model may not suit this camera; try a higher --threshold",
 )
 OF_ONE_LIST = ("flooded", "truth", "missing_pictures", "threshold")  # kinds of notices that no table hands on
 OF_ORGANS = ("organs", "not_reached", "barely_reached")

@@ -13,7 +13,7 @@ from .priority import top_finding
 
 COUNTS = {
     "findings": "Findings",
-    "findings_left_out": "Left out",
+    "findings_left_out": "Beyond --top",
     "frames_to_read": "To read",
     "lesions": "Lesions",
     "lesions_hit": "Hit",
@@ -80,6 +80,9 @@ def examinations_table(screened: dict[str, Screened], warned: Warned, not_counte
     """On a phone, each cell shows its column's title."""
     has_organs = any(own.metrics.sections for own in screened.values())
     cells = {name: cells_of(own, has_organs, name not in not_counted) for name, own in screened.items()}
+    if not any(own.metrics.findings_left_out for own in screened.values()):
+        for own_cells in cells.values():
+            del own_cells[COUNTS["findings_left_out"]]
     rows = []
     for name, own in cells.items():
         marks = [warning_mark(number, kind) for number, kind in warned[name].items()]

@@ -142,16 +142,15 @@ def sensitivity_at(tallies: Sequence[Tally], allowed: Sequence[float]) -> list[F
 
 
 def steps(tallies: Sequence[Tally], rates: Sequence[float]) -> list[Step]:
-    """Where the curve rises, and its end. If there are more steps than `rates`, the last one within each rate."""
-    thresholds, shares, false = curve(tallies).T
-    rows = np.flatnonzero(np.diff(shares, prepend=0) > 0)
+    """Where the curve starts, rises and ends. If there are more steps than `rates`, the last one within each rate."""
+    thresholds, shares, false = np.vstack([(np.inf, 0, 0), curve(tallies)]).T
+    rows = np.flatnonzero(np.diff(shares, prepend=-1) > 0)
     rows = rows[np.diff(false[rows], append=np.inf) > 0]  # of several at one rate, the highest
     if len(rows) > len(rates):
-        within = np.searchsorted(false[rows], rates, "right")
-        rows = rows[within[within > 0] - 1]
+        rows = rows[np.searchsorted(false[rows], rates, "right") - 1]
     below = np.append(thresholds[1:], 0)
     found = []
-    for row in sorted({*rows.tolist(), len(thresholds) - 1} - {-1}):
+    for row in sorted({*rows.tolist(), len(thresholds) - 1}):
         hits = listed_sensitivity([replace(t, is_hit=t.hit_at >= thresholds[row]) for t in tallies])
         found.append(Step(thresholds[row], below[row], false[row], hits))
     return found

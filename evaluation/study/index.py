@@ -14,10 +14,7 @@ from .notices import Alike, alike_notices, is_of_all
 from .priority import RULE, doubt, in_reading_order, why_first
 
 CAUTION = "This is pre-screening, not diagnosis: a short list is not a clean examination."
-OF_FINDINGS = (
-    "Flagged: frames that reach the threshold. Left out: findings that --top does not list. "
-    "To read: the frames of the listed findings."
-)
+OF_FINDINGS = "Flagged: frames that reach the threshold. To read: the frames of the listed findings."
 OF_LESIONS = (
     "Hit: lesions in which a listed finding has its peak. Shown: lesions with any frame among those to read. "
     "False positives: listed findings whose peak is in no lesion."
@@ -79,7 +76,7 @@ def lead(ordered: dict[str, Screened]) -> Html:
         return tag("p", "No examination has a finding. That does not make them clean.", id="lead")
     parts = [tag("b", "Read first: ", review_link(name), "."), " ", why_first(list(ordered.values()))]
     if in_doubt := [review_link(name) for name, own in ordered.items() if doubt(own)]:
-        parts += [" The scores are in doubt, and say little about urgency, in ", *with_commas(in_doubt), "."]
+        parts += [" Examinations whose scores are in doubt: ", *with_commas(in_doubt), "."]
     return tag("p", *parts, id="lead")
 
 
@@ -123,7 +120,7 @@ def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[
 def threshold_words(step: Step) -> str:
     """Rounded down to as few places as still give this step."""
     if step.threshold >= 1:
-        return "1"
+        return "1" if step.threshold < np.inf else "–"
     exact = np.format_float_positional(step.threshold)
     cuts = (exact[:length] for length in range(len("0.123"), len(exact)))
     return next((cut for cut in cuts if float(cut) > step.below), exact)
@@ -136,8 +133,6 @@ def froc_table(tallies: Sequence[Tally]) -> Html:
         hit = f"{step.hits.lesions_hit:,} of {step.hits.lesions:,}"
         in_all = f"{round(rate * len(tallies)):,}"
         rows.append([f"{round(rate, 3):g}", in_all, threshold_words(step), hit, with_interval(step.hits)])
-    if not rows:
-        return tag("p", "There is no finding.")
     rows[-1][0] += " (the curve's end)"
     return html_table(
         ["False positives per examination", "In all", "Threshold", "Lesions hit", "Share"], rows, "points"
