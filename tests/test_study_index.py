@@ -136,7 +136,7 @@ def test_each_of_twelve_rows_says_what_is_wrong_on_paper_too(visit, page):
 
 
 def test_no_column_of_60_examinations_is_out_of_sight_on_a_phone_a_tablet_or_a4(visit, page, tmp_path):
-    scores = {f"2026_capsule_examination_of_patient_{n:02}": flagging(n // 2, 60, 0.6 + n / 200) for n in range(60)}
+    scores = {f"2026_capsule_examination_of_patient_{n:02}": flagging(n, 120, 0.6 + n / 200) for n in range(60)}
     truth = [[name, 10, 12, "angiectasia"] for name in scores]
     organs = [[name, f"{n}.jpg", int(n < 9), int(n >= 9), 0] for name in scores for n in range(60)]
     header = ["examination", "filename", "p_stomach", "p_small intestine", "p_colon"]
