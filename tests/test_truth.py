@@ -228,3 +228,8 @@ def test_times_that_a_spreadsheet_saved_as_parts_of_a_day_are_refused(screened, 
     with pytest.raises(UserError, match="shorter than a frame"):
         screened([["start", "end", "label"], [start, end, "polyp"]], "--fps", 25)
     assert counts(screened([["start", "end", "label"], [0.5, 0.6, "polyp"]], "--fps", 100)) == [1, 1, 1]
+
+
+def test_a_second_truth_does_not_replace_the_first(screened):
+    with pytest.raises(SystemExit, match="2"):
+        screened([RANGES], "--truth", "other.csv")

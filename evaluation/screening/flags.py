@@ -27,7 +27,8 @@ def add_screening_flags(add: Add) -> None:
     add_normal(add)
     add("--fps", type=datasets.number(float, 1e-3, 1e4), help="frames per second, for the times; a video has its own")
     add("--frame-numbers", choices=["position", "name"], help="count frames from 0, or take each file name's number")
-    add("--truth", type=Path, metavar="CSV", help="the true lesions, by filename, first_frame,last_frame or start,end")
+    forms = "by filename, first_frame,last_frame or start,end"
+    add("--truth", type=Path, action=datasets.Once, metavar="CSV", help=f"the true lesions, {forms}")
     add("--join", type=frames, default=0, metavar="N", help="true runs at most N frames apart are one lesion")
     add("--organs", type=Path, metavar="MODEL_OR_CSV", help="a model of organs, or its table of p_<class>")
     add("--organ-order", metavar="A,B,C", help=f"default: {','.join(ORGANS)}, as far as the model has them")
