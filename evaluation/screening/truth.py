@@ -109,7 +109,8 @@ def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
 
 def is_misspelt(written: str, name: str) -> bool:
     """`pateint-02` is so for `patient-02`, but `patient-03` is another examination."""
-    theirs, ours = datasets.id_key(written), datasets.id_key(name)
+    theirs = datasets.id_key(written)
+    ours = datasets.id_key(name)
     return len(theirs) == len(ours) and all(
         difflib.SequenceMatcher(None, a, b).ratio() > MISSPELT if isinstance(a, str) and isinstance(b, str) else a == b
         for a, b in zip(theirs, ours, strict=True)

@@ -24,10 +24,12 @@ if TYPE_CHECKING:
 WRITERS = 4  # threads that encode pictures while the next ones are decoded
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]|\Z")  # those three also stand within the compressed pixels
-START_OF_SCAN, END_OF_IMAGE = b"\xff\xda", b"\xff\xd9"
+START_OF_SCAN = b"\xff\xda"
+END_OF_IMAGE = b"\xff\xd9"
 METADATA = re.compile(rb"\xff[\xe0-\xef\xfe]")  # applications' segments, such as EXIF, and comments
 COLOUR_SPACE = (b"\xff\xe0\x00\x10JFIF\x00", b"\xff\xee\x00\x0eAdobe")  # two of them, of lengths that hold no text
-PNG_START, PNG_END = b"\x89PNG\r\n\x1a\n", b"\0\0\0\0IEND\xaeB`\x82"
+PNG_START = b"\x89PNG\r\n\x1a\n"
+PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
 PIXEL_CHUNKS = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"sBIT", b"pHYs", b"sRGB", b"gAMA", b"cHRM"}
 
 
