@@ -86,10 +86,6 @@ class Classifier(nn.Module):
         return self.mean.device
 
     @property
-    def is_from_folds(self) -> bool:
-        return (self.saved.compression.folds if self.saved.compression else len(self.folds)) > 1
-
-    @property
     def about(self) -> str:
         words = [str(self.settings["name"]), f"from {self.path.resolve().name}"]
         if len(self.folds) > 1:

@@ -130,7 +130,7 @@ def read_local(model: Classifier, args: argparse.Namespace) -> Local:
     digests = list(itertools.compress(by_digest, is_new))
     records = [by_digest[digest] for digest in digests]
     refuse_too_few(records, normal)
-    logits, features = (torch.cat(parts)[is_first][is_new] for parts in zip(*outputs, strict=True))
+    logits, features = (torch.cat(parts)[is_first][is_new.tolist()] for parts in zip(*outputs, strict=True))
     labels = torch.tensor([model.classes.index(record.label) for record in records])
     frames = Labeled(logits.double(), None, labels, cross_validation_groups(records))
     if can_move_head(model, logits, features) and frames.groups.dtype != int:  # stretches would flatter a moved head
