@@ -13,7 +13,6 @@ from support import CMIXUP, ROOT, cli, probabilities, read_csv, save_image, trai
 import datasets
 from datasets import UserError
 from evaluation.model import calibrate, calibration
-from evaluation.model.classifier import Classifier
 from evaluation.results.tables import Prediction, Result
 
 
@@ -159,7 +158,8 @@ def test_a_temperature_is_kept_only_if_it_helps_the_other_folds(overconfidence, 
 def test_all_folds_are_fitted_on_out_of_fold_and_fewer_on_validation(tmp_path, folds, capsys):
     said = cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     assert "flags 95% of 80 lesion frames of 20 groups" in said and "without each of the 5 folds" in said
-    assert "own test images" in str(Classifier(tmp_path / "m.pt").calibration.notice())
+    card = json.loads(cli(capsys, "describe", tmp_path / "m.pt", "--json"))
+    assert "95% of the lesion frames" in card["how_to_apply"] and len(card["warnings"]) == 1  # of too few groups
     some = shutil.copytree(folds, tmp_path / "some", ignore=shutil.ignore_patterns("fold[234]"))
     assert (
         json.loads(cli(capsys, "calibrate", some, "--overwrite", "--out", tmp_path / "m.pt", "--json"))["on"] == "val"

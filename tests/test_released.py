@@ -109,7 +109,6 @@ def test_the_second_releases_calibrated_model_flags_the_same_frames_and_compress
     for row in read_csv(tmp_path / "screen/frames.csv"):
         assert float(row["score"]) == pytest.approx(float(stored[row["filename"]]["score"]), abs=1e-5)
         assert (float(row["score"]) >= metrics["threshold"]) == int(stored[row["filename"]]["flagged"])
-    assert sum("threshold" in text for text in metrics["warnings"] if "half" not in text) == 1
     evaluate.main(["compress", str(model), "--out", str(tmp_path / "fast.pt"), "--frames", str(table)])
     assert torch.load(tmp_path / "fast.pt")["calibration"]["normal"] == ["a"]
 

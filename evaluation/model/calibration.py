@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import Notice
 from ..results.normal import finding_scores
 from ..results.operating import operating_point
 from ..results.statistics import calibration, decimal, span
@@ -59,15 +58,6 @@ class Calibration:
 
     def flags(self, probabilities: np.ndarray, classes: Sequence[str]) -> np.ndarray:
         return self.scores(probabilities, classes) >= self.threshold
-
-    def notice(self) -> Notice:
-        """The one line that is worth repeating whenever the threshold is used."""
-        source = {"folds": "test", "val": "validation", "local": "local"}[self.on]
-        text = (
-            f"The threshold was set to flag {100 * self.sensitivity:g}% of the lesion frames among the "
-            f"model's own {source} images. With other patients or another camera it may flag fewer"
-        )
-        return Notice("threshold", text)
 
 
 def log_tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:

@@ -58,9 +58,12 @@ def how_to_apply(calibration: Calibration | None, classes: list[str]) -> str:
     if not calibration:
         return "The model has no threshold, so take the class with the highest probability."
     findings = " + ".join(f"p({name})" for name in classes if name not in calibration.normal)
+    source = {"folds": "test", "val": "validation", "local": "local"}[calibration.on]
     return (
         f"Flag a frame when {findings} is at least the threshold, {calibration.threshold:.6g}. "
-        "Do not take the class with the highest probability instead: that is another rule, and may miss far more."
+        "Do not take the class with the highest probability instead: that is another rule, and may miss far more. "
+        f"The threshold was set to flag {100 * calibration.sensitivity:g}% of the lesion frames among the model's own "
+        f"{source} images. With other patients or another camera it may flag fewer."
     )
 
 
@@ -74,7 +77,7 @@ def make_card(saved: SavedModel) -> Card:
     warnings = list(history.warnings)
     scored_on = history.scored_on
     if calibration:
-        warnings += [*calibration.warnings, str(calibration.notice())]
+        warnings += calibration.warnings
         if calibration.test:
             scores |= {key: value for key, value in vars(calibration.test).items() if key.split("_")[0] in TITLES}
             scored_on = scored_on or f"{calibration.test.images:,} held-out images from the source that it trained on"
