@@ -35,7 +35,7 @@ class Local:
 
 
 def group_by_any_ids(data: datasets.Data) -> None:
-    """Training passes over a column with too few ids for five folds. Here, three or four patients are usual."""
+    """Training passes over ids that seldom repeat. Here, one frame of each patient is usual."""
     complete = [name for name, ids in data.identities.items() if all(ids.get(r.filename) for r in data.records)]
     if complete and not data.grouped_by:
         widest = min(complete, key=lambda name: len(set(data.identities[name].values())))
