@@ -84,7 +84,7 @@ def robust(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8", "bf16"])
 def test_robust_is_compressed_with_a_cascade_in_any_precision(robust, monkeypatch, precision):
-    monkeypatch.setattr(classifier, "fastest", lambda device: precision)
+    monkeypatch.setattr(classifier.Compressed, "own_precision", lambda _: precision)
     pixels = np.stack([datasets.decode(robust / f"data/frames/f{number}.bmp", 56) for number in range(12)])
     fast = load_model(robust / "fast.pt")
     assert fast.small and fast.precision == precision
@@ -94,7 +94,7 @@ def test_robust_is_compressed_with_a_cascade_in_any_precision(robust, monkeypatc
 
 @pytest.mark.parametrize("suffix", ["pt", "pt2", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_robust_is_exported(tmp_path, robust, capsys, monkeypatch, suffix):
-    monkeypatch.setattr(classifier, "fastest", lambda device: "fp32")
+    monkeypatch.setattr(classifier.Compressed, "own_precision", lambda _: "fp32")
     pixels = np.stack([datasets.decode(robust / f"data/frames/f{number}.bmp", 56) for number in range(3)])
     runtime = pytest.importorskip("onnxruntime") if suffix == "onnx" else None
     cli(capsys, "export", robust / "fast.pt", "--out", out := tmp_path / f"out.{suffix}")
