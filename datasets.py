@@ -1755,11 +1755,6 @@ def write_demo(cache_dir: Path) -> Path:
 
 FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP")
 UPRIGHT = dict(zip((2, 4, 8, 3, 6, 5, 7), Image.Transpose, strict=True))  # what undoes each EXIF orientation
-DARK, SEVERAL_PAGES = 1, 2  # the bits of an image's remarks
-REMARKS = {
-    DARK: ("dark", "{count} 16-bit images use only their lowest values, so they come out nearly black"),
-    SEVERAL_PAGES: ("pages", "{count} images have several pages, of which only the first is used"),
-}
 NEARLY_BLACK = 32  # of 255: data of 13 bits or fewer, stored as 16, stays below it
 
 
@@ -1798,6 +1793,12 @@ def _significant_bits(image: Any) -> int:
     return chunk[1][0] if chunk else 16
 
 
+def _refuse_nearly_black(values: np.ndarray) -> None:
+    """For 16-bit pixels that have been scaled to 8 as if they used all their bits."""
+    if 0 < values.max() < NEARLY_BLACK:
+        raise UserError("it uses only the lowest of its 16 bits, and would be nearly black. Save it with 8 bits")
+
+
 def _eight_bits(image: Any, significant_bits: int) -> Image.Image:
     """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
     values = np.asarray(image)
@@ -1806,6 +1807,8 @@ def _eight_bits(image: Any, significant_bits: int) -> Image.Image:
     stated = [*(2**depth - 1 for depth in depths), *np.ravel(tags.get(ExifTags.Base.MaxSampleValue, []))]
     top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
     grey = (values / (top / 255)).round().astype(np.uint8)
+    if top == 65535:
+        _refuse_nearly_black(grey)
     white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
     return Image.fromarray(255 - grey if white_is_zero else grey)
 
@@ -1819,13 +1822,17 @@ def as_rgb(image: Image.Image) -> Image.Image:
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         is_16_bit_grey = image.mode.startswith("I;16")
-        bits = _significant_bits(image) if is_16_bit_grey else 8  # before loading, which lets go of the file
+        # Both come before loading, which lets go of the file and of its `tile`.
+        bits = _significant_bits(image) if is_16_bit_grey else 8
+        is_16_bit_color = not is_16_bit_grey and re.search(";16[BLN]", str(getattr(image, "tile", "")))
         _load_pixels(image)
         if image.mode in ("F", "I"):
             raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
         result = _eight_bits(image, bits) if is_16_bit_grey else image
         if result.mode != "RGB":
             result = result.convert("RGBA").convert("RGB")
+        if is_16_bit_color:  # of which Pillow has kept the high bytes
+            _refuse_nearly_black(np.asarray(result))
     turn = None
     with suppress(Exception):  # damaged EXIF leaves the pixels whole
         turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -1837,7 +1844,7 @@ def as_rgb(image: Image.Image) -> Image.Image:
 
 
 def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest`, its `format` and its `remarks`."""
+    """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest` and its `format`."""
     if not os.path.isfile(path):
         raise UserError("no such file")
     if is_dicom(Path(path)):
@@ -1845,20 +1852,11 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
     with _decoding():
         content = Path(path).read_bytes()
         stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)
-    has_16_bits = ";16" in str(stored.tile) or stored.mode.startswith("I;16")  # loading empties `tile`
+        if stored.format != "MPO" and getattr(stored, "is_animated", False):
+            raise UserError("it has several pages or frames. Save each as a file of its own")
     image = as_rgb(stored)
-    remarks = 0
-    if has_16_bits and 0 < np.asarray(image).max() < NEARLY_BLACK:
-        remarks |= DARK
-    if stored.format != "MPO" and getattr(stored, "is_animated", False):
-        remarks |= SEVERAL_PAGES
-    image.info = {"digest": file_digest(content), "format": stored.format.replace("MPO", "JPEG"), "remarks": remarks}
+    image.info = {"digest": file_digest(content), "format": stored.format.replace("MPO", "JPEG")}
     return image
-
-
-def remark_notices(names: Sequence[str], remarks: np.ndarray) -> list[Notice]:
-    found = {key: [names[i] for i in np.flatnonzero(remarks & key).tolist()] for key in REMARKS}
-    return [Notice.about(*REMARKS[key], files, 3) for key, files in found.items() if files]
 
 
 def cropped(image: Image.Image, crop: Sequence[float]) -> Image.Image:
@@ -1913,7 +1911,7 @@ class Images:
     So jobs share the work without locks, a killed build goes on where it was, and a changed file is decoded anew.
     """
 
-    FACTS = np.dtype([(name, "<i8") for name in ("digest", "remarks", "width", "height", "format")])
+    FACTS = np.dtype([(name, "<i8") for name in ("digest", "width", "height", "format")])
 
     def __init__(
         self,
@@ -1957,7 +1955,7 @@ class Images:
                 return np.zeros(self.shape, np.uint8)
             self.bad.pop(index, None)
             info = image.info
-            self.facts[index] = (info["digest"], info["remarks"], *image.size, FORMATS.index(info["format"]))
+            self.facts[index] = (info["digest"], *image.size, FORMATS.index(info["format"]))
             return self.framing.apply(image)
 
         for start in range(0, len(indices), 256):
@@ -1977,7 +1975,7 @@ class Images:
                 key.update(os.fsencode(f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n"))
             except (OSError, ValueError):
                 key.update(os.fsencode(f"{name} missing\n"))
-        return f"pixels-2-{key.hexdigest()[:32]}.u8"  # raise the number whenever the rules of decoding change
+        return f"pixels-3-{key.hexdigest()[:32]}.u8"  # raise the number whenever the rules of decoding change
 
     def _open_cache(self, cache_dir: Path, pool: ThreadPoolExecutor) -> None:
         """A shard holds its images' pixels, then their facts."""
@@ -2026,9 +2024,6 @@ class Images:
 
     def faults(self) -> list[str]:
         return [f"{self.names[index]}: {fault}" for index, fault in sorted(self.bad.items())]
-
-    def notices(self) -> list[Notice]:
-        return remark_notices(self.names, self.facts["remarks"])
 
 
 @dataclass
@@ -2138,12 +2133,10 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
     data.skipped = images.faults()
     pretraining = getattr(args, "pretrain_epochs", 0)
-    data.notices += images.notices()
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
         pool = Images(data.unlabeled, names if data.known else without_masks(names, data.notices), *reading)
         data.skipped += pool.faults()
-        data.notices += pool.notices()
     if count := len(data.skipped):
         listing = "\n  ".join([f"{count:,} files cannot be read:", *data.skipped[:50]])
         if count > 50:

@@ -166,12 +166,26 @@ def test_every_orientation_is_undone_as_pillow_does_even_beside_a_tag_of_the_wro
     assert all(np.array_equal(datasets.open_image(tmp_path / name), wanted) for name in ("good.jpg", "bad.jpg"))
 
 
-def test_dark_16_bit_images_and_further_pages_are_noted_from_the_cache_too(tmp_path):
-    Image.fromarray((RAMP * 4095).astype("<u2")).save(tmp_path / "dark.png")
+def save_16_bit_color(path, values):
+    """Pillow writes no such PNG."""
+    head = struct.pack(">IIBBBBB", *values.shape[1::-1], 16, 2, 0, 0, 0)
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    chunks = [b"IHDR" + head, b"IDAT" + rows, b"IEND"]
+    framed = (struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks)
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+
+
+def test_12_bits_in_16_with_no_depth_stated_and_several_pages_are_refused_by_name(tmp_path):
+    for name, top in (("12", 4095), ("16", 65535)):
+        Image.fromarray((RAMP * top).astype("<u2")).save(tmp_path / f"grey{name}.png")
+        save_16_bit_color(tmp_path / f"color{name}.png", np.dstack([RAMP * top] * 3))
+    Image.fromarray((RAMP * 100).astype("<u2")).save(tmp_path / "dark-but-stated.tif", tiffinfo={281: 4095})
     Image.new("RGB", (4, 4)).save(tmp_path / "pages.tif", save_all=True, append_images=[Image.new("RGB", (4, 4))])
+    names = ["grey12.png", "color12.png", "pages.tif", "grey16.png", "color16.png", "dark-but-stated.tif"]
     for _ in range(2):
-        dark, pages = map(str, Images(tmp_path, ["dark.png", "pages.tif"], Framing(8), tmp_path / "cache").notices())
-        assert dark.endswith("nearly black: dark.png.") and pages.endswith("first is used: pages.tif.")
+        assert sorted(Images(tmp_path, names, Framing(8), tmp_path / "cache").bad) == [0, 1, 2]
+    with pytest.raises(datasets.UserError, match="8 bits"):
+        datasets.as_rgb(Image.open(tmp_path / "color12.png"))
 
 
 def test_a_cache_that_cannot_be_written_names_the_flags(tmp_path, files, monkeypatch):

@@ -63,7 +63,6 @@ def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
     sample = even_sample(len(rows))
     sampled = [records[row] for row in sample]
     shortcuts = find_shortcuts(pixels[sample], images.facts[rows][sample], sampled, data, args)
-    data.notices += images.notices()
     for name, words in SHORTCUTS.items():
         if shortcuts[name].beats_chance:
             text = f"A model could take a shortcut, as {words} alone tells the classes apart"

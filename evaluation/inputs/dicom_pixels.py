@@ -147,5 +147,5 @@ def open_still(path: Path) -> Image.Image:
     image = DicomPixels(path, header).image(0)
     with reading():
         content = path.read_bytes()
-    image.info = {"digest": datasets.digest(content), "format": "DICOM", "remarks": 0}
+    image.info = {"digest": datasets.digest(content), "format": "DICOM"}
     return image

@@ -25,7 +25,6 @@ class Frame:
     pixels: np.ndarray
     seconds: float | None = None
     digest: int = 0  # of its file's bytes
-    remarks: int = 0  # the sum of its file's keys in datasets.REMARKS
     image: Image.Image | None = None  # at full size, for a second model
 
 
@@ -62,28 +61,16 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
 
 def open_file(path: Path) -> Image.Image:
     """An image file or a DICOM still. A file of several frames is refused, as its first does not stand for it."""
-    image = open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
-    if image.info["remarks"] & datasets.SEVERAL_PAGES:
-        raise UserError("it has several pages or frames. Save each as a file of its own")
-    return image
+    return open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
 
 
 def read_files(
-    root: Path,
-    names: Sequence[str],
-    framing: datasets.Framing,
-    notices: list[Notice],
-    start: int = 0,
-    keep_every: int = 0,
+    root: Path, names: Sequence[str], framing: datasets.Framing, start: int = 0, keep_every: int = 0
 ) -> Iterator[Frame]:
-    """The files from `start` on, of which every `keep_every`th keeps its image.
-
-    An unreadable file is named and skipped. At the end, `notices` gets what there is to say of the others.
-    """
+    """The files from `start` on, of which every `keep_every`th keeps its image. An unreadable one is skipped."""
     datasets.check_root(root, names)
     if any(datasets.is_dicom(root / name) for name in names):
         import_pydicom()
-    remarks = np.zeros(len(names), int)
 
     def attempt(number: int) -> Frame | None:
         try:
@@ -91,15 +78,13 @@ def read_files(
         except UserError as error:
             note(f"Skipped {names[number]}: {error}")
             return None
-        remarks[number] = image.info["remarks"]
         kept = image if keep_every and number % keep_every == 0 else None
         pixels = framing.apply(image)
-        return Frame(number, names[number], pixels, None, image.info["digest"], image.info["remarks"], kept)
+        return Frame(number, names[number], pixels, None, image.info["digest"], kept)
 
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
         for first in range(start, len(names), 32):
             yield from filter(None, pool.map(attempt, range(len(names))[first : first + 32]))
-    notices += datasets.remark_notices(names, remarks)
 
 
 def in_batches(

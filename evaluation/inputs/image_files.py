@@ -47,13 +47,12 @@ class ImageFiles:
             return [posixpath.join(posixpath.dirname(file), recording.name(n)) for n in range(recording.length)]
         return [file]
 
-    def frames(self, framing: datasets.Framing, notices: list[Notice]) -> Iterator[Frame]:
-        """Numbered by their places in `names`. `notices` gets what there is to say of them."""
+    def frames(self, framing: datasets.Framing) -> Iterator[Frame]:
+        """Numbered by their places in `names`."""
         first = 0
         for recording, run in itertools.groupby(self.files, self.recordings.get):
             files = list(run)
-            frames = recording.frames(framing) if recording else read_files(self.root, files, framing, notices)
+            frames = recording.frames(framing) if recording else read_files(self.root, files, framing)
             for frame in frames:
                 yield replace(frame, number=first + frame.number, name=self.names[first + frame.number])
             first += recording.length if recording else len(files)
-        notices += self.damage

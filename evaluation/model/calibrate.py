@@ -40,7 +40,7 @@ def read_validation(run: Path, script: Path | None) -> Result:
     model = Classifier(run, script)
     table = run / "split.csv"
     listed = [record for record in datasets.read_own_split(table) if record.split == "val"]
-    files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing, [])
+    files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing)
     for frames, pixels in in_batches(files, 32, len(listed)):
         for frame, p in zip(frames, model.probabilities(pixels), strict=True):
             record = listed[frame.number]

@@ -42,9 +42,8 @@ def run(args: argparse.Namespace) -> None:
 
         model = load_model(args.model, args.script, args.device)
         files = list_images(args)
-        notices = list(model.notices)
         read, parts = [], []
-        for frames, pixels in in_batches(files.frames(model.framing, notices), args.batch_size, len(files.names)):
+        for frames, pixels in in_batches(files.frames(model.framing), args.batch_size, len(files.names)):
             read += [frame.name for frame in frames]
             parts.append(model.embeddings(pixels))
         if not parts:
@@ -52,5 +51,5 @@ def run(args: argparse.Namespace) -> None:
         with datasets.replacing(args.out) as file:
             np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
     note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
-    warn(notices)
+    warn(model.notices + files.damage)
     exit_if_skipped(len(files.names) - len(read), files)

@@ -99,12 +99,10 @@ def sample_of_groups(records: list[datasets.Record]) -> np.ndarray:
     return np.array([next(counters[record.group]) % sample_step(sizes[record.group]) == 0 for record in records])
 
 
-def score(
-    model: Classifier, data: datasets.Data, batch_size: int, notices: list[Notice], files: ImageFiles | None = None
-) -> Scored:
+def score(model: Classifier, data: datasets.Data, batch_size: int, files: ImageFiles | None = None) -> Scored:
     """Without `files`, each record is one file."""
     names = [record.filename for record in data.records]
-    read = files.frames(model.framing, notices) if files else read_files(data.root, names, model.framing, notices)
+    read = files.frames(model.framing) if files else read_files(data.root, names, model.framing)
     probabilities = [np.zeros((0, len(model.classes)))]
     is_sampled = sample_of_groups(data.records)
     records, digests, is_ood, distances = [], [], [], []
@@ -232,9 +230,8 @@ def run(args: argparse.Namespace) -> None:
             rename.refuse_unused()
             files = ImageFiles(*find_files(args.images))
             data = datasets.Data(files.root, "unlabelled images", [datasets.Record(name, "") for name in files.names])
-        notices = model.notices + data.notices
-        remarks: list[Notice] = []
-        scored = score(model, data, args.batch_size, remarks, files)
+        notices = model.notices + data.notices + (files.damage if files else [])
+        scored = score(model, data, args.batch_size, files)
         if args.other_patients:
             scored.seen = [None if seen == SEEN_GROUP else seen for seen in scored.seen]
         write_predictions(args, model, data, scored, rename)
@@ -242,6 +239,6 @@ def run(args: argparse.Namespace) -> None:
         if args.labeled and scored.records:
             say_scores(args, model.calibration, rename)
         else:
-            remarks += dict.fromkeys(filter(None, scored.seen))
-    warn(notices + remarks + scored.ood)
+            notices += dict.fromkeys(filter(None, scored.seen))
+    warn(notices + scored.ood)
     exit_if_skipped(len(data.records) - len(scored.records), files)

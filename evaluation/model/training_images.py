@@ -56,7 +56,7 @@ def add_summaries(saved: SavedModel, script: Path | None) -> None:
             note(f"The training images are not in {root}, so this model cannot tell when frames look unlike them.")
             return
         model = Classifier(run, script)
-        frames = list(read_files(root, names, model.framing, []))
+        frames = list(read_files(root, names, model.framing))
         if len(frames) < len(names) or not np.isin([frame.digest for frame in frames], model.saved.seen).all():
             note(f"The images in {root} have changed, so this model cannot tell when frames look unlike its own.")
             return
@@ -88,7 +88,7 @@ def own_examples(model: Classifier, most: int) -> list[Example]:
         records += evenly(own, (most - len(records)) // (len(by_class) - left))
     records = [record for record in records if (root / record.filename).is_file()]
     seen = set(model.saved.seen.tolist())
-    frames = read_files(root, [record.filename for record in records], model.framing, [])
+    frames = read_files(root, [record.filename for record in records], model.framing)
     return [Example(records[frame.number], frame.pixels, frame.digest) for frame in frames if frame.digest in seen]
 
 
@@ -118,7 +118,7 @@ def further_examples(path: Path, framing: datasets.Framing, most: int) -> list[E
     is_table = path.suffix.lower() in (".csv", ".tsv", ".txt") and path.is_file()
     if is_table or path.is_dir() or path.suffix.lower() in datasets.IMAGE_SUFFIXES:
         root, names = list_table(path) if is_table else find_files(path)[:2]
-        frames = list(read_files(root, evenly(names, most), framing, []))
+        frames = list(read_files(root, evenly(names, most), framing))
     else:
         frames = thinned(open_recording(path).frames(framing), most)
     if not frames:

@@ -17,7 +17,6 @@ class Batch:
     positions: list[int]
     seconds: list[float | None]
     digests: list[int]
-    remarks: list[int]
     probabilities: list[list[float]]
     organs: list[list[float] | None]  # of the frames that the model of organs saw
     signals: dict[str, list[float]]
@@ -32,6 +31,8 @@ def parse_batch(line: bytes) -> Batch:
     stored = json.loads(line[: line.rindex(b"\n")])
     if "unfamiliar" in stored:  # as release 0.3 wrote its one signal
         stored["signals"] = {OUT_OF_DISTRIBUTION: stored.pop("unfamiliar")}
+    if any(stored.pop("remarks", [])):  # up to release 0.4, frames that are now refused were scored, and marked so
+        raise ValueError("The batch has to be scored again")
     return Batch(**stored)
 
 

@@ -34,7 +34,6 @@ def score_batch(
         positions=[frame.number for frame in frames],
         seconds=[frame.seconds for frame in frames],
         digests=[frame.digest for frame in frames],
-        remarks=[frame.remarks for frame in frames],
         probabilities=assessed.probabilities.tolist(),
         organs=[organs.get(frame.number) for frame in frames],
         signals={name: values.tolist() for name, values in measure_signals(pixels, assessed).items()},
@@ -88,12 +87,10 @@ def score_frames(
     parts = []
     organs: OrganProbabilities = {}
     digests: list[int] = []
-    remarks: list[int] = []
     for batch in read_journal(out / JOURNAL):
         parts.append(as_table(batch, source))
         organs |= {row: own for row, own in enumerate(batch.organs, len(digests)) if own}
         digests += batch.digests
-        remarks += batch.remarks
     if not parts:
         raise UserError("No frame of the examination can be read.")
 
@@ -107,5 +104,4 @@ def score_frames(
     exam.notices += out_of_distribution(frames)
     exam.notices += learned_from(model, source, digests)
     exam.notices += source.notices
-    exam.notices += datasets.remark_notices(frames.names, np.array(remarks))
     return exam, organs

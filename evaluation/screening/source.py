@@ -105,7 +105,7 @@ class Source:
     def frames(self, framing: datasets.Framing, start: int, keep_every: int) -> Iterator[Frame]:
         if self.recording:
             return self.recording.frames(framing, start, keep_every)
-        return read_files(self.path, self.names, framing, [], start, keep_every)  # each frame has its own remarks
+        return read_files(self.path, self.names, framing, start, keep_every)
 
     def frame_name(self, position: int) -> str:
         return self.recording.name(position) if self.recording else self.names[position]

@@ -113,7 +113,7 @@ def read_local(model: Classifier, args: argparse.Namespace) -> Local:
     by_digest: dict[int, datasets.Record] = {}
     is_first, outputs, early = [], [], []
     for data in listings:
-        files = read_files(data.root, [record.filename for record in data.records], model.framing, notices)
+        files = read_files(data.root, [record.filename for record in data.records], model.framing)
         for batch, pixels in in_batches(files, args.batch_size, len(data.records)):
             outputs.append(fold_outputs(model, pixels))
             early.append(model.early_features(pixels[:: max(1, listed // SUMMARISED)]))
