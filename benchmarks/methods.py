@@ -51,7 +51,11 @@ def write_thinned_split(path: Path, fold: int) -> None:
     """The fold's split by group, with one bleeding frame in twenty kept for training and validation."""
     parser = argparse.ArgumentParser()
     datasets.add_data_flags(parser)
-    data = datasets.load(parser.parse_args(["--data", str(TABLE), "--fold", str(fold)]))
+    args = parser.parse_args(["--data", str(TABLE), "--fold", str(fold)])
+    data = datasets.load(args)
+    datasets.settle_copies(
+        data, args, [datasets.file_digest((data.root / r.filename).read_bytes()) for r in data.records]
+    )
     for side in ("train", "val"):
         for position, record in enumerate(r for r in data.subset(side) if r.label == "bleeding"):
             record.labeled = position % 20 == 0
