@@ -37,7 +37,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageDraw
 
 T = TypeVar("T")
-VERSION = "0.4.0"  # as in pyproject.toml, which a copied script does not have beside it
+VERSION = "0.5.0"  # as in pyproject.toml, which a copied script does not have beside it
 STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
 BLOCK_FRAMES = 100  # on real capsule frames, blocks of 50 to 100 scored within two points of whole groups
