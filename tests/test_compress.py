@@ -460,6 +460,18 @@ def test_only_amx_leaves_a_core_to_the_decoder(made, monkeypatch, kind, has_amx,
     assert threads == [wanted, 4]
 
 
+def test_the_cascade_protects_a_screens_lower_threshold(tmp_path, made, capsys):
+    exam = make_examination(tmp_path / "exam")
+    model = load_model(made / "fast.pt")
+    pixels = np.stack([datasets.decode(exam / f"f{number}.png", SIZE) for number in range(100)])
+    with_cascade = model.probabilities(pixels)
+    model.small = None
+    full = model.probabilities(pixels)
+    cli(capsys, "screen", made / "fast.pt", exam, "--threshold", 1e-9, "--device", "cpu", "--out", tmp_path / "out")
+    screened = list(probabilities(tmp_path / "out/frames.csv").values())
+    assert np.allclose(screened, full, atol=1e-4) and not np.allclose(with_cascade, full, atol=1e-4)
+
+
 def test_a_stopped_screen_goes_on_in_its_precision_and_hands_it_to_no_other(tmp_path, made, capsys, monkeypatch):
     as_processor(monkeypatch, "AVX2")
     path = allowing(None, made / "fast.pt", tmp_path / "old.pt")

@@ -75,6 +75,8 @@ def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -
         models.findings.framing = with_crop(models.findings.framing, args.crop)
         models.digests["model"] = file_digest(path)
         models.findings.normal(args.normal)
+        if (calibration := models.findings.calibration) and args.threshold is not None:
+            calibration.threshold = min(calibration.threshold, args.threshold)  # which a cascade then protects
     if organ_model:
         models.organs = load_model(organ_model, args.script, args.device)
         models.organs.framing = with_crop(models.organs.framing, args.crop)
