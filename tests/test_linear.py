@@ -45,7 +45,7 @@ def test_folds_that_share_an_encoder_share_its_pass_in_training_and_in_use(probe
     assert encoded == 60 and len(Classifier(folder).networks) == 1
     each = []
     for model in [*sorted(folder.glob("fold*")), folder]:
-        cli(capsys, "predict", model, table.parent, "--out", tmp_path / "out.csv")
+        cli(capsys, "predict", model, table.parent, "--overwrite", "--out", tmp_path / "out.csv")
         each.append(probabilities(tmp_path / "out.csv"))
     for name, mean in each[-1].items():
         assert mean == pytest.approx(np.mean([fold[name] for fold in each[:-1]], axis=0), abs=1e-5)

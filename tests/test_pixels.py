@@ -208,7 +208,7 @@ def test_what_is_cropped_or_masked_has_no_effect_on_training_or_prediction(tmp_p
     tables = [make_table(tmp_path / name) for name in ("plain", "painted")]
     for path in (tmp_path / "painted/frames").iterdir():
         Image.fromarray(np.where(hidden[..., None], 255, Image.open(path)).astype(np.uint8)).save(path)
-    runs = [train(VIT, table, table.parent / "run", *flags, "--image-size", 8) for table in tables]
+    runs = [train(VIT, table, tmp_path / f"{table.parent.name}-run", *flags, "--image-size", 8) for table in tables]
     assert differences(*runs) == []
     os.remove("mask.png")
     cli(capsys, "predict", runs[0] / "model.pt", tables[1].parent, "--out", "out.csv")

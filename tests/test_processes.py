@@ -95,7 +95,7 @@ def recorded(*given):
     torch.save(torch.cat(views), {str(tmp_path)!r} + "/views" + os.environ["RANK"])
     return views[-1]
 script.augment = recorded"""
-    ranks(tmp_path, table, "--val-fraction", 0, "--augment", "cmixup", patch=patch).end()
+    ranks(tmp_path, table, "--val-fraction", 0, "--augment", "cmixup", "--allow-leaks", patch=patch).end()
     views = torch.cat([torch.load(tmp_path / f"views{rank}") for rank in "01"])
     assert len(views.flatten(1).unique(dim=0)) == len(views) == 3 * 16
 

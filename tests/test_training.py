@@ -131,7 +131,7 @@ def test_the_seed_changes_the_weights_but_not_the_split(tmp_path, table, runs):
 )
 def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
     table = make_table(tmp_path, 12, sides=["train"] * 9 + ["test"] * 3)
-    flags = ["--val-fraction", 0, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
+    flags = ["--allow-leaks", "--val-fraction", 0, "--optimizer", "sgd", "--batch-size", 9, "--warmup", 0]
     pretraining = ["--epochs", 0, "--pretrain-epochs", 4, "--pretrain-lr", 2, "--image-size", 40]
     flags += pretraining if name == CMIXUP else ["--epochs", 6, "--lr", 0.1]
     mixed, full = (train(name, table, tmp_path / mode, "--amp", mode, *flags) for mode in (amp, "off"))
@@ -145,7 +145,7 @@ def test_mixed_precision_trains_to_about_the_same_loss(tmp_path, name, amp):
 @pytest.mark.parametrize("images, batch", [(9, 4), (5, 64)])
 def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
     table = make_table(tmp_path, images + 3, sides=["train"] * images + ["test"] * 3)
-    folder = train(BASELINES, table, tmp_path / "run", "--batch-size", batch, "--val-fraction", 0)
+    folder = train(BASELINES, table, tmp_path / "run", "--batch-size", batch, "--val-fraction", 0, "--allow-leaks")
     assert torch.load(folder / "checkpoint.pt")["step"] == 2 * max(1, images // batch)
 
 
@@ -157,7 +157,9 @@ def test_a_batch_too_small_for_the_processes_is_refused():
 
 def test_a_class_without_test_images_is_untested_and_moves_no_label(tmp_path):
     sides = ["test" if index < 12 and index % 3 != 1 else "train" for index in range(60)]
-    folder = train(VIT, make_table(tmp_path, sides=sides), tmp_path / "run", "--epochs", 8, "--lr", 0.01)
+    folder = train(
+        VIT, make_table(tmp_path, sides=sides), tmp_path / "run", "--epochs", 8, "--lr", 0.01, "--allow-leaks"
+    )
     metrics = read_json(folder / "metrics.json")
     assert (metrics["untested"], metrics["macro_f1"]) == (["b"], 1)
     assert metrics["confusion"] == [[4, 0, 0], [0, 0, 0], [0, 0, 4]]

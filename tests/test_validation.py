@@ -46,7 +46,7 @@ def test_one_class_chooses_no_epoch_and_the_run_keeps_a_warning(tmp_path, few_le
 def test_two_classes_choose_if_they_are_half_of_all(tmp_path, monkeypatch, classes, kept):
     make_the_first_epoch_score_best(monkeypatch, vit_pool_capsule)
     table = make_table(tmp_path, 30, classes, ["val"] * 2 + ["train"] * 22 + ["test"] * 6)
-    folder = train(VIT, table, tmp_path / "run")
+    folder = train(VIT, table, tmp_path / "run", "--allow-leaks")
     assert read_json(folder / "metrics.json")["epoch"] == kept
     assert bool(own_warnings(folder)) == (kept > 0)
 
