@@ -1,6 +1,6 @@
 """The probe and strong presets on real data, and what their predictions are good for. See docs/results/models.md.
 
-    python benchmarks/best.py [bleeding kvasir masked suspects] [--amp bf16]
+    python benchmarks/best.py [bleeding numbered kvasir masked suspects] [--amp bf16]
 
 Finished runs are kept and stopped ones resume.
 """
@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import io
 import json
+import shutil
 import sys
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,19 @@ def bleeding(args: argparse.Namespace) -> None:
             print(quietly(evaluate.main, "calibrate", run, "--on", on, "--overwrite", "--out", run.with_suffix(".pt")))
 
 
+def numbered(args: argparse.Namespace) -> None:
+    """The probe on class folders whose files have plain running numbers, and so tell no group."""
+    folder = args.runs / "numbered-frames"
+    for own in datasets.grouped(datasets.find(str(BLEEDING)).records, lambda record: record.label):
+        (folder / own[0].label).mkdir(parents=True, exist_ok=True)
+        for number, record in enumerate(own, 1):
+            shutil.copyfile(REAL_DATA / record.filename, folder / record.label / f"{number}.jpg")
+    compare(train(args, "probe", "probe", BLEEDING))
+    for name, flags in {"blocks": [], "by-image": ["--split", "random"]}.items():
+        compare(run := train(args, name, "probe", folder, *flags))
+        print(quietly(evaluate.main, "calibrate", run, "--overwrite", "--out", run.with_suffix(".pt")))
+
+
 def kvasir(args: argparse.Namespace) -> None:
     compare(*(train(args, f"kvasir-{preset}", preset, REAL_DATA / "kvasir") for preset in ("probe", "strong")))
 
@@ -80,7 +94,7 @@ def suspects(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (bleeding, kvasir, masked, suspects)}
+    sections = {function.__name__: function for function in (bleeding, numbered, kvasir, masked, suspects)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--runs", type=Path, default=Path("runs/best"), help="where the runs go")
