@@ -42,7 +42,7 @@ STOCK_SCRIPTS = ("cmixup_simsiam", "vit_pool_capsule", "baselines")
 FOLDS = 5
 BLOCK_FRAMES = 100  # on real capsule frames, blocks of 50 to 100 scored within two points of whole groups
 FEWEST_BLOCKS = 10  # of a class, so that each fold has some to test and to validate on
-FRAME_NUMBERS = (r"(?s)(.*?)(?<!\d)(\d+)(\D*)", r"(?s)(\D*)(\d+)(.*)")  # a name's last number, or else its first
+BLOCKS = "blocks of consecutive frames"  # as Data.grouped_by
 READING_RULES = 3  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
 FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "allow_leaks", "mask", "skip_bad"}  # free on --resume
@@ -442,8 +442,9 @@ def joined(groups: list[str], ids: list[str]) -> list[str]:
 def _is_counter(ids: list[str], groups: list[str]) -> bool:
     """Whether it counts each patient's videos from 1, and so names nobody: then most of the groups share an id."""
     pairs = {pair for pair in zip(ids, groups, strict=True) if pair[0]}
-    widest = max(Counter(name for name, _ in pairs).values(), default=0)
-    return widest > max(2, len({group for _, group in pairs}) / 2)
+    half = len({group for _, group in pairs}) / 2
+    spread = Counter(name for name, _ in pairs)
+    return any(count > half and count > (1 if name == "1" else 2) for name, count in spread.items())
 
 
 def _has_lost_digits(name: str) -> bool:
@@ -763,7 +764,8 @@ def _advise_on_labels(path: Path, filename_column: str | None) -> None:
     if len(marked) > 1:
         flags = f"--label-columns {shell_word(','.join(marked))}"
         folders = {posixpath.dirname(clean_filename(row["filename"])).rpartition("/")[2] for row in first}
-        if all(map(str.isdecimal, folders)) and not others:  # as Galar numbers its videos
+        may_be_classes = "0" in folders and len(folders) <= len(marked) + 1
+        if all(map(str.isdecimal, folders)) and not (others or may_be_classes):  # as Galar numbers its videos
             flags += " --layout " + shell_word("*/" * (name.count("/") - 1) + "{group}/*")
         raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
 
@@ -779,6 +781,10 @@ def _keep_the_rarest(data: Data, columns: Iterable[str]) -> None:
     data.warn("several_labels", text, [record.filename for record in data.records if "\n" in record.label], 3)
     for record in data.records:
         record.label = rarest[record.label]
+
+
+def _note_unlabeled(data: Data, files: list[str]) -> None:
+    data.warn("no_label", "Left out {count} images that are marked as having no label", files, 3)
 
 
 def _image_root(table: Path, flags: argparse.Namespace) -> Path:
@@ -807,11 +813,17 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         names = [name for name, cell in zip(marks.values(), cells, strict=True) if cell[:1] in "1tT"]
         return "\n".join(names) if all(map(MARK.fullmatch, cells)) else None
 
+    @functools.cache
+    def is_placeholder(label: str) -> bool:
+        asked = map(loose, (getattr(flags, "classes", None) or "").split(","))
+        return bool(NO_LABEL.fullmatch(loose(label))) and loose(label) not in asked
+
     columns = {key: name for key, name in id_columns(path, header, flags.group_column).items() if key in keys}
     data = Data(_image_root(path, flags), "label table")
     ids: dict[str, list[str]] = {name: [] for name in columns.values()}
     lines: list[int] = []
     split_column = ""
+    unlabeled = []
     for line, row in rows:
         if not lines:
             is_split = re.compile("split|set|partition|phase|usage|traintest").search
@@ -823,6 +835,9 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         if not row["filename"] or (has_label and NO_VALUE.fullmatch(label)):
             cause = f"the filename or the label is blank, or marked as missing ({label!r})"
             raise UserError(f"{path}, line {line}: {cause}. Fill it in or remove the row.")
+        if is_placeholder(label):  # its other cells may be blank
+            unlabeled.append(row["filename"])
+            continue
         split = split_named(row[split_column]) if split_column else ""
         if split_column and not split:
             raise UserError(f"{path}, line {line}: the split is {row[split_column]!r}. It must be train, val or test.")
@@ -831,6 +846,7 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
         lines.append(line)
         for key, name in columns.items():
             ids[name].append(sys.intern(row[key]))
+    _note_unlabeled(data, unlabeled)
     group_rows(data, path, ids, lines, flags.group_column)
     _drop_repeated_rows(path, data, getattr(flags, "classes", None))
     if marks:
@@ -996,16 +1012,18 @@ def _refuse_two_readings(data: Data, splits: dict[str, str]) -> None:
     if set(varying) == set(named) or all(set(parts[varying[0] :]) == {parts[-1]} for parts in paths.values()):
         return
 
-    def reading(label: int, other: int) -> str:
-        group = "{group}" if all(re.search(r"\d", name) for name in levels[other]) else "*"
-        fields = {split_level: "{split}", label: "{label}", other: group}
+    def reading(label: int) -> str:
+        numbered = [place for place in (*varying, last) if all(re.search(r"\d", name) for name in levels[place])]
+        fields = {split_level: "{split}", label: "{label}"}
+        if others := [place for place in numbered if place != label]:
+            fields[others[0]] = "{group}"
         parts = [fields.get(place, "*") for place in range(len(levels))]
         if len({len(path) for path in paths.values()}) > 1:
-            parts = [*parts[: label + 1], "**"] if label < other else ["**", "{label}"]
+            parts = [*parts[: label + 1], "**"] if label < last else ["**", "{label}"]
         return f"--layout {shell_word('/'.join(parts) + '/*')} for the classes {some(levels[label], 4)}"
 
     upper = next(place for place in varying if place not in named)
-    readings = [reading(upper, [*named, last][0]), reading(last, [*named, *varying][0])]
+    readings = [reading(upper), reading(last)]
     raise UserError("\n  ".join([f"The folders in {data.root} can be read in two ways. Give one of:", *readings]))
 
 
@@ -1096,11 +1114,8 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
     for record in data.records:
         record.label = codings[composed(record.label)]
     check_spelling("Classes", {record.label for record in data.records}, data.notes)
-    for pattern in IDS_IN_PATHS[: 1 if data.grouped_by else None]:  # only the widest kind: the others may be counters
-        ids = [match[0] if (match := pattern.search(record.filename)) else "" for record in data.records]
-        if any(ids):
-            _group_by_paths(data, ids, is_chosen=bool(flags.group_column or "{group}" in (flags.layout or "")))
-            break
+    if ids := _ids_in_paths(data):
+        _group_by_paths(data, ids, is_chosen=bool(flags.group_column or "{group}" in (flags.layout or "")))
     return data
 
 
@@ -1112,6 +1127,24 @@ def _group_by_paths(data: Data, ids: list[str], is_chosen: bool) -> None:
     data.identities[PATHS] = {record.filename: name for record, name in zip(data.records, ids, strict=True) if name}
     if data.grouped_by and not is_chosen:
         join_groups(data, ids)
+
+
+def _ids_in_paths(data: Data) -> list[str]:
+    """Of the widest kind that tells files apart. A table's own patients count for more than any part of a path."""
+    if column_key(data.grouped_by) == "group" or identity_kind(data.grouped_by) == 0:
+        return []
+    for kind, pattern in enumerate(IDS_IN_PATHS[: 1 if data.grouped_by else None]):
+        matches = [pattern.search(record.filename) for record in data.records]
+        ids = [match[0] if match else "" for match in matches]
+        if len(set(ids)) < 2:
+            continue
+        if kind == 0:
+            return ids
+        paths = map(_without_label, data.records)
+        before = [path.partition(folded(name))[0] if name else "" for path, name in zip(paths, ids, strict=True)]
+        if not _is_counter(ids, before):  # as `clip1` is in 007_clip1, 008_clip1 and so on
+            return ids
+    return []
 
 
 def _thin(data: Data, most: int) -> None:
@@ -1178,8 +1211,7 @@ def select_classes(data: Data, choice: str | None) -> None:
     found = {record.label for record in data.records}
     if choice in (None, "paper", "all"):
         unlabeled = {name for name in found if NO_LABEL.fullmatch(loose(name))}
-        files = [record.filename for record in data.records if record.label in unlabeled]
-        data.warn("no_label", "Left out {count} images that are marked as having no label", files, 3)
+        _note_unlabeled(data, [record.filename for record in data.records if record.label in unlabeled])
         found -= unlabeled
         wanted = found - (set() if choice == "all" else DROPPED_BY_PAPER.get(data.kind, set()))
     else:
@@ -1244,38 +1276,54 @@ def stratified_group_kfold(records: list[Record], by_group: bool, shares: list[f
     return [parts[record.group if by_group else record.filename] for record in records]
 
 
-def _series(records: list[Record], number: str) -> Collection[list[tuple[str, int, Record]]]:
-    """The frames whose paths differ only in their class's folder and in a number, in the order of that number."""
-    frames = []
-    for record in records:
-        *folders, stem = posixpath.splitext(record.filename)[0].split("/")
-        before, digits, after = match.groups() if (match := re.fullmatch(number, stem)) else (stem, "0", "")
-        name = "/".join([*(folder for folder in folders if folder.strip() != record.label), before + after])
-        frames.append((name, int(digits[-99:]), record))
-    return grouped(sorted(frames, key=lambda frame: frame[:2]), lambda frame: id_key(frame[0]))
+HASH = re.compile(  # a UUID, eight hexadecimal digits or more, or a long jumble of letters and digits
+    r"(?<![^\W_])((?:[0-9a-f]{4,8}-){4}[0-9a-f]{12}|(?=\d*[a-f])[0-9a-f]{8,}"
+    r"|(?=[^\W_]{16})(?:[a-z]*\d+(?!\d)){3,}[a-z]*)(?![^\W_])"
+)
+Named = tuple[tuple[str | int, ...], Record]  # the words and numbers of a file's path, and its record
+
+
+def _without_label(record: Record) -> str:
+    return re.sub(rf"(?<![^\W_]){re.escape(folded(record.label))}(?=/|(?<=\D)[\W_])", "", folded(record.filename))
+
+
+def _name_parts(records: list[Record]) -> Iterator[Named]:
+    """Without its class, and without a hash that no other file has."""
+    paths = [posixpath.splitext(_without_label(record))[0] for record in records]
+    hashes = Counter(word for path in paths for word in HASH.findall(path))
+    for path, record in zip(paths, records, strict=True):
+        pieces = re.findall(rf"({HASH.pattern}|\d{{1,99}}|[^\W\d_]+)", path)
+        yield tuple(int(piece) if piece.isdecimal() else piece for piece, _ in pieces if hashes[piece] != 1), record
+
+
+def _blocks(files: list[Named], depth: int, totals: Counter[str]) -> Iterator[tuple[str, list[Named]]]:
+    """Named groups of files that share their first `depth` parts. Too many for a fold are parted by the next one."""
+    if FOLDS * len(files) <= sum(totals[label] for label in {record.label for _, record in files}):
+        yield " ".join(map(str, files[0][0][:depth])), files
+        return
+    yield from ((file[1].filename, [file]) for file in files if len(file[0]) == depth)
+    longer = [file for file in files if len(file[0]) > depth]
+    numbered = sorted((file for file in longer if isinstance(file[0][depth], int)), key=lambda file: file[0][depth])
+    if len(numbered) < 3 * len({(parts[depth], record.label) for parts, record in numbered}):  # so it counts frames
+        longer = [file for file in longer if isinstance(file[0][depth], str)]
+        for own in grouped(numbered, lambda file: file[1].label):
+            frames = list(grouped(own, lambda file: file[0][depth]))
+            count = min(len(frames), math.ceil(len(own) / min(BLOCK_FRAMES, totals[own[0][1].label] / FEWEST_BLOCKS)))
+            for start, end in itertools.pairwise(place * len(frames) // count for place in range(count + 1)):
+                block = list(itertools.chain(*frames[start:end]))
+                yield f"{block[0][1].filename} to {posixpath.basename(block[-1][1].filename)}", block
+    for own in grouped(longer, lambda file: file[0][depth]):
+        yield from _blocks(own, depth + 1, totals)
 
 
 def frame_blocks(records: list[Record]) -> list[str] | None:
-    """Stand-ins for unknown groups, as consecutive frames are near copies. None if the names have no order.
-
-    A series such as `a_1`, `a_2` is one group. One too large for a fold is cut, class by class, into blocks.
-    """
-    totals = Counter(record.label for record in records)
-    readings = (_series(records, number) for number in FRAME_NUMBERS)
-    all_series = next((found for found in readings if 2 * len(found) <= len(records)), None)
-    if all_series is None:
-        return None
-    blocks: dict[str, str] = {}
-    for series in all_series:
-        classes = grouped((record for _, _, record in series), lambda record: record.label)
-        is_whole = FOLDS * len(series) <= sum(totals[frames[0].label] for frames in classes)
-        for frames in classes:
-            count = math.ceil(len(frames) / min(BLOCK_FRAMES, math.ceil(totals[frames[0].label] / FEWEST_BLOCKS)))
-            for place in range(count):
-                block = frames[place * len(frames) // count : (place + 1) * len(frames) // count]
-                name = series[0][0] if is_whole else f"{block[0].filename} to {posixpath.basename(block[-1].filename)}"
-                blocks |= {record.filename: name.strip(" _-(/)") or "frames" for record in block}
-    return [blocks[record.filename] for record in records]
+    """Stand-ins for unknown groups, as consecutive frames are near copies. None if the names have no order."""
+    blocks = (
+        list(_blocks(list(_name_parts(records)), 0, Counter(record.label for record in records))) if records else []
+    )
+    names = {record.filename: name for name, files in blocks for _, record in files}
+    is_ordered = 0 < len(blocks) <= 0.8 * len(records)  # random names begin alike by chance too
+    return [names[record.filename] for record in records] if is_ordered else None
 
 
 def _group_by_blocks(data: Data) -> None:
@@ -1286,7 +1334,7 @@ def _group_by_blocks(data: Data) -> None:
     for ids in data.identities.values():
         groups = joined(groups, [ids.get(name, "") for name in names])
     if blocks or groups != names:
-        data.grouped_by = "blocks of consecutive frames" if blocks else "the ids that repeat"
+        data.grouped_by = BLOCKS if blocks else "the ids that repeat"
         for record, group in zip(data.records, groups, strict=True):
             record.group = group
 
@@ -1456,7 +1504,10 @@ def report_leaks(data: Data, args: argparse.Namespace, leaks: list[Notice]) -> N
     """A given split that leaks is refused. A published one runs as published, and a drawn one as its flags ask."""
     is_published = data.kind in DROPPED_BY_PAPER and data.folds
     if leaks and data.given_splits and not (is_published or args.allow_leaks):
-        way_out = "Draw new folds with --split group, or keep this split and its flattered scores with --allow-leaks."
+        drawn = "group" if data.grouped_by or frame_blocks(data.records) else "random"
+        way_out = (
+            f"Draw new folds with --split {drawn}, or keep this split and its flattered scores with --allow-leaks."
+        )
         raise UserError("\n  ".join(["The given split leaks.", *map(str, leaks), way_out]))
     data.notices += leaks
 
@@ -1583,11 +1634,12 @@ def describe(data: Data, fold: int) -> str:
     if data.folds:
         rule += f", fold {fold} of {data.folds}"
     sizes = ", ".join(f"{len(data.subset(split)):,} {split}" for split in SPLITS)
+    joins = ", joined where they share another id" if data.grouped_by and data.grouped_by in data.identities else ""
     width = max(map(len, [*data.classes, "images (groups)"]))
     lines = [
         f"Data: {source}; {len(data.records):,} images in {len(data.classes)} classes",
         f"Split: {rule}; {sizes}",
-        f"Groups: from {data.grouped_by}" if data.grouped_by else "Groups: none are known",
+        f"Groups: from {data.grouped_by}{joins}" if data.grouped_by else "Groups: none are known",
         f"  {'images (groups)':{width}}" + "".join(f"{split:>14}" for split in SPLITS),
     ]
     cells = {}
@@ -2095,7 +2147,7 @@ def _add_to_seen(data: Data, splits: dict[str, Split], allow_leaks: bool) -> Non
         )
     learned = group_names(record for record in data.records if record.split != "test")
     learned |= ids_in(data, "train", "val")[data.grouped_by]
-    tested = sorted(group_names(data.subset("test")) - learned)
+    tested = [] if data.grouped_by == BLOCKS else sorted(group_names(data.subset("test")) - learned)  # those are no ids
     text = "--weights was trained on {count} groups with the ids of test groups. If they are the same, scores flatter"
     if shared := list(itertools.compress(tested, np.isin(group_digests(tested), groups))):
         notice = Notice.about("weights_saw_groups", text, shared)

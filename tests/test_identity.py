@@ -211,3 +211,14 @@ def test_a_layouts_groups_stay_out_of_pretraining_though_the_paths_also_name_pat
     data = load(tmp_path, "--layout", "{label}/*/{group}/*")
     is_held_out = datasets.held_out_filter(data)
     assert all(is_held_out(f"{record.group}_900.jpg") == (record.split != "train") for record in data.records)
+
+
+def test_a_part_of_an_id_in_the_paths_joins_no_patients_of_the_table(tmp_path):
+    ids = [f"PAT-0{i // 60}-{i // 10:03}" for i in range(120)]
+    rows = [[f"{name}/{i}.png", "ab"[i % 2], name] for i, name in enumerate(ids)]
+    data = load(write_csv(tmp_path / "t.csv", [["filename", "label", "patient_id"], *rows]))
+    assert {record.group for record in data.records} == set(ids) and not data.notes
+
+
+def test_two_patients_videos_may_both_be_counted_from_one(tmp_path):
+    assert load(table_with(tmp_path, patient=lambda i: i // 60, video=lambda i: 1 + i // 4 % 2)).folds == 2

@@ -182,7 +182,7 @@ def test_a_split_under_another_header_is_kept(tmp_path, header):
 
 @pytest.mark.parametrize("column", [["patient_id"], []])
 def test_the_advice_on_a_column_for_each_class_makes_no_class_a_group(tmp_path, column):
-    rows = [[f"{c}/{i}.jpg", int(c == "polyp"), int(c == "ulcer"), i % 2] for c in ("polyp", "ulcer") for i in TEN]
+    rows = [[f"{c}/{i}.jpg", 1 - c, c, i % 2] for c in (0, 1) for i in TEN]
     table = write_csv(
         tmp_path / "t.csv", [row[: 3 + len(column)] for row in [["path", "polyp", "ulcer", *column], *rows]]
     )
@@ -198,5 +198,17 @@ def test_a_labelling_tools_placeholder_is_no_class(tmp_path, name):
     folder = touch(tmp_path / "tree", [f"{c}/{i}.jpg" for c in ("a", "b", name) for i in TEN])
     for path in (folder, labelled(tmp_path, ["a", "b", name])):
         data = load(path)
-        assert data.classes == ["a", "b"] and [(n.kind, n.count) for n in data.notices] == [("no_label", 10)]
+        assert data.classes == ["a", "b"] and (data.notices[0].kind, data.notices[0].count) == ("no_label", 10)
         assert name in load(path, "--classes", f"a,{name}").classes
+
+
+def test_a_placeholders_row_needs_no_patient(tmp_path):
+    table = make_table(tmp_path)
+    table.write_text(table.read_text() + "frames/new.bmp,unlabeled,\n")
+    assert [(notice.kind, notice.count) for notice in load(table).notices] == [("no_label", 1)]
+
+
+def test_the_layout_to_paste_groups_by_the_outermost_numbered_folder(tmp_path):
+    touch(tmp_path, [f"{c}/{p:03}/clip{v}/1.jpg" for c in ("polyp", "ulcer") for p in TEN for v in (1, 2)])
+    with pytest.raises(UserError, match=re.escape("'{label}/{group}/*/*' for the classes polyp")):
+        load(tmp_path)

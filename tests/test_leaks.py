@@ -96,10 +96,13 @@ def test_the_real_frames_have_no_test_image_in_training():
     assert contents(splits["test"]).isdisjoint(contents(splits["train"])) and len(data.copies) == 36
 
 
-@pytest.mark.parametrize("name", ["{}.jpg", "frame_{:05}.png", "img- ({}).png", "{}_224.jpg"])
+@pytest.mark.parametrize(
+    "name", ["{}.jpg", "frame_{:05}.png", "img- ({}).png", "img_{}_v2.jpg", "video1_frame{}.jpg", "{1:032x}-f{0}.jpg"]
+)
 def test_consecutive_frames_stay_together(tmp_path, name):
     """By image, a frame's successor would be in another split four times in ten."""
-    names = {c: [f"{c}/{name.format(5 * i)}" for i in range(count)] for c, count in (("a", 1200), ("b", 200))}
+    rng, counts = random.Random(0), {"a": 1200, "b": 200}
+    names = {c: [f"{c}/{name.format(5 * i, rng.getrandbits(128))}" for i in range(counts[c])] for c in counts}
     touch(tmp_path, names["a"] + names["b"])
     tested = []
     for fold in range(5):
@@ -114,16 +117,50 @@ def test_consecutive_frames_stay_together(tmp_path, name):
     assert not any(record.group for record in load(tmp_path, "--split", "random").records)
 
 
-def test_a_series_of_names_is_one_group_across_classes(tmp_path):
-    names = [f"{'ab'[i // 150]}/{series}_{i}.jpg" for series in "qrstuvwxyz" for i in range(300)]
-    data = load(touch(tmp_path, names))
-    assert len({(record.filename[2], record.split) for record in data.records}) == 10
+@pytest.mark.parametrize(
+    "path",
+    [
+        "{c}/{letter}_{i}.jpg",
+        "{c}/cap{p}_f{i}_512x512.jpg",
+        "{c}/A{p:03}_{c}_{i}.jpg",
+        "{c}/{c}_{p}_{i}.jpg",
+        "{c}/{p:03}_clip{counter}_{i}.jpg",
+        "{p:03}_exam{counter}/{c}/{i}.jpg",
+        "{c}/{hash}_{i}.jpg",
+    ],
+)
+def test_what_comes_before_the_frames_number_is_one_group_across_classes(tmp_path, path):
+    owners = {
+        path.format(c=c, p=p, letter=chr(97 + p), hash=f"abcdef{p:04}", counter=i % 2 + 1, i=i): p
+        for c in ("polyp", "ulcer")
+        for p in range(12)
+        for i in range(10)
+    }
+    data = load(touch(tmp_path, owners))
+    assert len({(owners[r.filename], r.group, r.split) for r in data.records}) == 12 and not data.notices
 
 
-def test_names_with_no_order_are_split_by_image(tmp_path):
+@pytest.mark.parametrize("form", ["uuid", "hex", "jumble"])
+def test_names_with_no_order_are_split_by_image(tmp_path, form):
     rng = random.Random(0)
-    touch(tmp_path, [f"{c}/{uuid.UUID(int=rng.getrandbits(128))}.jpg" for c in "ab" for _ in range(50)])
+    draw = {
+        "uuid": lambda: uuid.UUID(int=rng.getrandbits(128)),
+        "hex": lambda: f"{rng.getrandbits(64):016x}",
+        "jumble": lambda: "ck" + "".join(rng.choices("abcdefghijklmnopqrstuvwxyz0123456789", k=23)),
+    }[form]
+    touch(tmp_path, [f"{c}/{draw()}.jpg" for c in "ab" for _ in range(500)])
     assert load(tmp_path).records == load(tmp_path, "--split", "random").records
+
+
+def test_weights_are_not_refused_for_the_names_of_another_datasets_blocks(tmp_path):
+    for place, name in enumerate("AB"):
+        for i in range(40):
+            save_image(tmp_path / f"{name}/{'ab'[i % 2]}/{i}.bmp", 100 * place + i)
+    args = data_args("--data", tmp_path / "B", "--no-cache", "--fold", 1)
+    vars(args).update(image_size=8, workers=0)
+    data = datasets.load(args)
+    data.seen = opened(tmp_path / "A")[0].seen
+    assert len(datasets.open_splits(data, args, print)["test"]) == 8 and not data.notices
 
 
 def test_validation_takes_blocks_of_a_given_training_split(tmp_path):
