@@ -156,6 +156,7 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
         ([], TRUTH[:4], "does not list c #1 .*, d. .* only its name"),
         ([], [*TRUTH[:4], ["e", 30, 40, "polyp"], TRUTH[5]], "does not list d, but lists e"),
         (["patient-02.csv"], [*TRUTH, ["patient-02"], ["pateint-02", 1, 2, "polyp"]], "looks like patient-02"),
+        (["case-02.csv"], [*TRUTH, ["case-02"], ["csae-02", 1, 2, "polyp"]], "looks like case-02"),
     ],
 )
 def test_what_is_wrong_with_the_whole_study_is_said_before_any_work(study, tmp_path, more, truth, message):

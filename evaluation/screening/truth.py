@@ -1,11 +1,10 @@
 """Reading --truth, and placing its lesions among an examination's frames."""
 
-import difflib
 import itertools
 import math
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -29,7 +28,6 @@ TITLES = {  # of the columns that say when a lesion is, as `datasets.column_key`
 }
 RECORDING = "file name"  # the key of a column filename that names each row's video, and so its examination
 PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns that say where a lesion is
-MISSPELT = 0.8  # words that are more alike than this, by difflib, are a slip of the hand apart
 Rows = list[tuple[int, dict[str, str]]]  # each row's line number and cells
 
 
@@ -95,7 +93,7 @@ def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
         if first > last:
             raise UserError(f"{path}, line {line}: first_frame comes after last_frame.")
         truth.ranges.append((first, last, label))
-    elif "filename" in row:
+    elif "filename" in row and not ("start" in row and "end" in row):
         truth.files.append((row["filename"], label))
     elif "start" in row and "end" in row:
         start = read_time(path, line, row["start"])
@@ -107,20 +105,26 @@ def add_row(truth: Truth, path: Path, line: int, row: dict[str, str]) -> None:
         raise UserError(f"{path} needs the columns filename,label or first_frame,last_frame,label or start,end,label.")
 
 
-def is_misspelt(written: str, name: str) -> bool:
-    """`pateint-02` is so for `patient-02`, but `patient-03` is another examination."""
-    theirs = datasets.id_key(written)
-    ours = datasets.id_key(name)
-    return len(theirs) == len(ours) and all(
-        difflib.SequenceMatcher(None, a, b).ratio() > MISSPELT if isinstance(a, str) and isinstance(b, str) else a == b
-        for a, b in zip(theirs, ours, strict=True)
-    )
+def words_and_numbers(name: str) -> tuple[str, list[int]]:
+    parts = datasets.id_key(name)
+    return "".join(part for part in parts if isinstance(part, str)), [part for part in parts if isinstance(part, int)]
+
+
+def is_misspelt(written: str, name: str, everyone: Collection[str]) -> bool:
+    """`pateint-02` is so for `patient-02`: it has that number, and words that no other name has. So is an anagram."""
+    words, numbers = words_and_numbers(written)
+    own_words, own_numbers = words_and_numbers(name)
+    if numbers != own_numbers:
+        return False
+    is_odd = sum(words_and_numbers(other)[0] == words for other in everyone) == 1
+    return is_odd and (bool(numbers) or sorted(words) == sorted(own_words))
 
 
 def refuse_unmatched(names: Sequence[str], shares: Shares) -> None:
     """Lesions under a misspelt name would drop out of the count, and so raise the sensitivity."""
+    everyone = {*shares.others, *names}
     for written, name in itertools.product(sorted(shares.others), names):
-        if is_misspelt(written, name):
+        if is_misspelt(written, name, everyone):
             raise UserError(f"--truth has {written}, which looks like {name}. Write it so, or else remove its rows.")
     if absent := set(names) - shares.rows.keys():
         besides = f", but lists {some(shares.others, 3)}" if shares.others else ""
@@ -167,7 +171,7 @@ def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings:
     def is_lesion(label: str) -> bool:
         if datasets.loose(label) in map(datasets.loose, normal) or says_no_finding(label):
             return False
-        if sounds_normal(label) and not settings.normal:
+        if datasets.NO_LABEL.fullmatch(datasets.loose(label)) or (sounds_normal(label) and not settings.normal):
             return False
         return organ_key(label) in reported or not (is_place_or_view(label) or organ_key(label) in organs)
 
