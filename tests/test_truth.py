@@ -8,6 +8,7 @@ from support import cli, read_csv, read_json, write_csv
 
 from datasets import UserError
 from evaluation.screening.counting import Lesion, Mark, count_against
+from evaluation.screening.truth import read_truth
 
 RANGES = ["first_frame", "last_frame", "label"]
 
@@ -29,6 +30,29 @@ def screened(tmp_path, capsys):
 
 def counts(metrics):
     return [metrics[key] for key in ("lesions", "lesions_hit", "false_peaks")]
+
+
+def test_a_placeholder_is_no_lesion_and_times_count_beside_a_key_image(screened):
+    rows = [
+        ["label", "start", "end", "filename"],
+        ["ulcer", 25, 30, "frame_50.png"],
+        ["no_label", 75, 76, "frame_150.png"],
+    ]
+    assert counts(screened(rows, "--fps", 2)) == [1, 1, 1]
+
+
+def test_a_table_of_two_patients_frames_is_no_examination_unless_asked(screened):
+    def name(number):
+        return f"patient{number // 100}/f{number % 100}.png"
+
+    with pytest.raises(UserError, match="--as-one"):
+        screened([RANGES], name=name)
+    assert screened([RANGES], "--as-one", name=name)["frames"] == 200
+
+
+def test_another_examination_with_a_like_name_is_no_misspelling(tmp_path):
+    rows = [["examination", *RANGES], ["patientA", 1, 2, "polyp"], ["patientB", 3, 4, "polyp"]]
+    assert read_truth(write_csv(tmp_path / "l.csv", rows), ["patientA"], 0, None, None).others == {"patientB"}
 
 
 def test_a_long_finding_finds_two_lesions_but_hits_only_that_of_its_peak(screened):

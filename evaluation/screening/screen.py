@@ -88,13 +88,14 @@ def run(args: argparse.Namespace) -> None:
             truth_path = write_demo_examination(exam)
             settings = replace(settings, fps=settings.fps or DEMO_FPS)
         source = open_source(exam, args.out, args.as_one) if exam else None
+        as_one = args.as_one or holds_work(args.out)
         name = name_of(exam or args.model)
         truth = None
         if truth_path:
             truth = read_truth(truth_path, [name], args.join, args.filename_column, args.label_column).by_name[name]
         models = load_models(None if table else args.model, [name], args)
         try:
-            outcome = screen_examination(Job(args.out, table, source, models, settings), truth)
+            outcome = screen_examination(Job(args.out, table, source, models, settings, as_one=as_one), truth)
         except KeyboardInterrupt:
             note("The scores so far are kept. Add --resume to go on.")
             raise

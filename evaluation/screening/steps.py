@@ -77,6 +77,7 @@ class Job:
     models: Models
     settings: Settings
     is_in_study: bool = False
+    as_one: bool = False  # the table is one examination, whatever its file names suggest
 
     @property
     def origin(self) -> Path:
@@ -107,7 +108,7 @@ class Outcome:
 
 
 def from_table(job: Job, table: Path, truth: Truth) -> Examination:
-    exam, organs = read_frames_table(table, job.settings)
+    exam, organs = read_frames_table(table, job.settings, job.as_one)
     exam.notices = [notice for notice in exam.notices if notice.kind not in OF_ONE_LIST]
     if job.settings.frame_numbers == "position" and exam.is_numbered_by_name:
         raise UserError(f"{table} was written with --frame-numbers name, so it has no positions.")

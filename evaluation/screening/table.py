@@ -12,7 +12,7 @@ from ..results.reader import ScoreTable, is_off_one, read_score_table
 from ..results.stored import config_notices
 from .examination import Examination
 from .frame_table import FrameTable
-from .names import row_order
+from .names import refuse_sequences, row_order
 from .settings import Settings
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
@@ -153,7 +153,7 @@ def take_flags(table: ScoreTable, exam: Examination, settings: Settings) -> None
         exam.threshold = float(scores[flags].min(initial=np.nextafter(scores.max(), 2)))
 
 
-def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list[str]]:
+def read_frames_table(path: Path, settings: Settings, as_one: bool = True) -> tuple[Examination, list[str]]:
     """The examination and, from a screen with --organs, each row's organ. A screen's table keeps what it was told."""
     header, lines = datasets.read_table(path, "filename", filename=settings.filename_column)
     keys = set(map(datasets.column_key, header))
@@ -167,6 +167,8 @@ def read_frames_table(path: Path, settings: Settings) -> tuple[Examination, list
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
     exam = read_classes(table, settings.normal, earlier.get("normal", []))
+    if not as_one and {"frame", "seconds"}.isdisjoint(table.cells):
+        refuse_sequences(path, exam.frames.names)
     if earlier:
         others = [name for name in header if datasets.column_key(name) not in COLUMNS]
         exam.frames.signals = read_signals(table, others)

@@ -60,7 +60,7 @@ def name_examinations(paths: list[Path], from_tables: bool, out: Path) -> dict[s
 def make_job(out: Path, path: Path, models: Models, settings: Settings, as_one: bool = False) -> Job:
     if models.findings:
         return Job(out, None, open_source(path, out, as_one), models, settings, is_in_study=True)
-    return Job(out, path, None, models, settings, is_in_study=True)
+    return Job(out, path, None, models, settings, is_in_study=True, as_one=as_one or holds_work(out))
 
 
 def finished_screens(out: Path) -> dict[str, ScreenRecord]:
