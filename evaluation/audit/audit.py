@@ -90,10 +90,12 @@ def advice(found: Findings, data: datasets.Data) -> list[str]:
         steps.append("Split by group (--split group), so that no video or patient is in two splits.")
     if not any(record.group for record in data.records):
         steps.append("Give a label table with a video or patient column, if you can.")
-    if found.copies["exact_copies_across_sides"] and not data.given_splits:
+    if found.copies["exact_copies_across_sides"] and data.given_splits:
+        steps.append("Remove the exact copies across splits, or draw new folds: they flatter the scores.")
+    elif found.copies["exact_copies_across_sides"]:
         steps.append("The exact copies across splits need nothing: training leaves them out.")
-    if found.copies["near_copies_across_sides"] or (found.copies["exact_copies_across_sides"] and data.given_splits):
-        steps.append("Remove the copies across splits, or put each pair in one group: they flatter the scores.")
+    if found.copies["near_copies_across_sides"]:
+        steps.append("Remove the near copies across splits, or put each pair in one group: they flatter the scores.")
     if found.copies["exact_copies_under_two_labels"] or found.copies["near_copies_under_two_labels"]:
         steps.append("Look at the copies under two labels, and correct or remove them.")
     if found.untested and bar:
