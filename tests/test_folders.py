@@ -23,7 +23,7 @@ def test_images_are_found_in_any_case_and_at_any_depth_and_litter_is_not(tmp_pat
 
 
 def test_an_empty_class_folder_moves_no_label(tmp_path):
-    touch(tmp_path, [f"{label}/{i}.jpg" for label in "ac" for i in range(10)])
+    touch(tmp_path, [f"{label}/{i}.jpg" for label in "ac" for i in range(20)])
     (tmp_path / "b").mkdir()
     data = load(tmp_path)
     assert data.classes == ["a", "c"] and not data.notices

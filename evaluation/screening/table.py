@@ -12,7 +12,7 @@ from ..results.reader import ScoreTable, is_off_one, read_score_table
 from ..results.stored import config_notices
 from .examination import Examination
 from .frame_table import FrameTable
-from .names import refuse_sequences, row_order
+from .names import refuse_sequences, row_order, sequences_in
 from .settings import Settings
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
@@ -167,8 +167,10 @@ def read_frames_table(path: Path, settings: Settings, as_one: bool = True) -> tu
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
     exam = read_classes(table, settings.normal, earlier.get("normal", []))
-    if not as_one and {"frame", "seconds"}.isdisjoint(table.cells):
-        refuse_sequences(path, exam.frames.names)
+    names = exam.frames.names
+    has_order = as_one or "frame" in table.cells or "seconds" in table.cells
+    if not has_order and sum(len(sequence) > 1 for sequence in sequences_in(names)) > 1:  # lone files go by their rows
+        refuse_sequences(path, names)
     if earlier:
         others = [name for name in header if datasets.column_key(name) not in COLUMNS]
         exam.frames.signals = read_signals(table, others)
