@@ -1,10 +1,9 @@
 """What `compress` gains and loses, on frames that the model has not seen. See docs/results/compression.md.
 
-    python benchmarks/compress.py [accuracy examination release] [--preset robust] [--amp bf16]
+    python benchmarks/compress.py [accuracy examination] [--preset robust] [--amp bf16]
 
 Each fold on bleeding.csv is compressed alone, with the calibration of all five, and is given its own test frames. It
-shares its runs with best.py and hospital.py, and keeps its models and videos beside them. The section
-`release` needs the clone's git history.
+shares its runs with best.py and hospital.py, and keeps its models and videos beside them.
 """
 
 import argparse
@@ -23,7 +22,6 @@ from best import BLEEDING
 from examinations import CLASSES, TOP, assemble, assemble_all, findings_of
 from hospital import calibrated, escalation_rate, made, run_of, scored, steps
 from real_data import REAL_DATA
-from released import unpack_release
 from timelines import read_timelines
 from watch import ROOT, Watched, watch
 
@@ -43,7 +41,6 @@ from evaluation.screening.truth import joined  # noqa: E402
 TIMELINE = "39"  # 6.9% of its first frames show a lesion. The median over all timelines is 6.7%
 FRAMES = 50_360
 SIDE = 336
-RELEASE = "9490a00"  # whose cascade escalates only near the threshold
 
 
 @dataclass
@@ -157,11 +154,11 @@ def examination_of(args: argparse.Namespace, number: int, fold: Fold) -> Path:
     return video
 
 
-def screen(code: Path, model: Path, video: Path) -> tuple[Watched, str]:
+def screen(model: Path, video: Path) -> tuple[Watched, str]:
     """What `screen` costs from its start to its page, in a process of its own, and what it finds."""
     with tempfile.TemporaryDirectory() as out:
         flags = ["--truth", video.with_suffix(".csv"), "--join", GAP, "--out", out, "--device", "cpu"]
-        cost = watch(sys.executable, code / "evaluate.py", "screen", model, video, *flags)
+        cost = watch(sys.executable, ROOT / "evaluate.py", "screen", model, video, *flags)
         counts = json.loads(Path(out, "metrics.json").read_text("utf-8"))
     precisions = [line for line, _ in cost.lines if line.startswith("Precision")]
     return cost, " ".join([f"{counts['lesions_hit']} of {counts['lesions']} lesions hit.", *precisions])
@@ -172,32 +169,13 @@ def examination(args: argparse.Namespace) -> None:
         fold = prepare(args, number)
         video = examination_of(args, number, fold)
         decoding = decoder_seconds(video)
-        cost, found = screen(ROOT, fold.fast, video)
+        cost, found = screen(fold.fast, video)
         ratio = f"{cost.seconds / decoding:.1f} times the decoder's {decoding:.0f} s"
         print(f"Fold {number}: {cost}, {ratio}. {found}", flush=True)
 
 
-def release(args: argparse.Namespace) -> None:
-    """The preset as it is compressed now, beside `strong` as the release compresses it, on the same video."""
-    with tempfile.TemporaryDirectory() as scratch:
-        released = unpack_release(RELEASE, Path(scratch))
-        for number in args.folds:
-            fold = prepare(args, number)
-            video = examination_of(args, number, fold)
-            strong = calibrated_fold(args, "strong", number)
-            old = released / f"strong-{number}.pt"
-            watch(sys.executable, released / "evaluate.py", "compress", strong, "--out", old)
-            rows = {
-                f"strong, compressed and screened by {RELEASE}": (released, old),
-                "the same file, screened now": (ROOT, old),
-                f"{args.preset}, compressed and screened now": (ROOT, fold.fast),
-            }
-            for title, (code, model) in rows.items():
-                print(f"Fold {number}, {title}", *screen(code, model, video), sep=" | ", flush=True)
-
-
 def main() -> None:
-    sections = {function.__name__: function for function in (accuracy, examination, release)}
+    sections = {function.__name__: function for function in (accuracy, examination)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--preset", choices=["robust", "strong"], default="robust")
