@@ -5,6 +5,8 @@ import torch
 from support import TINY, VIT, make_table, train
 
 os.environ["LIGHTLY_DID_VERSION_CHECK"] = "True"  # or importing lightly calls home
+os.environ["OMP_NUM_THREADS"] = "1"  # the tests' networks are so small that more threads mostly wait for each other
+torch.set_num_threads(1)
 
 
 def pytest_runtest_setup(item):
