@@ -2138,8 +2138,9 @@ def _add_to_seen(data: Data, splits: dict[str, Split], allow_leaks: bool) -> Non
     test = splits["test"]
     images = data.seen["seen"]
     groups = data.seen["seen_groups"]
-    # An image that the data itself has in two splits is no fault of the weights.
-    own = np.delete(test.images.digests, test.rows)
+    # An image that --allow-leaks has kept in two splits is no fault of the weights.
+    learning = {record.filename for record in data.records if record.split != "test"}
+    own = test.images.digests[[name in learning for name in test.images.names]]
     if leaked := len(np.intersect1d(np.setdiff1d(images, own), test.digests())):
         raise UserError(
             f"--weights was trained on {leaked:,} of this run's test images. "

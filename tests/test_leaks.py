@@ -4,6 +4,7 @@ import random
 import shutil
 import uuid
 
+import numpy as np
 import pytest
 from kills import differences
 from real_data import REAL_DATA
@@ -65,6 +66,16 @@ def test_folds_with_copies_resume_to_the_same_weights(tmp_path):
     flags = ["--fold", "all", "--epochs", 1]
     stop_after(6, VIT, table, tmp_path / "folds", *flags)
     assert (train(VIT, table, tmp_path / "folds", *flags, "--resume") / "metrics.json").exists()
+
+
+def test_weights_that_trained_on_a_test_image_are_refused_although_its_copies_are_left_out(tmp_path):
+    table = with_copies(tmp_path)
+    args = data_args("--data", table, "--no-cache")
+    vars(args).update(image_size=8, workers=0)
+    data = datasets.load(args)
+    data.seen["seen"] = np.array([datasets.file_digest((tmp_path / "frames/f0.bmp").read_bytes())])
+    with pytest.raises(UserError, match="trained on 1 of this run's test images"):
+        datasets.open_splits(data, args, lambda text: None)
 
 
 def test_the_split_that_show_writes_is_the_one_that_trains(tmp_path):
