@@ -15,6 +15,7 @@ from __future__ import annotations
 import argparse
 import copy
 import difflib
+import functools
 import gc
 import importlib.util
 import io
@@ -411,14 +412,14 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
     length = args.moco_queue
     if length >= len(run.splits["pretrain"]):
         length = len(run.splits["pretrain"]) // 2
-        run.say(f"The queue is shortened to {length:,} keys, half the images, so that it holds few of a query's own.")
+        say(f"The queue is shortened to {length:,} keys, half the images, so that it holds few of a query's own.")
     moco = MoCo(backbone, width, length, args.moco_momentum)
     net = distribute(run, moco)  # synchronising BatchNorm would undo the shuffling
     optimizer = make_optimizer([{"params": moco.parameters()}], "sgd", args.pretrain_lr, args.pretrain_weight_decay)
     scaler = torch.amp.GradScaler(run.device.type, enabled=precision(run) == "fp16")
     begin_stage(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, moco, optimizer, scaler)
     quicken_batchnorm(moco, run.epochs * run.steps_per_epoch)
-    run.say(f"The queue is filling for {math.ceil(length / run.batch_size):,} steps; until then the loss is lower.")
+    say(f"The queue is filling for {math.ceil(length / run.batch_size):,} steps; until then the loss is lower.")
 
     for _ in range(run.epoch, args.pretrain_epochs):
         moco.train()
@@ -431,8 +432,8 @@ def pretrain_moco(run: Run, backbone: nn.Module, width: int) -> None:
             queue = moco.queue[: run.step * run.batch_size].clone()
             loss = info_nce(queries, keys, queue, args.moco_temperature)
             all_keys = keys.new_zeros(run.batch_size, keys.shape[1])
-            all_keys[run.rank :: run.world] = keys
-            if run.world > 1:  # a sum over zero-filled rows gathers them, whatever each rank's share
+            all_keys[RANK::WORLD] = keys
+            if WORLD > 1:  # a sum over zero-filled rows gathers them, whatever each rank's share
                 dist.all_reduce(all_keys)
             moco.enqueue(all_keys, run.step)
 
@@ -457,7 +458,7 @@ def frozen_features(run: Run, encoder: nn.Module, known: dict[int, Tensor]) -> d
         known.update(zip(part, infer(run, encoder, chunk), strict=True))
         done = start + len(part)
         left = timedelta(seconds=round((time.monotonic() - began) / done * (len(new) - done)))
-        run.say(f"Features of {done:,}/{len(new):,} images  {left} left")
+        say(f"Features of {done:,}/{len(new):,} images  {left} left")
     table = torch.stack([known[digest] for digest in rows])
     place = {digest: i for i, digest in enumerate(rows)}
     return {name: table[[place[digest] for digest in split.digests().tolist()]] for name, split in splits.items()}
@@ -485,8 +486,8 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     logits = {split: F.linear(x, weight.float(), bias.float()) for split, x in features.items()}
     line = {"stage": "train", "epoch": 0, "loss": F.cross_entropy(logits["train"], y).item(), "lr": None}
     line |= {"images_per_second": len(y) / (time.monotonic() - began), "inverse_penalty": inverse_penalty}
-    run.say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training split")
-    if run.rank == 0:  # an empty checkpoint, so that a run killed while it writes its results can start anew
+    say(f"Linear head: C = {inverse_penalty:g}, by cross-validation within the training split")
+    if RANK == 0:  # an empty checkpoint, so that a run killed while it writes its results can start anew
         save_file(run.folder / "checkpoint.pt", {"format_version": FORMAT_VERSION})
     scores = score(run, "val", logits["val"])
     append_log(run, line | {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")})
@@ -556,7 +557,7 @@ def starting_model(run: Run) -> nn.Module:
         model.take_registers(run.checkpoint.get("model", {}))
         tensors = tensors and model.adapt(tensors)
     if tensors is not None and is_timms:
-        run.say(f"Normalisation: {','.join(f'{value:g}' for value in run.normalize)} (see --normalize)")
+        say(f"Normalisation: {','.join(f'{value:g}' for value in run.normalize)} (see --normalize)")
         tensors = resize_timm_positions(args, model.encoder.state_dict(), tensors)
         removed = [name for name, layer in model.encoder.named_modules() if isinstance(layer, nn.Identity)]
         load_encoder(run, model.encoder, tensors, [x for x in removed if re.search("head|classif|fc$|last_linear", x)])
@@ -573,7 +574,7 @@ def main(argv: list[str] | None = None) -> None:
             args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
             args.epochs = strong_epochs(len(runs[0].data.subset("train"))) if args.epochs is None else args.epochs
             model = starting_model(run)
-            run.splits = datasets.open_splits(run.data, args, run.say)
+            run.splits = datasets.open_splits(run.data, args, say)
             if args.pretrain_epochs:
                 check_batches(run, "pretrain", args.pretrain_epochs, args.pretrain_batch_size, least=4)  # 2 a sub-batch
             if args.epochs and args.method != "linear":
@@ -946,6 +947,9 @@ def build_classifier(settings: dict[str, Any], classes: int) -> nn.Module:
 
 IMAGENET = (0.485, 0.456, 0.406, 0.229, 0.224, 0.225)  # the means, then the deviations
 GREY = (0.2989, 0.587, 0.114)
+RANK = int(os.getenv("RANK", "0"))  # this process, as torchrun numbers it
+WORLD = int(os.getenv("WORLD_SIZE", "1"))  # the number of processes
+LOCAL_RANK = int(os.getenv("LOCAL_RANK", "0"))
 
 
 @dataclass
@@ -961,9 +965,6 @@ class Run:
 
     args: argparse.Namespace
     device: torch.device
-    rank: int = 0
-    world: int = 1  # the number of processes
-    slow_group: Any = None  # a second process group, whose timeout allows waits of days
     folder: Path = Path()
     data: datasets.Data = field(default_factory=datasets.Data)
     folds_to_come: int = 0
@@ -998,10 +999,6 @@ class Run:
     @property
     def epoch(self) -> int:
         return self.step // self.steps_per_epoch
-
-    def say(self, text: str, end: str = "\n") -> None:
-        if self.rank == 0:
-            print(("\r\033[K" if sys.stdout.isatty() else "") + text, end=end, flush=True)
 
 
 def draw_augmentation(recipe: str, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
@@ -1111,10 +1108,10 @@ def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.G
     used = run.steps_per_epoch * run.batch_size
     done = run.step % run.steps_per_epoch
     orders = [epoch_order(split.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
-    mine = np.hstack([order[done:, run.rank :: run.world] for order in orders])  # a row a step
+    mine = np.hstack([order[done:, RANK::WORLD] for order in orders])  # a row a step
     run.read_at = time.monotonic()
     for images, labels in prefetch(run, (split[positions] for positions in mine)):
-        step_rng = np.random.default_rng([*seed, 1, run.step, run.rank])
+        step_rng = np.random.default_rng([*seed, 1, run.step, RANK])
         torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
         yield images, labels, step_rng
 
@@ -1198,72 +1195,76 @@ def memory_format(device: torch.device) -> torch.memory_format:
 def distribute(run: Run, model: nn.Module) -> nn.Module:
     """Put `model` on the device, and return the wrapper to train it through."""
     net: Any = model.to(run.device, memory_format=memory_format(run.device))  # type: ignore[call-overload]
-    if run.world > 1:
+    if WORLD > 1:
         # Unless it looks for unused gradients, DDP regroups them after a step, and a resumed run's last bits differ.
-        keep_order = run.device.type == "cpu" and run.world > 2
+        keep_order = run.device.type == "cpu" and WORLD > 2
         net = nn.parallel.DistributedDataParallel(net, gradient_as_bucket_view=True, find_unused_parameters=keep_order)
     return cast(nn.Module, torch.compile(net)) if run.args.compile else net
 
 
 def sync_batchnorm(run: Run, model: nn.Module) -> nn.Module:
     """On several GPUs, BatchNorm's statistics are those of the whole batch."""
-    is_wanted = run.world > 1 and run.device.type == "cuda" and not run.args.no_sync_batchnorm
+    is_wanted = WORLD > 1 and run.device.type == "cuda" and not run.args.no_sync_batchnorm
     if is_wanted and run.args.arch.startswith("timm:"):  # torch's own would drop the activations in timm's BatchNorms
         return importlib.import_module("timm.layers").convert_sync_batchnorm(model)
     return nn.SyncBatchNorm.convert_sync_batchnorm(model) if is_wanted else model
 
 
-def choose_device(wanted: str, gpus: int, local_rank: int, local_world: int) -> tuple[torch.device, str]:
-    """A process's device and backend. NCCL refuses two ranks on one card, so those share it over gloo."""
-    mps = torch.backends.mps.is_available() and local_world == 1
-    present = [kind for kind, is_present in (("cuda", gpus), ("mps", mps), ("cpu", True)) if is_present]
-    kind = present[0] if wanted == "auto" else wanted
-    if kind not in present:
+def choose_device(wanted: str) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available() and WORLD == 1, "cpu": True}
+    kind = next(filter(present.get, present)) if wanted == "auto" else wanted
+    if not present[kind]:
         raise datasets.UserError(f"--device {kind} is not available here. Use --device auto.")
-    if kind == "cuda":
-        return torch.device("cuda", local_rank % gpus), "nccl" if local_world <= gpus else "gloo"
-    return torch.device(kind), "gloo"
+    if kind != "cuda":
+        return torch.device(kind)
+    torch.backends.cudnn.benchmark = True
+    torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, the test above all, is true fp32
+    device = torch.device("cuda", LOCAL_RANK % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    return device
 
 
-def join_processes(args: argparse.Namespace) -> Run:
-    """Meet the other ranks before anything slow or fallible, so that each notices at once when another ends."""
-    rank = int(os.getenv("RANK", "0"))
-    world = int(os.getenv("WORLD_SIZE", "1"))
-    local_rank = int(os.getenv("LOCAL_RANK", "0"))
-    local_world = int(os.getenv("LOCAL_WORLD_SIZE", "1"))
-    gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0  # the count includes cards with old drivers
-    device, backend = choose_device(args.device, gpus, local_rank, local_world)
-    if device.type == "cuda":
-        is_required = args.device == "cuda" or world > 1  # one rank on the CPU would not meet the others over NCCL
-        if not datasets.gpu_works(lambda: torch.ones(1, device=device).add(1).item(), is_required):
-            return Run(args, torch.device("cpu"))
-        torch.cuda.set_device(device)
-        torch.backends.cudnn.benchmark = True
-        torch.backends.cudnn.allow_tf32 = False  # so that what runs outside autocast, the test above all, is true fp32
-    if world == 1:
-        return Run(args, device)
+def join_processes(device: torch.device) -> None:
+    """NCCL refuses two ranks on one card, so those share it over gloo."""
+    has_own_gpu = device.type == "cuda" and int(os.getenv("LOCAL_WORLD_SIZE", "1")) <= torch.cuda.device_count()
     limit = timedelta(minutes=10)
     store, _, _ = next(dist.rendezvous("env://", timeout=limit))
     # After a restart the store still holds dead workers' keys. Agree on a prefix that only living ranks can make.
-    store.set(f"token/{rank}", os.urandom(16).hex())
+    store.set(f"token/{RANK}", os.urandom(16).hex())
     for _ in range(limit.seconds * 20):
-        prefix = str(datasets.digest(b"".join(store.get(f"token/{other}") for other in range(world))))
-        store.set(f"prefix/{rank}", prefix)
-        if all(store.get(f"prefix/{other}").decode() == prefix for other in range(world)):
-            dist.init_process_group(backend, None, limit, world, rank, dist.PrefixStore(prefix, store))
-            return Run(args, device, rank, world, dist.new_group(backend="gloo", timeout=timedelta(days=7)))
+        prefix = str(datasets.digest(b"".join(store.get(f"token/{rank}") for rank in range(WORLD))))
+        store.set(f"prefix/{RANK}", prefix)
+        if all(store.get(f"prefix/{rank}").decode() == prefix for rank in range(WORLD)):
+            store = dist.PrefixStore(prefix, store)
+            dist.init_process_group("nccl" if has_own_gpu else "gloo", None, limit, WORLD, RANK, store)
+            slow_group()  # before anything fallible, so that each rank notices at once when another ends
+            return
         time.sleep(1 / 20)
     raise datasets.UserError("Another node has not started within ten minutes. See its output.")
 
 
-def gather(run: Run, value: Any) -> list[Any]:
-    """Every rank's value, in rank order. It waits as long as the others live: a node's cache can take hours."""
-    if run.world == 1:
+@functools.cache
+def slow_group() -> Any:
+    """A second process group, which waits as long as the others live: a node's cache can take hours."""
+    return dist.new_group(backend="gloo", timeout=timedelta(days=7))
+
+
+def gather(value: Any) -> list[Any]:
+    """Every rank's value, in rank order."""
+    if WORLD == 1:
         return [value]
-    boxes = [[value] for _ in range(run.world)]
-    for rank in range(run.world):  # all_gather would pad every value to the largest
-        dist.broadcast_object_list(boxes[rank], rank, run.slow_group)
+    boxes = [[value] for _ in range(WORLD)]
+    try:
+        for rank in range(WORLD):  # all_gather would pad every value to the largest, which may be a checkpoint
+            dist.broadcast_object_list(boxes[rank], rank, slow_group())
+    except RuntimeError as error:
+        raise datasets.UserError(f"Another process has ended, so this one does too. See its output. {error}") from None
     return [box[0] for box in boxes]
+
+
+def say(text: str, end: str = "\n") -> None:
+    if RANK == 0:
+        print(("\r\033[K" if sys.stdout.isatty() else "") + text, end=end, flush=True)
 
 
 # ---- Scores
@@ -1316,15 +1317,15 @@ def infer(run: Run, model: nn.Module, split: datasets.Split) -> Tensor:
     if not len(split):
         return torch.zeros(0, len(run.data.classes))
     model.eval()
-    if run.world > 1:
+    if WORLD > 1:
         for buffer in model.buffers():  # all use rank 0's, which are the ones that are saved
             dist.broadcast(buffer, 0)
-    size = max(1, run.args.batch_size // run.world)
+    size = max(1, run.args.batch_size // WORLD)
     parts = [split[start : start + size] for start in range(0, len(split), size)]
-    mine = prefetch(run, parts[run.rank :: run.world])
+    mine = prefetch(run, parts[RANK::WORLD])
     on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
-    ranks = gather(run, [output.float().cpu().numpy() for output in on_device])
-    outputs = torch.from_numpy(np.concatenate([ranks[i % run.world][i // run.world] for i in range(len(parts))]))
+    ranks = gather([output.float().cpu().numpy() for output in on_device])
+    outputs = torch.from_numpy(np.concatenate([ranks[i % WORLD][i // WORLD] for i in range(len(parts))]))
     if not outputs.isfinite().all():
         raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
     return outputs
@@ -1434,11 +1435,11 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
 def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
     """Say how long a loop will train. Each process needs `least` images of a batch."""
     batch_size = min(batch_size, len(run.splits[stage]))
-    needed = run.world * least
+    needed = WORLD * least
     if batch_size < needed:
-        cause = f"The {stage} stage's batches have {batch_size} images, but {run.world} processes need {needed}"
+        cause = f"The {stage} stage's batches have {batch_size} images, but {WORLD} processes need {needed}"
         raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
-    run.say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
+    say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
 
 
 def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
@@ -1456,7 +1457,7 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
     run.epochs = epochs
     run.batch_size = min(batch_size, len(run.splits[stage]))
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
-    run.rank_weight = len(range(run.rank, run.batch_size, run.world)) / run.batch_size * run.world
+    run.rank_weight = len(range(RANK, run.batch_size, WORLD)) / run.batch_size * WORLD
     run.training = {"model": model, "optimizer": optimizer, "scaler": scaler}
     run.checkpoint = {}
     run.saved_at = time.monotonic()
@@ -1492,12 +1493,12 @@ def end_epoch(run: Run, **values: Tensor | float | None) -> None:
 def read_values(run: Run) -> None:
     """Add up the pending values over all ranks. Signals are summed too, so that all ranks stop at one step."""
     names = list(run.pending[0])
-    share = run.rank_weight / run.world
+    share = run.rank_weight / WORLD
     sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
     own_totals = sums.tolist()  # which waits for the device, so the steps' time is known
-    pace = (time.monotonic() - run.read_at) / len(run.pending) / run.world
+    pace = (time.monotonic() - run.read_at) / len(run.pending) / WORLD
     sums = sums.new_tensor([*own_totals, pace, run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])
-    if run.world > 1:
+    if WORLD > 1:
         dist.all_reduce(sums)
     *totals, step_seconds, interrupted, terminated = sums.tolist()
     run.read_every = min(GPU_READ_EVERY, int(GPU_READ_SECONDS / max(step_seconds, 1e-6)))
@@ -1521,7 +1522,7 @@ def log_line(run: Run) -> dict[str, Any]:
 
 def append_log(run: Run, line: dict[str, Any]) -> None:
     run.log.append(line)
-    if run.rank == 0:
+    if RANK == 0:
         with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
     if run.tensorboard:
@@ -1537,7 +1538,7 @@ def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
     folds = f", {left + run.folds_to_come * whole} with the folds to come" if run.folds_to_come else ""
     values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
     place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
-    run.say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
+    say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
     run.shown_at = time.monotonic()
 
 
@@ -1545,7 +1546,7 @@ def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
     is_due = time.monotonic() - run.saved_at >= run.args.save_every or run.epoch == run.epochs
-    if run.rank == 0 and (is_due or run.agreed_signal):
+    if RANK == 0 and (is_due or run.agreed_signal):
         saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
@@ -1559,8 +1560,8 @@ def save_or_stop(run: Run) -> None:
 
 
 def stop(run: Run) -> None:
-    gather(run, None)  # no rank leaves before the checkpoint is written
-    run.say(f"Stopped and saved at {run.stage} step {run.step:,}. To go on, give the same command with --resume.")
+    gather(None)  # no rank leaves before the checkpoint is written
+    say(f"Stopped and saved at {run.stage} step {run.step:,}. To go on, give the same command with --resume.")
     sys.exit(128 + run.agreed_signal)
 
 
@@ -1575,14 +1576,9 @@ def load_file(path: Path) -> dict[str, Any]:
     """Read a .pt file without running anything in it. Many trainers store their flags, so a Namespace is let in."""
     with path.open("rb") as file, torch.serialization.safe_globals([argparse.Namespace]):
         try:
-            content = {**torch.load(file, map_location="cpu", weights_only=True)}
-        except Exception as error:  # the unpickler and the zip reader raise many types
-            found = re.search(r"GLOBAL ([\w.]+)", str(error))
-            cause = f"holds Python objects that could run code ({found[1]})" if found else "is damaged or holds no dict"
-            raise datasets.UserError(f"{path} {cause}, so it is not loaded.") from None
-    if content.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise datasets.UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
-    return content
+            return {**torch.load(file, map_location="cpu", weights_only=True)}
+        except Exception:  # the unpickler and the zip reader raise many types
+            raise datasets.UserError(f"{path} is damaged, or holds Python objects that could run code.") from None
 
 
 def plain_weights(model: nn.Module) -> dict[str, Tensor]:
@@ -1605,7 +1601,7 @@ def reference_image(size: int) -> Tensor:
 
 
 def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
-    if run.rank > 0:
+    if RANK > 0:
         return
     framing = run.splits["train"].images.framing
     mask = None if framing.keep is None else torch.from_numpy(framing.keep)
@@ -1643,14 +1639,14 @@ def format_metrics(metrics: dict[str, Any]) -> str:
 
 
 def say_scores(run: Run, folder: Path) -> None:
-    metrics = datasets.read_json(folder / "metrics.json") if run.rank == 0 else {}
+    metrics = datasets.read_json(folder / "metrics.json") if RANK == 0 else {}
     if metrics.get("images"):
         model = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
         kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
         kind = f"thinned {kind}" if run.args.per_group else kind
-        run.say(f"\nTest scores of {model}, on {metrics['images']:,} {kind}:\n{format_metrics(metrics)}\n")
+        say(f"\nTest scores of {model}, on {metrics['images']:,} {kind}:\n{format_metrics(metrics)}\n")
     elif metrics:
-        run.say("\nThere is no test set, so there are no test scores.\n")
+        say("\nThere is no test set, so there are no test scores.\n")
 
 
 # ---- The run folder, and the command
@@ -1693,6 +1689,8 @@ def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
     config = datasets.read_json(first / "config.json") if args.resume else {}
     if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
         return {}
+    if config.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise datasets.UserError(f"{folder} was written by a newer CleanEndo. Upgrade to resume it.")
     if config.get("script") != SCRIPT:
         raise datasets.UserError(f"Cannot resume {folder}: it was made by {config.get('script', 'another program')}.")
     typed = config.get("as_typed") or vars(common_flags().parse_known_args(shlex.split(config["command"]))[0])
@@ -1704,10 +1702,10 @@ def read_folder(run: Run) -> None:
     """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
     folder = run.folder
     stored = None
-    if run.rank == 0 and (status := folder_status(folder, run.args)) != "new":
+    if RANK == 0 and (status := folder_status(folder, run.args)) != "new":
         checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
         stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
-    if stored := gather(run, stored)[0]:
+    if stored := gather(stored)[0]:
         run.status, run.checkpoint, settings, own_data = stored
         before = vars(parse_args([], settings))
         now = vars(run.args)
@@ -1731,14 +1729,14 @@ def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "device": run.device.type,
         "precision": precision(run),
-        "processes": run.world,
+        "processes": WORLD,
         "versions": versions | {name: version(name) for name in PACKAGES},
     }
 
 
 def warn(run: Run, notice: datasets.Notice) -> None:
     """Print a warning and add it to the run's config, which `take_folder` writes."""
-    run.say(f"Warning: {notice}")
+    say(f"Warning: {notice}")
     datasets.add_notice(run.config, notice)
 
 
@@ -1752,7 +1750,7 @@ def check_validation(run: Run) -> None:
         advice = "A larger --val-fraction may help. It has no images of"
         warn(run, datasets.Notice.about("validation_lacks_classes", f"{text}. {advice}", absent))
     elif run.args.keep == "best":
-        run.say("Validation is off, so the last epoch is kept.")
+        say("Validation is off, so the last epoch is kept.")
 
 
 def take_folder(run: Run) -> None:
@@ -1768,7 +1766,7 @@ def take_folder(run: Run) -> None:
     except (BlockingIOError, PermissionError):
         raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
     except OSError as error:
-        run.say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
+        say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
 
     if folder_status(run.folder, run.args) != run.status:
         raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
@@ -1788,23 +1786,23 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
     args = run.args
     run.config = run.config or make_config(run, model)
     millions = run.config["parameters"] / 1e6
-    processes = f"{run.world} processes over {dist.get_backend()}" if run.world > 1 else "one process"
-    run.say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
-    run.say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
+    processes = f"{WORLD} processes over {dist.get_backend()}" if WORLD > 1 else "one process"
+    say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
+    say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
     if args.epochs:
         check_validation(run)
     if run.script_has_changed:
         text = "The script was changed between a stop and --resume, so the results may come from two versions of it"
         warn(run, datasets.Notice("script_changed", text))
     with run.cleanup:
-        if run.rank == 0:
+        if RANK == 0:
             take_folder(run)
         images_digest = datasets.digest(b"".join(split.digests().tobytes() for split in run.splits.values()))
-        if len(set(gather(run, images_digest))) > 1:
+        if len(set(gather(images_digest))) > 1:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
-        run.say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
+        say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
-        run.agreed_signal = max(gather(run, run.own_signal))  # and no rank goes on before the results are written
+        run.agreed_signal = max(gather(run.own_signal))  # and no rank goes on before the results are written
     run.training, run.best = {}, None  # the next fold needs their memory
     say_scores(run, run.folder)
     if run.agreed_signal and run.folds_to_come:
@@ -1816,25 +1814,25 @@ def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
     if args.tensorboard and not importlib.util.find_spec("tensorboard"):
         raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
     own_data = None
-    if first.rank == 0:
+    if RANK == 0:
         folder_status(first.folder, args)
         begun = first.folder / "fold0" if args.fold == "all" else first.folder
         own_data = datasets.read_own_data(begun) if any(begun.glob("*.pt")) else None
-    folds = datasets.load_folds(args, gather(first, own_data)[0])
+    folds = datasets.load_folds(args, gather(own_data)[0])
     runs = []
     for place, (fold, data) in enumerate(folds.items(), 1):
         folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
         own_args = argparse.Namespace(**vars(args) | {"fold": fold})
         to_come = len(folds) - place
-        runs.append(Run(own_args, first.device, first.rank, first.world, first.slow_group, folder, data, to_come))
+        runs.append(Run(own_args, first.device, folder, data, to_come))
         read_folder(runs[-1])
     digests = {run.config["versions"].get("script", SCRIPT_DIGEST) for run in runs if run.config}  # none before 0.4
     for run in runs:
         run.script_has_changed = bool(digests - {SCRIPT_DIGEST})
     for run in [run for run in runs if run.status == "finished"]:
         if any(other.status != "finished" for other in runs):
-            datasets.open_splits(run.data, run.args, run.say)  # which checks that the images are still the same
-        run.say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
+            datasets.open_splits(run.data, run.args, say)  # which checks that the images are still the same
+        say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
         say_scores(run, run.folder)
     return runs
 
@@ -1847,30 +1845,31 @@ def say_outcome(runs: list[Run], folder: Path) -> None:
             datasets.write_json(folder / "metrics.json", joined)
         say_scores(runs[0], folder)
     evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-    runs[0].say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
+    say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
 
 
 @contextmanager
 def start_runs(argv: list[str]) -> Iterator[list[Run]]:
     """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
     typed = common_flags().parse_known_args(argv)[0]
-    first = join_processes(typed)
-    if first.rank == 0:
+    first = Run(typed, choose_device(typed.device))
+    if WORLD > 1:
+        join_processes(first.device)
+    if RANK == 0:
         first.folder = Path(typed.run_dir).expanduser() if typed.run_dir else choose_folder(parse_args(argv, {}))
     try:
-        stored = stored_settings(first.folder, typed) if first.rank == 0 else {}
-        args = parse_args(argv, gather(first, stored)[0])
+        stored = stored_settings(first.folder, typed) if RANK == 0 else {}
+        args = parse_args(argv, gather(stored)[0])
         runs = plan_runs(first, args)
         yield [run for run in runs if run.status != "finished"]
     finally:
-        if first.rank == 0 and not typed.run_dir and not any(first.folder.iterdir()):
+        if RANK == 0 and not typed.run_dir and not any(first.folder.iterdir()):
             first.folder.rmdir()  # no run came to start in it
-    if first.world > 1:
-        for run in (first, *runs):
-            run.slow_group = None
+    if WORLD > 1:
+        slow_group.cache_clear()
         gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
         dist.destroy_process_group()
-    if first.rank == 0 and args.epochs != 0:
+    if RANK == 0 and args.epochs != 0:
         say_outcome(runs, first.folder)
 
 
@@ -1880,23 +1879,14 @@ def run_as_command(main: Callable[[], None]) -> None:
     try:
         return main()
     except KeyboardInterrupt:
-        message, status = "Stopped.", 128 + signal.SIGINT
+        status = 128 + signal.SIGINT
     except SystemExit as stopped:
-        message, status = "", int(stopped.code or 0)
-    except (datasets.UserError, OSError, dist.DistError) as error:
-        message, status = f"error: {error}", 1
-    except (RuntimeError, MemoryError) as error:
+        status = int(stopped.code or 0)
+    except (datasets.UserError, OSError, dist.DistError, torch.OutOfMemoryError) as error:
+        time.sleep(3 * LOCAL_RANK)  # ranks mostly fail alike: the first prints, and torchrun ends the others
+        print(f"error: {error}", file=sys.stderr, flush=True)
         status = 1
-        if re.search("(?i)connection (closed|reset)|broken pipe", str(error)):
-            message = "error: Another process has ended, so this one does too. See its output."
-        elif re.search("MemoryError|out of memory|can't allocate memory", repr(error)):
-            message = "error: Out of memory. Lower --batch-size or --image-size, or use more GPUs."
-        else:
-            raise
-    if status == 1:  # ranks mostly fail alike, so the later ones wait: the first prints, and torchrun ends the others
-        time.sleep(min(3 * int(os.getenv("LOCAL_RANK", "0")), 20))
     sys.stdout.flush()
-    print(message, file=sys.stderr, flush=True)
     os._exit(status)  # a clean exit could wait for ever on a collective that other ranks have left
 
 
@@ -1998,7 +1988,7 @@ def read_imagenet_weights(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
     """torchvision's weights, and their normalisation."""
     choices = torchvision.models.get_model_weights(run.args.arch)
     chosen = choices.__members__.get("IMAGENET1K_V1", choices.DEFAULT)  # V1 are what the papers' era knew
-    run.say(f"Weights: torchvision's {chosen}")
+    say(f"Weights: torchvision's {chosen}")
     normalize = [*chosen.transforms().mean, *chosen.transforms().std]
     return torchvision.models.get_model(run.args.arch, weights=chosen).state_dict(), normalize
 
@@ -2029,7 +2019,7 @@ def read_weights_file(run: Run) -> tuple[dict[str, Any], Sequence[float]]:
         text = "--weights were pretrained without --data, so maybe on test patients' frames"
         run.data.warn("weights_unchecked", text)
     if "preprocessing" in content:
-        run.say("Weights: only the encoder is taken. To keep the head and fit it to new labels, use evaluate.py adapt.")
+        say("Weights: only the encoder is taken. To keep the head and fit it to new labels, use evaluate.py adapt.")
     return content, made.get("normalize") or run.normalize
 
 
@@ -2096,19 +2086,19 @@ def load_encoder(run: Run, model: nn.Module, tensors: dict[str, Tensor], heads: 
         taken += f", under {prefix}"
     if left:
         taken += f"; left {datasets.some(parts_left, 5)}"
-    run.say(taken)
+    say(taken)
 
 
 def save_encoder(run: Run, backbone: nn.Module) -> None:
     if run.log[-1].get("spread", 1) < COLLAPSED_SPREAD:
-        run.say("Warning: the embeddings have collapsed (spread near 0). Try another --pretrain-lr.")
-    if run.rank == 0:
+        say("Warning: the embeddings have collapsed (spread near 0). Try another --pretrain-lr.")
+    if RANK == 0:
         save_file(run.folder / "encoder.pt", plain_weights(backbone))
     if not run.args.epochs and not run.folds_to_come:
         folder = datasets.shell_word(
             str(run.folder.parent if run.folder.name == f"fold{run.args.fold}" else run.folder)
         )
-        run.say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {folder}")
+        say(f"Next: fine-tune on labelled data with --arch {run.args.arch} --pretrain-epochs 0 --weights {folder}")
 
 
 if __name__ == "__main__":

@@ -287,25 +287,6 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
-def gpu_works(trial: Callable[[], object], is_required: bool, say: Callable[[str], None] = print) -> bool:
-    """Whether `trial`, a tiny operation on the GPU, runs. torch calls a GPU available even if it has no kernels for it.
-
-    If not, that is an error where the GPU `is_required`, and else a warning that the CPU is used.
-    """
-    try:
-        trial()
-    except RuntimeError as error:
-        if not re.search("no kernel image|invalid device function", str(error)):
-            raise
-        cause = "This build of torch has no kernels for this GPU"
-        way_out = "Install a build that supports it, from pytorch.org"
-        if is_required:
-            raise UserError(f"{cause}. {way_out}, or give --device cpu.") from None
-        say(f"Warning: {cause}, so the CPU is used. {way_out}.")
-        return False
-    return True
-
-
 # ---- Identity: which columns and path parts name a patient, a case or a video
 
 IDENTITY_WORDS = (  # from the widest kind to the narrowest: a patient has cases, and a case has videos

@@ -164,7 +164,7 @@ def overhead(args: argparse.Namespace, script: ModuleType, images: int = 2000) -
 def model_work(args: argparse.Namespace, model: torch.nn.Module, size: int, training: bool) -> Work:
     """Steps on images that are on the device already, in the scripts' layout and default precision."""
     gpu = args.device.type == "cuda"
-    run = baselines.join_processes(baselines.parse_args(["--device", args.device.type, "--image-size", str(size)]))
+    run = baselines.Run(baselines.parse_args(["--image-size", str(size)]), baselines.choose_device(args.device.type))
     net = baselines.distribute(run, model).train(training)
     images = torch.randn(128 if gpu else 8, 3, size, size, device=args.device)
     optimizer, steps = baselines.make_optimizer([{"params": model.parameters()}], "adam", 1e-3, 0), 5 if gpu else 1

@@ -162,8 +162,9 @@ def test_moco_shortens_its_queue_keeps_plain_batchnorm_and_fine_tunes(tmp_path, 
     [("cuda", 2, [], True), ("cuda", 2, ["--no-sync-batchnorm"], False), ("cuda", 1, [], False), ("cpu", 2, [], False)],
 )
 @pytest.mark.parametrize("module", [script, cmixup_simsiam])
-def test_batchnorm_is_synchronised_on_several_gpus_unless_exempt(module, device, world, flags, wanted):
-    run = module.Run(module.parse_args(flags), torch.device(device), world=world)
+def test_batchnorm_is_synchronised_on_several_gpus_unless_exempt(monkeypatch, module, device, world, flags, wanted):
+    monkeypatch.setattr(module, "WORLD", world)
+    run = module.Run(module.parse_args(flags), torch.device(device))
     assert isinstance(module.sync_batchnorm(run, script.conv_norm(3, 4, 3))[1], nn.SyncBatchNorm) == wanted
 
 

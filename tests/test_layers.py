@@ -11,7 +11,7 @@ MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.
 COPIES = {
     "results/metrics.py": ["classification_metrics", "format_metrics"],
     "model/ood.py": ["summarize_features", "summarize_neighbors"],
-    "model/files.py": ["save_file", "load_file"],
+    "model/files.py": ["save_file"],
     "model/scripts.py": ["set_weights", "reference_image"],
     "model/contract.py": ["head_name"],
 }

@@ -10,7 +10,6 @@ from torch.export.passes import move_to_device_pass
 import baselines
 import evaluate
 from datasets import UserError
-from evaluation.model import loading
 from evaluation.model.classifier import Classifier
 from evaluation.results.metrics import format_metrics
 
@@ -165,20 +164,6 @@ def test_embed_reads_a_table_that_has_no_labels(tmp_path, table, runs, text):
         found.append(dict(np.load(tmp_path / "out.npz")))
     assert found[0]["filename"].tolist() == names
     np.testing.assert_allclose(found[0]["embedding"], found[1]["embedding"][[2, 10]], atol=1e-5)
-
-
-def test_a_gpu_without_kernels_gives_way_to_the_cpu_and_the_device_is_named(tmp_path, runs, capsys, monkeypatch):
-    def no_kernels(*given, device=None, **options):
-        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
-
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    with monkeypatch.context() as patch:
-        patch.setattr(torch, "ones", no_kernels)
-        with pytest.raises(UserError, match="no kernels for this GPU"):
-            loading.command_device.__wrapped__("cuda")
-        assert loading.command_device.__wrapped__("auto").type == "cpu"
-    said = capsys.readouterr().err
-    assert "so the CPU is used" in said and "Device: cpu" in said
 
 
 def test_a_column_of_few_patients_gives_predict_its_groups(tmp_path, runs):

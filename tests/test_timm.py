@@ -100,9 +100,10 @@ def test_a_run_starts_a_probe_of_all_folds_and_a_fine_tuning_with_layer_decay(tm
     assert rates == {0.1, *(0.001 * 0.5**depth for depth in range(8))}  # the last norm, six blocks, the embedding
 
 
-def test_synchronising_keeps_the_activations_inside_timms_batchnorms():
+def test_synchronising_keeps_the_activations_inside_timms_batchnorms(monkeypatch):
+    monkeypatch.setattr(baselines, "WORLD", 2)
     run, model = started("--arch", "timm:test_efficientnet", "--image-size", 32)
-    images, run.world, run.device = torch.randn(2, 3, 32, 32), 2, torch.device("cuda")
+    images, run.device = torch.randn(2, 3, 32, 32), torch.device("cuda")
     wanted, synchronised = model(images), baselines.sync_batchnorm(run, model).eval()
     assert isinstance(synchronised.encoder.bn1, torch.nn.SyncBatchNorm)
     torch.testing.assert_close(synchronised(images), wanted)

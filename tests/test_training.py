@@ -149,8 +149,9 @@ def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
     assert torch.load(folder / "checkpoint.pt")["step"] == 2 * max(1, images // batch)
 
 
-def test_a_batch_too_small_for_the_processes_is_refused():
-    run = script.Run(script.parse_args([]), torch.device("cpu"), world=4, splits={"train": range(7)})
+def test_a_batch_too_small_for_the_processes_is_refused(monkeypatch):
+    monkeypatch.setattr(script, "WORLD", 4)
+    run = script.Run(script.parse_args([]), torch.device("cpu"), splits={"train": range(7)})
     with pytest.raises(UserError, match="batches have 7 images, but 4 processes need 8"):
         script.check_batches(run, "train", 1, 64)
 
@@ -215,59 +216,29 @@ def test_a_paper_preset_takes_real_steps_at_full_size(tmp_path, name, preset, si
 
 
 @pytest.mark.parametrize(
-    "gpus, processes, wanted",
-    [
-        (0, 2, (["cpu", "cpu"], "gloo")),
-        (1, 2, (["cuda:0", "cuda:0"], "gloo")),
-        (2, 2, (["cuda:0", "cuda:1"], "nccl")),
-        (1, 1, (["cuda:0"], "nccl")),
-    ],
+    "gpus, wanted", [(0, ("cpu", "cpu", "gloo")), (1, ("cuda:0", "cuda:0", "gloo")), (2, ("cuda:0", "cuda:1", "nccl"))]
 )
-def test_the_device_and_backend_for_0_1_and_2_gpus(gpus, processes, wanted):
-    chosen = [script.choose_device("auto", gpus, rank, processes) for rank in range(processes)]
-    assert ([str(device) for device, _ in chosen], *{backend for _, backend in chosen}) == wanted
-
-
-def test_asking_for_an_absent_gpu_is_an_error():
-    with pytest.raises(UserError, match="--device cuda is not available"):
-        script.choose_device("cuda", 0, 0, 1)
-
-
-def test_a_card_whose_driver_cannot_start_is_not_chosen(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert script.join_processes(script.parse_args([])).device.type != "cuda"
-
-
-def mock_a_gpu_that_raises(monkeypatch, message):
-    ones = torch.ones
-
-    def ones_on_the_cpu_only(*shape, device="cpu", **options):
-        if torch.device(device).type == "cuda":
-            raise RuntimeError(message)
-        return ones(*shape, **options)
-
-    monkeypatch.setattr(torch, "ones", ones_on_the_cpu_only)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+def test_the_devices_and_the_backend_of_two_processes_on_0_1_and_2_gpus(monkeypatch, gpus, wanted):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus or 1)  # it counts a card whose driver cannot start
     monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: False)
+    monkeypatch.setattr(dist, "rendezvous", lambda *given, **options: iter([(dist.HashStore(), 0, 1)]))
+    monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
+    monkeypatch.setattr(script, "slow_group", lambda: None)
+    chosen = []
+    monkeypatch.setattr(dist, "init_process_group", lambda backend, *others: chosen.append(backend))
+    for rank in range(2):
+        monkeypatch.setattr(script, "LOCAL_RANK", rank)
+        chosen.append(str(script.choose_device("auto")))
+    script.join_processes(torch.device(chosen[0]))
+    assert tuple(chosen) == wanted
 
 
-def test_a_gpu_without_kernels_gives_way_to_the_cpu_or_is_one_message(monkeypatch, capsys):
-    mock_a_gpu_that_raises(monkeypatch, "CUDA error: no kernel image is available for execution on the device")
-    assert script.join_processes(script.parse_args([])).device.type == "cpu"
-    assert "no kernels for this GPU, so the CPU is used" in capsys.readouterr().out
-    with pytest.raises(UserError, match="no kernels for this GPU.*--device cpu"):
-        script.join_processes(script.parse_args(["--device", "cuda"]))
-    monkeypatch.setenv("WORLD_SIZE", "2")
-    with pytest.raises(UserError, match="no kernels for this GPU.*--device cpu"):
-        script.join_processes(script.parse_args([]))
-
-
-def test_a_gpu_that_is_full_is_not_taken_for_one_without_kernels(monkeypatch):
-    mock_a_gpu_that_raises(monkeypatch, "CUDA error: out of memory")
-    with pytest.raises(RuntimeError, match="out of memory"):
-        script.join_processes(script.parse_args([]))
+def test_asking_for_an_absent_gpu_is_an_error(tmp_path, table, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(UserError, match="--device cuda is not available"):
+        train(VIT, table, tmp_path, "--device", "cuda")
 
 
 @pytest.mark.parametrize(
@@ -288,14 +259,14 @@ def test_a_model_that_gives_one_answer_says_so(tmp_path, table, monkeypatch, cap
     assert "the model gives one answer" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("error", [torch.OutOfMemoryError("CUDA out of memory."), MemoryError()])
-def test_running_out_of_memory_names_the_way_out(error, monkeypatch, capfd):
+def test_running_out_of_a_gpus_memory_is_one_message(monkeypatch, capfd):
     def main():
-        raise error
+        raise torch.OutOfMemoryError("CUDA out of memory.")
 
-    monkeypatch.setattr(script.os, "_exit", lambda status: None)
+    statuses = []
+    monkeypatch.setattr(script.os, "_exit", statuses.append)
     script.run_as_command(main)
-    assert "Out of memory. Lower --batch-size" in capfd.readouterr().err
+    assert statuses == [1] and capfd.readouterr().err == "error: CUDA out of memory.\n"
 
 
 def test_tensorboard_gets_every_logged_value(tmp_path, table):

@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -59,7 +58,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 class Model:
     def __init__(self, path: PathLike, device: str | torch.device, script: PathLike | None) -> None:
-        chosen = choose_device(str(device), warnings.warn)
+        chosen = choose_device(str(device))
         with torch.random.fork_rng(devices=[]), full_precision(torch.device("cpu")):  # building a network draws weights
             self._model = open_model(Path(path), Path(script) if script else None, chosen)
         calibration = self._model.calibration

@@ -1,30 +1,25 @@
 """Opening any MODEL on a device."""
 
-from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from .. import UserError, datasets
+from .. import UserError
 from ..console import note
 from .classifier import Classifier
 from .compression.classifier import Compressed
 from .saved import read_model
 
 
-def choose_device(wanted: str, say: Callable[[str], None]) -> torch.device:
+def choose_device(wanted: str) -> torch.device:
     """`wanted` is `auto`, or a name such as `cpu` or `cuda:1`."""
     is_present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     name = next(filter(is_present.get, is_present)) if wanted == "auto" else wanted
     if not is_present.get(name.partition(":")[0]):
         raise UserError(f"The device {name} is not available here. Give auto, or cpu.")
-    device = torch.device(name)
-    if device.type != "cuda":
-        return device
-    works = datasets.gpu_works(lambda: torch.ones(1, device=device).add(1).item(), wanted != "auto", say)
-    return device if works else torch.device("cpu")
+    return torch.device(name)
 
 
 def forbid_reduced_fp32() -> list[tuple[Any, str]]:
@@ -52,7 +47,7 @@ def open_model(path: Path, script: Path | None, device: torch.device) -> Classif
 @cache
 def command_device(wanted: str) -> torch.device:
     """Chosen and named once, however many models a command loads."""
-    device = choose_device(wanted, note)
+    device = choose_device(wanted)
     note(f"Device: {device}" + (f" ({torch.cuda.get_device_name(device)})" if device.type == "cuda" else ""))
     return device
 
