@@ -216,7 +216,7 @@ def main(argv: list[str] | None = None) -> None:
             check_batches(run, "train", args.epochs, args.batch_size)
             with locked_folder(run, model):
                 train(run, model)
-                test_and_save(run, model)
+                test_and_save(run, model, load_kept_epoch(run, model))
 
 
 # ---- The functions from here on have the same text in all training scripts. This one may not use every branch.
@@ -227,13 +227,6 @@ GREY = (0.2989, 0.587, 0.114)
 RANK = int(os.getenv("RANK", "0"))  # this process, as torchrun numbers it
 WORLD = int(os.getenv("WORLD_SIZE", "1"))  # the number of processes
 LOCAL_RANK = int(os.getenv("LOCAL_RANK", "0"))
-
-
-@dataclass
-class BestEpoch:
-    macro_f1: float  # on the validation split
-    epoch: int
-    weights: dict[str, Tensor]
 
 
 @dataclass
@@ -253,8 +246,7 @@ class Run:
     normalize: Sequence[float] = IMAGENET
     cleanup: ExitStack = field(default_factory=ExitStack)
     tensorboard: Any = None
-    own_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
-    agreed_signal: int = 0  # the same, once all processes know of it
+    received_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
     # The loop under way. Random draws and learning rates follow from `step`, so they need not be saved.
     stage: str = ""
     step: int = 0
@@ -262,16 +254,15 @@ class Run:
     steps_per_epoch: int = 0
     batch_size: int = 0
     rank_weight: float = 1.0  # scales this rank's mean loss; 1 unless a batch divides unevenly among the ranks
-    pending: list[dict[str, Tensor]] = field(default_factory=list)  # steps' values that are still on the device
-    sums: dict[str, float] = field(default_factory=dict)  # of those values, over the epoch so far
-    seconds: float = 0.0  # that the epoch's steps have taken
-    log: list[dict[str, Any]] = field(default_factory=list)
-    best: BestEpoch | None = None
     training: dict[str, Any] = field(default_factory=dict)  # what a checkpoint saves: `model`, `optimizer`, `scaler`
-    read_every: int = 1  # steps until they are read, alike on all ranks
-    read_at: float = 0.0  # when the pending values were last read, by time.monotonic()
-    saved_at: float = 0.0
-    shown_at: float = 0.0
+    sums: dict[str, Any] = field(default_factory=dict)  # of the steps' values, over the epoch so far
+    progress: dict[str, Any] = field(default_factory=dict)  # the epoch's line of the log, so far
+    log: list[dict[str, Any]] = field(default_factory=list)
+    best: dict[str, Any] | None = None  # the `macro_f1`, `epoch` and `weights` of the best epoch on validation
+    next_read: float = 0  # the step at which a GPU is next waited for
+    timed_from: tuple[int, float] = (0, 0)  # a step, and its time.monotonic()
+    saved_at: float = 0
+    shown_at: float = -math.inf
 
     @property
     def epoch(self) -> int:
@@ -386,7 +377,7 @@ def batches(run: Run, *kinds: str) -> Iterator[tuple[Tensor, Tensor, np.random.G
     done = run.step % run.steps_per_epoch
     orders = [epoch_order(split.labels, kind, order_rng)[:used].reshape(-1, run.batch_size) for kind in kinds]
     mine = np.hstack([order[done:, RANK::WORLD] for order in orders])  # a row a step
-    run.read_at = time.monotonic()
+    run.timed_from = run.step, time.monotonic()
     for images, labels in prefetch(run, (split[positions] for positions in mine)):
         step_rng = np.random.default_rng([*seed, 1, run.step, RANK])
         torch.manual_seed(int(step_rng.integers(2**63)))  # so that a resumed run draws the same noise and dropout
@@ -606,22 +597,27 @@ def validation_can_choose(run: Run) -> bool:
     return run.args.val_fraction > 0 and present >= 2 and present >= len(run.data.classes) / 2
 
 
-def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, float | None]:
-    """The validation scores. With --keep best, the last epoch with the best macro F1 is the one that is tested."""
-    with autocast(run):  # for speed; the final predictions are in fp32
-        scores = score(run, "val", infer(run, model, run.splits["val"]))
-    is_choosing = run.args.keep == "best" and validation_can_choose(run)
-    if is_choosing and (run.best is None or scores["macro_f1"] >= run.best.macro_f1):
-        run.best = BestEpoch(scores["macro_f1"], run.epoch - 1, plain_weights(model))
+def validation_scores(run: Run, logits: Tensor) -> dict[str, Any]:
+    scores = score(run, "val", logits)
     return {f"val_{key}": scores[key] for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc")}
 
 
-def test_and_save(run: Run, model: nn.Module, **more: Any) -> None:
-    """Score the kept epoch once on the test set, in fp32. `more` goes into model.pt."""
-    if run.best:
-        set_weights(model, run.best.weights)
-    logits = [infer(run, model, run.splits[split]) for split in ("val", "test")]
-    save_results(run, model, run.best.epoch if run.best else run.args.epochs - 1, *logits, **more)
+def validate_and_keep_best(run: Run, model: nn.Module) -> dict[str, Any]:
+    """With --keep best, the last epoch with the best macro F1 is the one that is tested."""
+    with autocast(run):  # for speed; the final predictions are in fp32
+        scores = validation_scores(run, infer(run, model, run.splits["val"]))
+    is_choosing = run.args.keep == "best" and validation_can_choose(run)
+    if is_choosing and (not run.best or scores["val_macro_f1"] >= run.best["macro_f1"]):
+        run.best = {"macro_f1": scores["val_macro_f1"], "epoch": run.epoch - 1, "weights": plain_weights(model)}
+    return scores
+
+
+def load_kept_epoch(run: Run, model: nn.Module) -> int:
+    """Give `model` the weights of the best epoch, if validation has chosen one, and return the epoch that it holds."""
+    if not (run.best and validation_can_choose(run)):
+        return run.args.epochs - 1
+    set_weights(model, run.best["weights"])
+    return run.best["epoch"]
 
 
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
@@ -632,7 +628,7 @@ SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the f
 LAUNCHER = os.getppid()  # torchrun's process, if it started this one
 GPU_READ_EVERY = 20  # steps between reads of the loss and the signals, at the most, as each makes a GPU wait
 GPU_READ_SECONDS = 2  # and about the longest time: torchrun kills a worker 30 s after SIGTERM
-CHECKPOINTED = ("stage", "step", "sums", "seconds", "log")  # the fields of a Run that checkpoint.pt holds as they are
+CHECKPOINTED = ("stage", "step", "sums", "log", "best")  # the fields of a Run that checkpoint.pt holds as they are
 # A resumed run takes its stored settings, except these, which belong to the machine and come from the new command.
 MACHINE_SETTINGS = {"run_dir", "resume", "cache_dir", "no_cache", "device", "compile", "workers", "command"}
 # Settings that may change on --resume. The flags that find the images may change, as long as the images do not.
@@ -703,7 +699,7 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
     else:
         run.stage = stage
         run.step = 0
-    run.read_every = 1
+    run.next_read = 0
     run.epochs = epochs
     run.batch_size = min(batch_size, len(run.splits[stage]))
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
@@ -711,62 +707,50 @@ def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, 
     run.training = {"model": model, "optimizer": optimizer, "scaler": scaler}
     run.checkpoint = {}
     run.saved_at = time.monotonic()
-    run.shown_at = -math.inf
     with suppress(ValueError):  # from here on a signal saves before it stops; only the main thread can take one
         for number in (signal.SIGINT, signal.SIGTERM):
-            before = signal.signal(number, lambda received, frame: setattr(run, "own_signal", received))
+            before = signal.signal(number, lambda received, frame: setattr(run, "received_signal", received))
             run.cleanup.callback(signal.signal, number, before)
 
 
 def end_step(run: Run, **values: Tensor | float) -> None:
     """Advance the step; it may save, or stop. The scalars' means are logged, and one named `loss` must be finite."""
-    run.pending.append({key: torch.as_tensor(v, device=run.device).detach().float() for key, v in values.items()})
+    means = torch.stack([torch.as_tensor(value, device=run.device).detach().float() for value in values.values()])
+    means *= run.rank_weight / WORLD
+    if WORLD > 1:
+        dist.all_reduce(means)
+    run.sums = {key: run.sums.get(key, 0) + mean for key, mean in zip(values, means, strict=True)}
     run.step += 1
     done = run.step % run.steps_per_epoch
-    if run.device.type == "cpu" or not done or len(run.pending) >= run.read_every:  # steps, as ranks' clocks differ
-        read_values(run)
-    if done and not run.pending:
+    if done and run.step < run.next_read and run.device.type != "cpu":
+        return
+    run.progress = read_progress(run)
+    if done:
         save_or_stop(run)
-        interval = 0.5 if sys.stdout.isatty() else 30  # seconds: a log file keeps every line
-        if done >= 5 and time.monotonic() - run.shown_at > interval:  # the first steps say little of the speed
-            show_progress(run, log_line(run), end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
+    interval = 0.5 if sys.stdout.isatty() else 30  # seconds: a log file keeps every line
+    if done >= 5 and time.monotonic() - run.shown_at > interval:  # the first steps say little of the speed
+        show_progress(run, end="" if sys.stdout.isatty() else "\n")  # a terminal draws over it
 
 
 def end_epoch(run: Run, **values: Tensor | float | None) -> None:
     """Log and print the epoch: the means of what `end_step` was given, and `values`."""
-    append_log(run, log_line(run) | {key: None if value is None else float(value) for key, value in values.items()})
-    run.sums, run.seconds = {}, 0.0
+    run.progress |= {key: None if value is None else float(value) for key, value in values.items()}
+    append_log(run, run.progress)
+    run.sums = {}
     save_or_stop(run)
-    show_progress(run, run.log[-1])
+    show_progress(run)
 
 
-def read_values(run: Run) -> None:
-    """Add up the pending values over all ranks. Signals are summed too, so that all ranks stop at one step."""
-    names = list(run.pending[0])
-    share = run.rank_weight / WORLD
-    sums = torch.stack([torch.stack([step[name] for name in names]) for step in run.pending]).sum(0) * share
-    own_totals = sums.tolist()  # which waits for the device, so the steps' time is known
-    pace = (time.monotonic() - run.read_at) / len(run.pending) / WORLD
-    sums = sums.new_tensor([*own_totals, pace, run.own_signal == signal.SIGINT, run.own_signal == signal.SIGTERM])
-    if WORLD > 1:
-        dist.all_reduce(sums)
-    *totals, step_seconds, interrupted, terminated = sums.tolist()
-    run.read_every = min(GPU_READ_EVERY, int(GPU_READ_SECONDS / max(step_seconds, 1e-6)))
-    run.agreed_signal = signal.SIGINT if interrupted else signal.SIGTERM if terminated else 0
-    run.sums = {key: run.sums.get(key, 0) + total for key, total in zip(names, totals, strict=True)}
-    run.seconds += time.monotonic() - run.read_at
-    run.read_at = time.monotonic()
-    run.pending = []
-    if not math.isfinite(run.sums.get("loss", 0)):
+def read_progress(run: Run) -> dict[str, Any]:
+    """It waits for the device."""
+    epoch, before = divmod(run.step - 1, run.steps_per_epoch)
+    means = {key: float(total) / (before + 1) for key, total in run.sums.items()}
+    if not math.isfinite(means.get("loss", 0)):
         cause = f"The loss is not finite at {run.stage} step {run.step - 1}; the last checkpoint stays"
         raise datasets.UserError(f"{cause}. Start anew at a lower learning rate, or with --amp off.")
-
-
-def log_line(run: Run) -> dict[str, Any]:
-    epoch, before = divmod(run.step - 1, run.steps_per_epoch)
-    means = {key: total / (before + 1) for key, total in run.sums.items()}
     rate = run.training["optimizer"].param_groups[0]["lr"]
-    speed = (before + 1) * run.batch_size / max(run.seconds, 1e-9)
+    step, began = run.timed_from
+    speed = (run.step - step) * run.batch_size / max(time.monotonic() - began, 1e-9)
     return {"stage": run.stage, "epoch": epoch, **means, "lr": rate, "images_per_second": speed}
 
 
@@ -781,13 +765,13 @@ def append_log(run: Run, line: dict[str, Any]) -> None:
                 run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
 
 
-def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
-    speed = line["images_per_second"]
+def show_progress(run: Run, end: str = "\n") -> None:
+    speed = run.progress["images_per_second"]
     steps = run.epochs * run.steps_per_epoch
     left, whole = (timedelta(seconds=round(count * run.batch_size / speed)) for count in (steps - run.step, steps))
     folds = f", {left + run.folds_to_come * whole} with the folds to come" if run.folds_to_come else ""
-    values = [f"{k} {v:.4g}" for k, v in line.items() if isinstance(v, float) and k != "images_per_second"]
-    place = f"{run.stage} {line['epoch'] + 1}/{run.epochs}"
+    values = [f"{k} {v:.4g}" for k, v in run.progress.items() if isinstance(v, float) and k != "images_per_second"]
+    place = f"{run.stage} {run.progress['epoch'] + 1}/{run.epochs}"
     say("  ".join([place, *values, f"{speed:.0f} img/s", f"{left} left{folds}"]), end)
     run.shown_at = time.monotonic()
 
@@ -795,24 +779,28 @@ def show_progress(run: Run, line: dict[str, Any], end: str = "\n") -> None:
 def save_or_stop(run: Run) -> None:
     if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
+    agreed = torch.tensor([run.received_signal, run.progress["images_per_second"]], device=run.device)
+    if WORLD > 1:  # so that all ranks stop at one step, and read at one step
+        dist.all_reduce(agreed, dist.ReduceOp.MAX)
+    received, speed = agreed.tolist()
+    run.next_read = run.step + min(GPU_READ_EVERY, GPU_READ_SECONDS * speed / run.batch_size)
     is_due = time.monotonic() - run.saved_at >= run.args.save_every or run.epoch == run.epochs
-    if RANK == 0 and (is_due or run.agreed_signal):
+    if RANK == 0 and (is_due or received):
         saved = {name: part.state_dict() for name, part in run.training.items()}
         if not all(value.isfinite().all() for value in saved["model"].values()):
             raise datasets.UserError("The weights are not finite; the last checkpoint stays. Try a lower rate.")
-        saved |= {key: getattr(run, key) for key in CHECKPOINTED} | {"format_version": FORMAT_VERSION}
-        saved["best"] = vars(run.best) if run.best else None
-        saved["images"] = torch.tensor([*run.data.fingerprints.values()])
+        saved |= {key: getattr(run, key) for key in CHECKPOINTED}
+        saved |= {"images": torch.tensor([*run.data.fingerprints.values()]), "format_version": FORMAT_VERSION}
         save_file(run.folder / "checkpoint.pt", saved)
         run.saved_at = time.monotonic()
-    if run.agreed_signal:
-        stop(run)
+    if received:
+        stop_if_signalled(run)
 
 
-def stop(run: Run) -> None:
-    gather(None)  # no rank leaves before the checkpoint is written
-    say(f"Stopped and saved at {run.stage} step {run.step:,}. To go on, give the same command with --resume.")
-    sys.exit(128 + run.agreed_signal)
+def stop_if_signalled(run: Run) -> None:
+    if received := max(gather(run.received_signal)):  # and no rank leaves before the first has written its files
+        say(f"Stopped and saved at {run.stage} step {run.step:,}. To go on, give the same command with --resume.")
+        sys.exit(128 + received)
 
 
 def save_file(path: Path, content: dict[str, Any]) -> None:
@@ -850,7 +838,9 @@ def reference_image(size: int) -> Tensor:
     return (place * 160 // place.numel() + place * place % 89).to(torch.uint8)
 
 
-def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, test_logits: Tensor, **more: Any) -> None:
+def test_and_save(run: Run, model: nn.Module, epoch: int, known: dict[str, Tensor] | None = None, **more: Any) -> None:
+    """Score the test set once, in fp32, unless each split's logits are `known`. `more` goes into model.pt."""
+    logits = known or {split: infer(run, model, run.splits[split]) for split in ("val", "test")}
     if RANK > 0:
         return
     framing = run.splits["train"].images.framing
@@ -867,10 +857,10 @@ def save_results(run: Run, model: nn.Module, epoch: int, val_logits: Tensor, tes
         "format_version": FORMAT_VERSION,
     }
     save_file(run.folder / "model.pt", saved | more)
-    for split, name, logits in (("val", "val_predictions.csv", val_logits), ("test", "predictions.csv", test_logits)):
-        datasets.write_predictions(run.folder / name, run.data, split, logits.double().softmax(1).numpy())
+    for split, name in (("val", "val_predictions.csv"), ("test", "predictions.csv")):
+        datasets.write_predictions(run.folder / name, run.data, split, logits[split].double().softmax(1).numpy())
     # This comes last, as it marks the run as finished.
-    datasets.write_json(run.folder / "metrics.json", score(run, "test", test_logits) | {"epoch": epoch})
+    datasets.write_json(run.folder / "metrics.json", score(run, "test", logits["test"]) | {"epoch": epoch})
 
 
 def format_metrics(metrics: dict[str, Any]) -> str:
@@ -963,8 +953,6 @@ def read_folder(run: Run) -> None:
         if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
             raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
         vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
-        if best := run.checkpoint.get("best"):
-            run.best = BestEpoch(**best)
         run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
 
 
@@ -993,7 +981,6 @@ def warn(run: Run, notice: datasets.Notice) -> None:
 def check_validation(run: Run) -> None:
     if validation_can_choose(run):
         return
-    run.best = None  # the checkpoint of an earlier release may hold one
     if run.args.val_fraction > 0:
         absent = set(run.data.classes) - {record.label for record in run.data.subset("val")}
         text = "Validation has too few classes to judge a model, so no epoch is chosen by it and the last is kept"
@@ -1052,11 +1039,11 @@ def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
             raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
         say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
         yield
-        run.agreed_signal = max(gather(run.own_signal))  # and no rank goes on before the results are written
+        gather(None)  # no rank goes on before the results are written
     run.training, run.best = {}, None  # the next fold needs their memory
     say_scores(run, run.folder)
-    if run.agreed_signal and run.folds_to_come:
-        stop(run)
+    if run.folds_to_come:
+        stop_if_signalled(run)
 
 
 def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:

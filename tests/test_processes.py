@@ -111,14 +111,14 @@ import gc, pathlib
 gc.disable()  # so that the group does not go by the luck of a collection
 def gloo_threads():
     return sum("gloo" in path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm"))
-main, save_results = script.main, script.save_results
+main, test_and_save = script.main, script.test_and_save
 def checked_results(*given, **more):
     assert gloo_threads() > 0
-    save_results(*given, **more)
+    test_and_save(*given, **more)
 def checked_main():
     main()
     assert gloo_threads() == 0
-script.main, script.save_results = checked_main, checked_results"""
+script.main, script.test_and_save = checked_main, checked_results"""
     assert "Next:" in ranks(tmp_path, table, *flags, script=script, patch=patch).end()
     run = tmp_path / "run"
     assert list(read_log(run)[-1]) == list(read_log(runs[script])[-1])
