@@ -6,7 +6,6 @@ Reads class folders, label tables, HyperKvasir, Kvasir-Capsule and RLE; with no 
 """
 
 import argparse
-import codecs
 import copy
 import csv
 import functools
@@ -43,9 +42,8 @@ FOLDS = 5
 BLOCK_FRAMES = 100  # on real capsule frames, blocks of about this length scored within a point of whole groups
 FEWEST_BLOCKS = 10  # of a class, so that each fold has some to test and to validate on
 BLOCKS = "blocks of consecutive frames"  # as Data.grouped_by
-READING_RULES = 3  # raise it when a release lists or groups the same files differently, so that older runs still resume
 READING_FLAGS = ("layout", "image_root", "filename_column", "label_column", "label_columns", "group_column")
-FINDING_FLAGS = {*READING_FLAGS, "data", "unlabeled", "split", "allow_leaks", "mask", "skip_bad"}  # free on --resume
+FINDING_FLAGS = {"data", "image_root", "unlabeled", "split", "mask", "allow_leaks", "skip_bad"}  # free on --resume
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
 SPLITS = ("train", "val", "test")
 OWN_SPLITS = (None, "group", "random", "none")  # any other --split is the path of a table
@@ -112,9 +110,7 @@ class Data:
     unlabeled: Path | None = None
     split: str = "given"  # "group", "random", "none", "given" or the path of a split table
     folds: int | None = None  # how many folds the split has, where that is known
-    given_splits: set[str] = field(
-        default_factory=set
-    )  # those that came with the data or its table, and were not drawn
+    given_splits: set[str] = field(default_factory=set)  # those that came with the data, and were not drawn
     unused_columns: list[str] = field(default_factory=list)
     grouped_by: str = ""  # where the groups come from: a column's name, or a part of the paths
     identities: dict[str, dict[str, str]] = field(default_factory=dict)  # the other ids: [column][filename]
@@ -123,7 +119,7 @@ class Data:
     fingerprints: dict[str, int] = field(default_factory=dict)  # of the images in use
     seen: dict[str, np.ndarray] = field(default_factory=lambda: dict.fromkeys(SEEN, np.zeros(0, np.int64)))
     begun: dict[str, Any] = field(default_factory=dict)  # the config of a run that is resumed
-    known: set[int] = field(default_factory=set)  # and its fingerprints, where they settle its pretraining images
+    is_finished: bool = False  # whether that run has ended
 
     @property
     def notes(self) -> list[str]:
@@ -1508,19 +1504,24 @@ def settle_copies(data: Data, args: argparse.Namespace, digests: Iterable[int]) 
     data.records = [record for record in data.records if record.filename not in data.copies]
 
 
+def _unlabeled_folder(args: argparse.Namespace) -> Path | None:
+    given = getattr(args, "unlabeled", None)
+    if given and not Path(given).expanduser().is_dir():
+        raise UserError(f"--unlabeled {given} is not a folder.")
+    return Path(given).expanduser().absolute() if given else None
+
+
 def _list(args: argparse.Namespace) -> Data:
-    unlabeled = getattr(args, "unlabeled", None)
+    unlabeled = _unlabeled_folder(args)
     if args.data:
         data = find(args.data, args)
     elif unlabeled:
-        data = Data(Path(unlabeled), "unlabelled images")
+        data = Data(unlabeled, "unlabelled images")
     else:
         data = replace(find(str(write_demo(Path(args.cache_dir).expanduser()))), kind="demo")
     if args.per_group:
         _thin(data, args.per_group)
-    data.unlabeled = Path(unlabeled).expanduser().absolute() if unlabeled else data.unlabeled
-    if data.unlabeled and not data.unlabeled.is_dir():
-        raise UserError(f"--unlabeled {unlabeled} is not a folder.")
+    data.unlabeled = unlabeled or data.unlabeled
     return data
 
 
@@ -1554,48 +1555,9 @@ def load(args: argparse.Namespace) -> Data:
     return _split(_list(args), args, args.fold)
 
 
-def _not_listed(args: argparse.Namespace) -> Data:
-    """Where the images are, for a run that has its own list of them."""
-    source = Path(args.data).expanduser().absolute()
-    unlabeled = getattr(args, "unlabeled", None)
-    root = source if source.is_dir() else _image_root(source, args)
-    return Data(root, unlabeled=Path(unlabeled).expanduser().absolute() if unlabeled else None)
-
-
-def _folds_as_begun(args: argparse.Namespace, own: Data) -> dict[int, Data]:
-    """An earlier release may have read the data otherwise, so its folds are drawn from the first fold's own rows."""
-    config = own.begun
-    listing = _not_listed(args)
-    with suppress(UserError):
-        listing = _list(args)
-    lacks_rows = config["label_fraction"] < 1 or config["skipped"]
-    others = [record for record in listing.records if lacks_rows and record.label in config["classes"]]
-    records = {record.filename: record for record in others + own.records}
-    folds = {}
-    for fold in range(config["folds"]):
-        data = folds[fold] = Data(listing.root, config["data_kind"], unlabeled=listing.unlabeled, split=config["split"])
-        data.records = [replace(records[name]) for name in sorted(records)]
-        data.classes = config["classes"]
-        data.grouped_by = config.get("grouped_by", "")
-        _split_by_folds(data, fold, args.split_seed)
-        _finish_split(data, args, fold)
-    return folds
-
-
-def load_folds(args: argparse.Namespace, own: Data | None = None) -> dict[int, Data]:
-    """The data of --fold or, with `all`, of every fold from one listing. `own` is that of a run that has begun."""
-    args = argparse.Namespace(**vars(args) | {"allow_leaks": args.allow_leaks or bool(own)})
+def _draw_folds(args: argparse.Namespace) -> dict[int, Data]:
     if args.fold != "all":
-        try:
-            return {args.fold: load(args)}
-        except UserError as error:
-            if not (own and args.data):
-                raise
-            data = _not_listed(args)
-            data.warn("unchecked", "The run's split.csv cannot be checked against the data", [str(error).rstrip(".")])
-            return {args.fold: data}
-    if own and args.data and own.begun.get("reading_rules") != READING_RULES and own.begun["split"] in OWN_SPLITS:
-        return _folds_as_begun(args, own)
+        return {args.fold: load(args)}
     listing = _list(args)
     if not (first := _split(copy.deepcopy(listing), args, 0)).folds:
         raise UserError("--fold all needs folds, and this split has none. Leave it out, or add --split group|random.")
@@ -1650,21 +1612,12 @@ def default_name(script: str, method: str, args: argparse.Namespace, usual_weigh
 
 
 def source_digest(path: str) -> str:
-    """A hash of a script's text. Line endings, blank lines and trailing spaces do not count, as editors change them."""
-    lines = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
-    text = b"\n".join(line.rstrip() for line in lines if line.strip())
-    return f"{digest(text):016x}"
-
-
-def add_notice(config: dict[str, Any], notice: Notice) -> None:
-    """Store a warning in a run's config, once however often the run is resumed."""
-    if str(notice) not in config["warnings"]:
-        config["warnings"].append(str(notice))
-        config.setdefault("notices", []).append(asdict(notice))
+    """A hash of a script's words, as editors change its line endings and trailing spaces."""
+    return f"{digest(' '.join(Path(path).read_text('utf-8-sig').split()).encode()):016x}"
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
-    """What the run in a folder has learned from. Early releases kept the groups only in split.csv."""
+    """What the run in a folder has learned from. Releases before 0.3 kept the groups only in split.csv."""
     records = read_own_split(folder / "split.csv") if (folder / "split.csv").exists() else []
     digests = group_digests(group_names(record for record in records if record.split != "test"))
     if (folder / "seen_groups.npy").exists():
@@ -1672,7 +1625,11 @@ def read_seen(folder: Path) -> dict[str, np.ndarray]:
     return {"seen": np.load(folder / "seen.npy"), "seen_groups": digests}
 
 
-def write_own_data(folder: Path, data: Data) -> None:
+def write_run(folder: Path, config: dict[str, Any], data: Data) -> None:
+    """What a run begins with. Of one that is resumed, only the config is written, which may have gained a warning."""
+    write_json(folder / "config.json", config)
+    if data.begun:
+        return
     write_split(folder / "split.csv", data)
     if data.copies:
         write_table(folder / "copies.csv", ("filename", "copy_of"), data.copies.items())
@@ -1681,46 +1638,88 @@ def write_own_data(folder: Path, data: Data) -> None:
             np.save(file, digests)
 
 
-def read_own_data(folder: Path) -> Data:
-    if not (config := read_json(folder / "config.json")):
-        raise UserError(f"{folder} holds weights, but no config.json. Give another --run-dir.")
-    rows = read_table(folder / "copies.csv", "filename")[1] if (folder / "copies.csv").exists() else ()
-    copies = {row["filename"]: row["copyof"] for _, row in rows}
-    return Data(records=read_own_split(folder / "split.csv"), copies=copies, seen=read_seen(folder), begun=config)
-
-
-def restore(data: Data, own: Data, fingerprints: Any, folds_to_come: int) -> dict[str, Any]:
-    """Give `data` the split of a run that has begun, and return its config.
-
-    It refuses if one of the run's images is gone, or has another label, group or given split. New images are left out.
-    """
-    config = own.begun
-    now = {record.filename: record for record in data.records if record.filename not in own.copies}
-    same_rules = config.get("reading_rules") == READING_RULES
-    splits_given = data.split not in ("group", "random") or data.split != config["split"]
-
-    def stated(record: Record) -> object:
-        return (record.label, record.group, splits_given and record.split == "test") if same_rules else record.label
-
-    gone = [r.filename for r in own.records if r.filename not in now and same_rules and now]
-    changed = gone + [r.filename for r in own.records if stated(now.get(r.filename, r)) != stated(r)]
-    rows = [{astuple(record) for record in records if record.labeled} for records in (now.values(), own.records)]
-    other = {row[0] for row in rows[0] ^ rows[1]} - {fault.partition(": ")[0] for fault in config["skipped"]}
-    if changed or (other and folds_to_come):  # later folds would be drawn from other rows
-        raise UserError(f"Cannot resume: the data or the split has changed, for {some(changed or other, 5)}. Undo it.")
-    if other and now:
-        text = "The run keeps its own split.csv, although {count} images are now new, or split or grouped otherwise"
-        data.notices = [Notice.about("own_split", text, other, 3)]
-    # split.csv leaves out the images whose labels were withheld, which pretraining uses.
-    withheld = now.keys() - {record.filename for record in own.records} if config["label_fraction"] < 1 else ()
-    records = own.records + [replace(now[name], labeled=False) for name in withheld]
-    data.records = sorted(records, key=lambda record: record.filename)
-    data.seen = own.seen
-    data.begun = config
-    data.kind, data.classes, data.split, data.folds = (config[k] for k in ("data_kind", "classes", "split", "folds"))
+def read_run(folder: Path) -> Data:
+    """The data of a run that has begun, as `write_run` wrote it."""
+    config = read_json(folder / "config.json")
+    data = Data(Path(), config["data_kind"], read_own_split(folder / "split.csv"), config["classes"], begun=config)
+    data.split = config["split"]
+    data.folds = config["folds"]
     data.grouped_by = config.get("grouped_by", "the run's split.csv")
-    data.known = set() if fingerprints is None or folds_to_come else set(fingerprints.tolist())
-    return config
+    data.seen = read_seen(folder)
+    data.is_finished = (folder / ("encoder.pt" if config["epochs"] == 0 else "metrics.json")).exists()
+    if (folder / "copies.csv").exists():
+        data.copies = {row["filename"]: row["copyof"] for _, row in read_table(folder / "copies.csv", "filename")[1]}
+    return data
+
+
+def _left_out(own: Data) -> set[str]:
+    """The labelled files that a run's split.csv does not list."""
+    return {*own.copies, *(fault.partition(": ")[0] for fault in own.begun["skipped"])}
+
+
+def _differing(now: Data, own: Data, key: Callable[[Record], Any] = astuple) -> set[str]:
+    """The files that only one of the two has, or whose `key` differs."""
+    ours, theirs = ({(r.filename, key(r)) for r in data.records if r.labeled} for data in (now, own))
+    return {name for name, _ in ours ^ theirs} - _left_out(own)
+
+
+def _restore(now: Data, own: Data) -> Data:
+    """A run's own rows, with its images where they are `now`."""
+    labels = {record.filename: record.label for record in now.records}
+    if changed := [
+        record.filename for record in own.records if labels.get(record.filename, record.label) != record.label
+    ]:
+        raise UserError(f"Cannot resume: the label has changed, for {some(changed, 5)}. Undo that.")
+    data = replace(own, root=now.root, unlabeled=now.unlabeled, identities=now.identities, notices=[])
+    text = "The run keeps its own split.csv, although {count} images are now new, gone, or grouped or split otherwise"
+    data.warn("own_split", text, _differing(now, own), 3)
+    if own.begun["label_fraction"] < 1:  # split.csv leaves out the images without labels, which pretraining uses
+        listed = {record.filename for record in own.records} | _left_out(own)
+        withheld = [replace(record, labeled=False) for record in now.records if record.filename not in listed]
+        data.records = sorted(own.records + withheld, key=lambda record: record.filename)
+    return data
+
+
+def _redraw(now: Data, first: Data, args: argparse.Namespace, fold: int) -> Data:
+    """A fold of the rows that the `first` was drawn from, where the data, or the way it is read, has changed since."""
+    left_out = _left_out(first)
+    lacking = [r for r in now.records if r.filename in left_out or first.begun["label_fraction"] < 1]
+    rows = {r.filename: replace(r, labeled=True) for r in lacking + first.records if r.label in first.classes}
+    data = Data(now.root, first.kind, [rows[name] for name in sorted(rows)], first.classes, [], now.unlabeled)
+    data.split = first.split
+    data.grouped_by = first.grouped_by
+    data.identities = now.identities
+    _split_by_folds(data, fold, args.split_seed)
+    _finish_split(data, args, fold)
+    return data
+
+
+def load_folds(args: argparse.Namespace, begun: Sequence[Data] = ()) -> dict[int, Data]:
+    """The data of --fold or, with `all`, of every fold. A fold that has `begun` keeps its own split.csv."""
+    if not begun:
+        return _draw_folds(args)
+    first = begun[0]
+    rules = {first.split, args.split or first.split}
+    if len(rules) > 1 and not rules.isdisjoint({"given", *OWN_SPLITS}):  # a table may move
+        raise UserError(f"Cannot resume: --split was {first.split}, is now {args.split}. Undo that.")
+    args = argparse.Namespace(**vars(args) | {"allow_leaks": True})
+    try:
+        folds = _draw_folds(args)
+    except UserError:  # the table may be gone, or be one that a later release refuses
+        if not args.data:
+            raise
+        source = Path(args.data).expanduser().absolute()
+        root = source if source.is_dir() else _image_root(source, args)
+        folds = {first.begun["fold"]: Data(root, unlabeled=_unlabeled_folder(args))}
+    now = folds.get(first.begun["fold"], folds[min(folds)])
+    if args.fold == "all" and len(begun) < (count := first.folds or 0) and _differing(now, first):
+        if first.split in OWN_SPLITS:
+            folds = {fold: _redraw(now, first, args, fold) for fold in range(count)}
+        if changed := _differing(folds[first.begun["fold"]], first, lambda record: record.split == "test"):
+            raise UserError(f"Cannot resume: the data has changed, for {some(changed, 5)}, and would give other folds.")
+    for own in begun:
+        folds[own.begun["fold"]] = _restore(now if own is first else folds.get(own.begun["fold"], now), own)
+    return dict(sorted(folds.items()))
 
 
 # ---- The demo set
@@ -2092,14 +2091,18 @@ def summary(data: Data, splits: dict[str, Split]) -> dict[str, Any]:
         "data_root": str(data.root.resolve()),
         "data_digest": f"{digest(np.array(list(data.fingerprints.values())).tobytes()):016x}",
         "mask_digest": None if keep is None else digest(keep.tobytes()),
-        "reading_rules": READING_RULES,
         "sizes": {name: len(split) for name, split in splits.items()},
-        "warnings": data.notes,
-        "notices": [asdict(notice) for notice in data.notices],
     }
 
 
-def _take_fingerprints(data: Data, splits: dict[str, Split]) -> None:
+def with_notices(config: dict[str, Any], notices: list[Notice]) -> dict[str, Any]:
+    """A run's config with each of these warnings, once however often the run is resumed."""
+    new = [notice for notice in notices if str(notice) not in config.get("warnings", [])]
+    warnings = [*config.get("warnings", []), *map(str, new)]
+    return config | {"warnings": warnings, "notices": [*config.get("notices", []), *map(asdict, new)]}
+
+
+def _take_fingerprints(data: Data, splits: dict[str, Split], known: set[int]) -> None:
     """Hash each image's name, label, group, split and bytes. On --resume, they must be those of the run's start."""
     for name, split in splits.items():
         records = data.subset(name) or [Record(split.images.names[row], "") for row in split.rows]
@@ -2109,7 +2112,7 @@ def _take_fingerprints(data: Data, splits: dict[str, Split]) -> None:
     if before and before.get("mask_digest") != now["mask_digest"]:
         raise UserError("Cannot resume: --mask is another. Undo that, or use a new --run-dir.")
     if before and before["data_digest"] != now["data_digest"]:
-        new = [name for name, value in data.fingerprints.items() if data.known and value not in data.known]
+        new = [name for name, value in data.fingerprints.items() if known and value not in known]
         which = some(new, 5) or f"it had {before['sizes']} images, and has {now['sizes']}"
         raise UserError(f"Cannot resume: the data has changed in content ({which}). Undo that, or use a new --run-dir.")
 
@@ -2140,11 +2143,13 @@ def _add_to_seen(data: Data, splits: dict[str, Split], allow_leaks: bool) -> Non
     data.seen = {"seen": np.unique(images), "seen_groups": np.union1d(groups, group_digests(learned))}
 
 
-def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[str], None]) -> list[int]:
+def _pretraining_rows(
+    data: Data, labeled: Images, pool: Images, known: set[int], say: Callable[[str], None]
+) -> list[int]:
     """The rows of `pool` that hold nothing of the validation or the test split."""
     files = [(row, pool.names[row], content) for row, content in enumerate(pool.digests.tolist()) if content]
-    if data.known:
-        return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in data.known]
+    if known:
+        return [row for row, name, c in files if _fingerprint(Record(name, ""), "pretrain", c) in known]
     splits = {record.filename: record.split for record in data.records}
     if pool is labeled:
         rows = [row for row, name, _ in files if splits.get(name) == "train"]
@@ -2158,8 +2163,14 @@ def _pretraining_rows(data: Data, labeled: Images, pool: Images, say: Callable[[
     return rows
 
 
-def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]) -> dict[str, Split]:
-    """Check and cache all images, and return the splits `train`, `val`, `test` and `pretrain`."""
+def open_splits(
+    data: Data, args: argparse.Namespace, say: Callable[[str], None], fingerprints: Any = None
+) -> dict[str, Split]:
+    """Check and cache all images, and return the splits `train`, `val`, `test` and `pretrain`.
+
+    A resumed run gives its checkpoint's `fingerprints`, which settle the images that it pretrains on.
+    """
+    known = set() if fingerprints is None else set(fingerprints.tolist())
     say(describe(data, args.fold))
     said = len(data.notices)
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
@@ -2169,7 +2180,7 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
     pretraining = getattr(args, "pretrain_epochs", 0)
     if pretraining and data.unlabeled:
         names = only_images(data.unlabeled, walk(data.unlabeled)[0])
-        pool = Images(data.unlabeled, names if data.known else without_masks(names, data.notices), *reading)
+        pool = Images(data.unlabeled, names if known else without_masks(names, data.notices), *reading)
         data.skipped += pool.faults()
     if count := len(data.skipped):
         listing = "\n  ".join([f"{count:,} files cannot be read:", *data.skipped[:50]])
@@ -2182,7 +2193,7 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
         settle_copies(data, args, images.digests.tolist())
     if data.copies:
         say(f"Copies: {len(data.copies):,} images are not trained on, as they are in the test or validation split too")
-    unlabeled = np.array(_pretraining_rows(data, images, pool, say) if pretraining else [], np.int64)
+    unlabeled = np.array(_pretraining_rows(data, images, pool, known, say) if pretraining else [], np.int64)
 
     rows = {name: row for row, name in enumerate(images.names) if row not in images.bad}
     data.records = [record for record in data.records if record.filename in rows]
@@ -2194,8 +2205,9 @@ def open_splits(data: Data, args: argparse.Namespace, say: Callable[[str], None]
         chosen = [(rows[record.filename], index[record.label]) for record in data.subset(split)]
         splits[split] = Split(images, *np.array(chosen, np.int64).reshape(-1, 2).T)
     splits["pretrain"] = Split(pool, unlabeled, np.full(len(unlabeled), -1))
-    _take_fingerprints(data, splits)
-    _add_to_seen(data, splits, args.allow_leaks or bool(data.begun))
+    _take_fingerprints(data, splits, known)
+    if not data.begun:
+        _add_to_seen(data, splits, args.allow_leaks)
     for notice in data.notices[said:]:
         say(f"Warning: {notice}")
     return splits

@@ -5,7 +5,7 @@ through a depthwise convolution that halves each side and widens the channels, a
 class token to match, and the head reads the class token. The design is PiT's (Heo et al., ICCV 2021).
 
 Bai et al., Electronics 11(17), 2747, 2022, doi:10.3390/electronics11172747. Our readings of it: docs/reference/vit.md.
-A reviewer can stop at the banner "Housekeeping".
+The method ends with main(). Augmentation, the optimiser and the scores follow, and then the banner "Housekeeping".
 
     torchrun --nproc_per_node=2 vit_pool_capsule.py
     torchrun --nproc_per_node=2 vit_pool_capsule.py --data kvasir-capsule/
@@ -24,6 +24,7 @@ import math
 import os
 import re
 import shlex
+import shutil
 import signal
 import sys
 import time
@@ -206,17 +207,14 @@ def train(run: Run, model: nn.Module) -> None:
 
 
 def main(argv: list[str] | None = None) -> None:
-    with start_runs(sys.argv[1:] if argv is None else argv) as runs:
-        for run in runs:  # one or, with --fold all, one for each fold
-            args = run.args
-            args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
-            torch.manual_seed(args.seed)
-            model = build_classifier(vars(args), len(run.data.classes))
-            run.splits = datasets.open_splits(run.data, args, say)
-            check_batches(run, "train", args.epochs, args.batch_size)
-            with locked_folder(run, model):
-                train(run, model)
-                test_and_save(run, model, load_kept_epoch(run, model))
+    for run in start_runs(sys.argv[1:] if argv is None else argv):  # one or, with --fold all, one for each fold
+        args = run.args
+        args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
+        torch.manual_seed(args.seed)
+        model = build_classifier(vars(args), len(run.data.classes))
+        begin_run(run, model)
+        train(run, model)
+        test_and_save(run, model, load_kept_epoch(run, model))
 
 
 # ---- The functions from here on have the same text in all training scripts. This one may not use every branch.
@@ -238,14 +236,11 @@ class Run:
     folder: Path = Path()
     data: datasets.Data = field(default_factory=datasets.Data)
     folds_to_come: int = 0
-    status: str = "new"  # as this command found the folder: new, stopped or finished
-    script_has_changed: bool = False  # since this run, or an earlier fold, began
     config: dict[str, Any] = field(default_factory=dict)
     checkpoint: dict[str, Any] = field(default_factory=dict)  # as read, until its loop takes it up
     splits: dict[str, datasets.Split] = field(default_factory=dict)  # train, val, test and pretrain
     normalize: Sequence[float] = IMAGENET
-    cleanup: ExitStack = field(default_factory=ExitStack)
-    tensorboard: Any = None
+    cleanup: ExitStack = field(default_factory=ExitStack)  # closed when the run ends
     received_signal: int = 0  # SIGINT or SIGTERM, once this process has got one
     # The loop under way. Random draws and learning rates follow from `step`, so they need not be saved.
     stage: str = ""
@@ -573,22 +568,19 @@ def score(run: Run, split: str, logits: Tensor) -> dict[str, Any]:
 
 @torch.no_grad()
 def infer(run: Run, model: nn.Module, split: datasets.Split) -> Tensor:
-    """The model's outputs for a split, on the CPU. The ranks take turns at the batches, so each image counts once."""
-    if not len(split):
-        return torch.zeros(0, len(run.data.classes))
+    """The model's outputs for a split, on the CPU. Each rank takes one stretch of the images."""
     model.eval()
     if WORLD > 1:
         for buffer in model.buffers():  # all use rank 0's, which are the ones that are saved
             dist.broadcast(buffer, 0)
+    mine = split[np.array_split(np.arange(len(split)), WORLD)[RANK]]
     size = max(1, run.args.batch_size // WORLD)
-    parts = [split[start : start + size] for start in range(0, len(split), size)]
-    mine = prefetch(run, parts[RANK::WORLD])
-    on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in mine]
-    ranks = gather([output.float().cpu().numpy() for output in on_device])
-    outputs = torch.from_numpy(np.concatenate([ranks[i % WORLD][i // WORLD] for i in range(len(parts))]))
-    if not outputs.isfinite().all():
+    parts = prefetch(run, (mine[start : start + size] for start in range(0, len(mine), size)))
+    on_device = [model(apply_augmentation(images, {}, run.normalize)) for images, _ in parts]
+    outputs = [*itertools.chain(*gather([output.float().cpu() for output in on_device]))]
+    if not all(output.isfinite().all() for output in outputs):
         raise datasets.UserError("The model's outputs are not finite. Start anew at a lower rate, or with --amp off.")
-    return outputs
+    return torch.cat(outputs) if outputs else torch.zeros(0, len(run.data.classes))
 
 
 def validation_can_choose(run: Run) -> bool:
@@ -616,14 +608,14 @@ def load_kept_epoch(run: Run, model: nn.Module) -> int:
     """Give `model` the weights of the best epoch, if validation has chosen one, and return the epoch that it holds."""
     if not (run.best and validation_can_choose(run)):
         return run.args.epochs - 1
-    set_weights(model, run.best["weights"])
+    model.load_state_dict(run.best["weights"])
     return run.best["epoch"]
 
 
 # ======== Housekeeping: flags, progress and the run folder. A reviewer of the method can stop here. ========
 
 FORMAT_VERSION = 1
-PACKAGES = ("torch", "torchvision", "numpy", "pillow")  # whose versions a run records
+SAVED = ("checkpoint.pt", "encoder.pt", "model.pt", "metrics.json")  # with any of these, a run has begun
 SCRIPT_DIGEST = datasets.source_digest(__file__)  # taken at the start, as the file may be edited while it runs
 LAUNCHER = os.getppid()  # torchrun's process, if it started this one
 GPU_READ_EVERY = 20  # steps between reads of the loss and the signals, at the most, as each makes a GPU wait
@@ -668,8 +660,13 @@ def common_flags() -> argparse.ArgumentParser:
 
 
 def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: dict[str, Any]) -> argparse.Namespace:
-    """The typed flags over the preset or, on --resume, over the run's `stored` settings."""
+    """The typed flags over the preset or, on --resume, over the run's `stored` config."""
     typed = vars(parser.parse_known_args(argv)[0])
+    if typed["tensorboard"] and not importlib.util.find_spec("tensorboard"):
+        raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
+    if "classes" in stored:  # a config holds what these two came to, and from release 0.2 on, what was typed too
+        then = stored.get("as_typed") or vars(parser.parse_known_args(shlex.split(stored["command"]))[0])
+        stored = stored | {"classes": then["classes"], "split": then["split"]}
     parser.set_defaults(**{key: stored[key] for key in (typed.keys() & stored.keys()) - MACHINE_SETTINGS})
     usual = next(iter(PRESETS)) if typed["data"] or typed.get("unlabeled") else "quick"  # the first is the paper's
     if (preset := typed["preset"] or stored.get("preset", usual)) != stored.get("preset"):
@@ -678,30 +675,21 @@ def parse_over_preset(parser: argparse.ArgumentParser, argv: list[str], stored: 
     return parser.parse_args(argv, argparse.Namespace(command=shlex.join([f"{SCRIPT}.py", *argv])))
 
 
-def check_batches(run: Run, stage: str, epochs: int, batch_size: int, least: int = 2) -> None:
-    """Say how long a loop will train. Each process needs `least` images of a batch."""
-    batch_size = min(batch_size, len(run.splits[stage]))
-    needed = WORLD * least
-    if batch_size < needed:
-        cause = f"The {stage} stage's batches have {batch_size} images, but {WORLD} processes need {needed}"
-        raise datasets.UserError(f"{cause}. Use fewer processes, a larger batch or more images.")
-    say(f"Epochs: {epochs} {stage}, at batch {batch_size}")
-
-
 def begin_stage(run: Run, stage: str, epochs: int, batch_size: int, model: Any, optimizer: Any, scaler: Any) -> None:
     """Start or resume a loop. Only model, optimizer and scaler are saved, so a loss's parameters go in the model."""
     if run.stage == stage:
-        set_weights(model, run.checkpoint["model"])
+        model.load_state_dict(run.checkpoint["model"])
         scaler.load_state_dict(run.checkpoint["scaler"] or scaler.state_dict())
         optimizer.load_state_dict(optimizer.state_dict() | {"state": run.checkpoint["optimizer"]["state"]})
         for parameter, state in optimizer.state.items():  # a fused step needs them in the parameter's memory format
             state |= {key: torch.empty_like(parameter).copy_(value) for key, value in state.items() if value.ndim > 1}
     else:
         run.stage = stage
-        run.step = 0
-    run.next_read = 0
+        run.step = run.next_read = 0
     run.epochs = epochs
     run.batch_size = min(batch_size, len(run.splits[stage]))
+    if run.batch_size < 2 * WORLD:
+        raise datasets.UserError(f"A batch of {run.batch_size} is too small for {WORLD} processes, at two images each.")
     run.steps_per_epoch = len(run.splits[stage]) // run.batch_size  # the images left over differ from epoch to epoch
     run.rank_weight = len(range(RANK, run.batch_size, WORLD)) / run.batch_size * WORLD
     run.training = {"model": model, "optimizer": optimizer, "scaler": scaler}
@@ -759,10 +747,10 @@ def append_log(run: Run, line: dict[str, Any]) -> None:
     if RANK == 0:
         with (run.folder / "log.jsonl").open("a", encoding="utf-8") as file:
             file.write(json.dumps(line) + "\n")
-    if run.tensorboard:
-        for key, value in line.items():
-            if key not in ("stage", "epoch") and value is not None:
-                run.tensorboard.add_scalar(f"{line['stage']}/{key}", value, line["epoch"])
+    if RANK == 0 and run.args.tensorboard:
+        with importlib.import_module("torch.utils.tensorboard").SummaryWriter(run.folder / "tensorboard") as writer:
+            for key in [key for key, value in line.items() if isinstance(value, float)]:
+                writer.add_scalar(f"{line['stage']}/{key}", line[key], line["epoch"])
 
 
 def show_progress(run: Run, end: str = "\n") -> None:
@@ -824,14 +812,6 @@ def plain_weights(model: nn.Module) -> dict[str, Tensor]:
     return {k: v.to("cpu", copy=True, memory_format=torch.contiguous_format) for k, v in model.state_dict().items()}
 
 
-def set_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
-    """A strict load, through the model's own state dict: MNASNet needs the version numbers that only that carries."""
-    carrier = model.state_dict()
-    carrier.clear()
-    carrier.update(weights)
-    model.load_state_dict(carrier)
-
-
 def reference_image(size: int) -> Tensor:
     """A fixed image [1, 3, size, size]. Its logits in model.pt show later whether the network is still the same."""
     place = torch.arange(3 * size * size).view(1, 3, size, size)
@@ -863,30 +843,24 @@ def test_and_save(run: Run, model: nn.Module, epoch: int, known: dict[str, Tenso
     datasets.write_json(run.folder / "metrics.json", score(run, "test", logits["test"]) | {"epoch": epoch})
 
 
-def format_metrics(metrics: dict[str, Any]) -> str:
+def say_scores(run: Run, folder: Path) -> None:
+    metrics = datasets.read_json(folder / "metrics.json")
+    if RANK > 0 or not metrics.get("images"):
+        return
+    tested = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
+    kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
+    say(f"\nTest scores of {tested}, on {metrics['images']:,} {kind}:")
     width = max(map(len, [*metrics["classes"], "class"]))
     columns = ("recall", "precision", "specificity", "f1")
-    lines = [f"  {'class':{width}}  images" + "".join(f"{name:>13}" for name in columns)]
+    say(f"  {'class':{width}}  images" + "".join(f"{name:>13}" for name in columns))
     for label, scores in metrics["per_class"].items():
         cells = "".join(f"{'untested':>13}" if scores[name] is None else f"{scores[name]:13.3f}" for name in columns)
-        lines.append(f"  {label:{width}}{scores['images']:8,}{cells}")
-    lines.append("Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), ".format(**metrics))
-    lines[-1] += "balanced accuracy {balanced_accuracy:.3f}, macro F1 {macro_f1:.3f}, MCC {mcc:.3f}".format(**metrics)
+        say(f"  {label:{width}}{scores['images']:8,}{cells}")
+    accuracy = "Accuracy {accuracy:.3f} (majority class {majority_accuracy:.3f}), balanced {balanced_accuracy:.3f}"
+    say((accuracy + ", macro F1 {macro_f1:.3f}, MCC {mcc:.3f}\n").format(**metrics))
     answers, truths = (np.count_nonzero(np.sum(metrics["confusion"], axis)) for axis in (0, 1))
     if answers == 1 < truths:
-        lines.append("Warning: the model gives one answer, the same class, for all test images.")
-    return "\n".join(lines)
-
-
-def say_scores(run: Run, folder: Path) -> None:
-    metrics = datasets.read_json(folder / "metrics.json") if RANK == 0 else {}
-    if metrics.get("images"):
-        model = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
-        kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
-        kind = f"thinned {kind}" if run.args.per_group else kind
-        say(f"\nTest scores of {model}, on {metrics['images']:,} {kind}:\n{format_metrics(metrics)}\n")
-    elif metrics:
-        say("\nThere is no test set, so there are no test scores.\n")
+        say("Warning: the model gives one answer, the same class, for all test images.")
 
 
 # ---- The run folder, and the command
@@ -907,207 +881,134 @@ def choose_folder(args: argparse.Namespace) -> Path:
     return folder
 
 
-def folder_status(folder: Path, args: argparse.Namespace) -> str:
-    """New, stopped or finished. A folder that these flags may not use is refused."""
-    config = datasets.read_json(folder / "config.json")
-    has_folds = any(folder.glob("fold*/config.json"))
-    has_weights = any((folder / name).exists() for name in ("checkpoint.pt", "model.pt", "encoder.pt"))
-    if (config or has_weights or has_folds) and not args.resume:
-        raise datasets.UserError(f"{folder} already holds a run. Add --resume, or give another --run-dir.")
-    if (config and args.fold == "all") or (has_folds and not config and args.fold != "all"):
-        held = "a single run" if config else "the folds of --fold all"
-        raise datasets.UserError(f"{folder} holds {held}. Give the same --fold, or another --run-dir.")
-    last_file = "encoder.pt" if config.get("epochs") == 0 else "metrics.json"
-    if config and (folder / last_file).exists():
-        return "finished"
-    return "stopped" if has_weights else "new"
+@contextmanager
+def locked_folder(run_dir: str | None, argv: list[str]) -> Iterator[Path]:
+    """The run folder, with other jobs kept out. The system drops the lock with the process, however that ends."""
+    folder = Path(run_dir).expanduser() if run_dir else choose_folder(parse_args(argv))
+    was_there = run_dir and folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
+    with (folder / ".lock").open("a") as file:
+        try:
+            if sys.platform == "win32":
+                system.locking(file.fileno(), system.LK_NBLCK, 1)
+            else:
+                system.flock(file, system.LOCK_EX | system.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            raise datasets.UserError(f"{folder} is in use by another job. Give each its own --run-dir.") from None
+        except OSError as error:
+            say(f"Warning: {folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
+        try:
+            yield folder
+        finally:
+            if not was_there and os.listdir(folder) == [".lock"]:  # no run came to start in it
+                shutil.rmtree(folder, ignore_errors=True)
 
 
-def stored_settings(folder: Path, args: argparse.Namespace) -> dict[str, Any]:
-    """The flags of the run to resume. If it has saved nothing yet, a command that gives --data starts anew."""
-    first = min([*folder.glob("config.json"), *folder.glob("fold*/config.json")], default=folder / "none").parent
-    config = datasets.read_json(first / "config.json") if args.resume else {}
-    if not config or (args.data and not any(first.glob("*.pt")) and not (first / "metrics.json").exists()):
-        return {}
-    if config.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise datasets.UserError(f"{folder} was written by a newer CleanEndo. Upgrade to resume it.")
-    if config.get("script") != SCRIPT:
-        raise datasets.UserError(f"Cannot resume {folder}: it was made by {config.get('script', 'another program')}.")
-    typed = config.get("as_typed") or vars(common_flags().parse_known_args(shlex.split(config["command"]))[0])
-    fold = config["fold"] if first == folder else "all"
-    return config | {"classes": typed["classes"], "split": typed["split"], "fold": fold}
+def read_folder(folder: Path, typed: argparse.Namespace) -> tuple[dict[str, Any], list[datasets.Data]]:
+    """The settings of the run to resume, and the data of each of its folds that has saved something."""
+    configs = sorted([*folder.glob("config.json"), *folder.glob("fold*/config.json")])
+    if not (configs or any((folder / name).exists() for name in SAVED)):
+        return {}, []
+    config = datasets.read_json(configs[0]) if configs and typed.resume else {}
+    if (config.get("script"), config.get("format_version")) != (SCRIPT, FORMAT_VERSION):
+        way_out = f"Give another --run-dir or, if {SCRIPT}.py of this or an earlier release began it, add --resume"
+        raise datasets.UserError(f"{folder} already holds a run. {way_out}.")
+    begun = [datasets.read_run(path.parent) for path in configs if any(path.with_name(x).exists() for x in SAVED)]
+    if typed.data and not begun:  # with nothing to lose, the command starts anew
+        configs[0].unlink()
+        return {}, []
+    return config | {"fold": config["fold"] if configs[0].parent == folder else "all"}, begun
 
 
-def read_folder(run: Run) -> None:
-    """Take up the run that has begun in the folder, if any. Only the first process needs to see it."""
-    folder = run.folder
-    stored = None
-    if RANK == 0 and (status := folder_status(folder, run.args)) != "new":
-        checkpoint = load_file(folder / "checkpoint.pt") if status == "stopped" else {}
-        stored = status, checkpoint, stored_settings(folder, run.args), datasets.read_own_data(folder)
-    if stored := gather(stored)[0]:
-        run.status, run.checkpoint, settings, own_data = stored
-        before = vars(parse_args([], settings))
-        now = vars(run.args)
-        changed = [key for key in sorted(now.keys() - FREE_SETTINGS) if before[key] != now[key]]
-        if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
-            raise datasets.UserError(f"Cannot resume {folder}: {changes}. Undo that, or use a new --run-dir.")
-        vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
-        run.config = datasets.restore(run.data, own_data, run.checkpoint.get("images"), run.folds_to_come)
+def refuse_other_settings(args: argparse.Namespace, stored: dict[str, Any]) -> None:
+    before = vars(parse_args([], stored))
+    now = vars(args)
+    changed = [key for key in sorted(now.keys() - FREE_SETTINGS) if before[key] != now[key]]
+    if changes := "; ".join(f"--{key.replace('_', '-')} was {before[key]}, is now {now[key]}" for key in changed):
+        raise datasets.UserError(f"Cannot resume: {changes}. Undo that, or use a new --run-dir.")
 
 
-def make_config(run: Run, model: nn.Module) -> dict[str, Any]:
+def start_runs(argv: list[str]) -> Iterator[Run]:
+    """Each run that is still to train: one or, with --fold all, one for each fold. Only rank 0 sees the folder."""
+    typed = common_flags().parse_known_args(argv)[0]
+    device = choose_device(typed.device)
+    if WORLD > 1:
+        join_processes(device)
+    with locked_folder(typed.run_dir, argv) if RANK == 0 else nullcontext(Path()) as folder:
+        stored, begun = gather(read_folder(folder, typed) if RANK == 0 else None)[0]
+        args = parse_args(argv, stored)
+        for own in begun:
+            refuse_other_settings(args, own.begun | {"fold": stored["fold"]})
+        is_other_script = any(own.begun["versions"].get("script", SCRIPT_DIGEST) != SCRIPT_DIGEST for own in begun)
+        folds = datasets.load_folds(args, begun)
+        for place, (fold, data) in enumerate(folds.items(), 1):
+            own_folder = folder / f"fold{fold}" if args.fold == "all" else folder
+            run = Run(argparse.Namespace(**vars(args) | {"fold": fold}), device, own_folder, data, len(folds) - place)
+            if is_other_script:
+                data.warn("script_changed", "The script was changed before --resume, so two versions may have trained")
+            if data.is_finished:
+                say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
+                if not all(each.is_finished for each in folds.values()):
+                    datasets.open_splits(data, run.args, say)  # which checks that the images are still the same
+            else:
+                path = run.folder / "checkpoint.pt"
+                run.checkpoint = gather(load_file(path) if RANK == 0 and path.exists() else {})[0]
+                vars(run).update({key: run.checkpoint[key] for key in CHECKPOINTED if key in run.checkpoint})
+                with run.cleanup:
+                    yield run
+            say_scores(run, run.folder)
+            if run.folds_to_come:
+                stop_if_signalled(run)
+        gather(None)  # no rank leaves before the results are written
+        if RANK == 0 and args.epochs != 0 and args.fold == "all":
+            confusions = [datasets.read_json(folder / f"fold{fold}/metrics.json")["confusion"] for fold in folds]
+            datasets.write_json(folder / "metrics.json", classification_metrics(np.sum(confusions, 0), data.classes))
+            say_scores(run, folder)
+        if args.epochs != 0:
+            evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
+            say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
+    if WORLD > 1:
+        slow_group.cache_clear()
+        gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
+        dist.destroy_process_group()
+
+
+def begin_run(run: Run, model: nn.Module) -> None:
+    """Check and cache the images, and write what a run begins with."""
+    args = run.args
+    run.splits = datasets.open_splits(run.data, args, say, run.checkpoint.get("images"))
+    if len(set(gather(datasets.digest(b"".join(split.digests().tobytes() for split in run.splits.values()))))) > 1:
+        raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
+    if args.epochs and args.val_fraction > 0 and not validation_can_choose(run):
+        absent = set(run.data.classes) - {record.label for record in run.data.subset("val")}
+        text = "Validation has too few classes to judge a model, so no epoch is chosen by it and the last is kept"
+        run.data.warn("validation_lacks_classes", f"{text}. A larger --val-fraction may help. It has none of", absent)
+        say(f"Warning: {run.data.notices[-1]}")
     versions = {"cleanendo": datasets.VERSION, "script": SCRIPT_DIGEST, "python": sys.version.split()[0]}
-    return {
-        **vars(run.args),
+    config = run.data.begun or {
+        **vars(args),
         **datasets.summary(run.data, run.splits),
-        "as_typed": {"classes": run.args.classes, "split": run.args.split},
+        "as_typed": {"classes": args.classes, "split": args.split},
         "format_version": FORMAT_VERSION,
         "script": SCRIPT,
         "parameters": sum(parameter.numel() for parameter in model.parameters()),
         "device": run.device.type,
         "precision": precision(run),
         "processes": WORLD,
-        "versions": versions | {name: version(name) for name in PACKAGES},
+        "versions": versions | {name: version(name) for name in ("torch", "torchvision", "numpy", "pillow")},
     }
-
-
-def warn(run: Run, notice: datasets.Notice) -> None:
-    """Print a warning and add it to the run's config, which `take_folder` writes."""
-    say(f"Warning: {notice}")
-    datasets.add_notice(run.config, notice)
-
-
-def check_validation(run: Run) -> None:
-    if validation_can_choose(run):
-        return
-    if run.args.val_fraction > 0:
-        absent = set(run.data.classes) - {record.label for record in run.data.subset("val")}
-        text = "Validation has too few classes to judge a model, so no epoch is chosen by it and the last is kept"
-        advice = "A larger --val-fraction may help. It has no images of"
-        warn(run, datasets.Notice.about("validation_lacks_classes", f"{text}. {advice}", absent))
-    elif run.args.keep == "best":
-        say("Validation is off, so the last epoch is kept.")
-
-
-def take_folder(run: Run) -> None:
-    """Lock it, and write what a run begins with. The system drops the lock with the process, however that ends."""
-    run.folder.mkdir(parents=True, exist_ok=True)
-    file = run.cleanup.enter_context((run.folder / ".lock").open("a"))  # noqa: SIM115
-    system = importlib.import_module("msvcrt" if sys.platform == "win32" else "fcntl")
-    try:
-        if sys.platform == "win32":
-            system.locking(file.fileno(), system.LK_NBLCK, 1)
-        else:
-            system.flock(file, system.LOCK_EX | system.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        raise datasets.UserError(f"{run.folder} is in use by another job. Give each its own --run-dir.") from None
-    except OSError as error:
-        say(f"Warning: {run.folder} cannot be locked ({error.strerror}), so keep other jobs out of it.")
-
-    if folder_status(run.folder, run.args) != run.status:
-        raise datasets.UserError(f"{run.folder} has been used by another job meanwhile. Give each its own --run-dir.")
-    datasets.write_json(run.folder / "config.json", run.config)  # a resumed run's may have gained a warning
-    if run.status == "new":
-        datasets.write_own_data(run.folder, run.data)
-    # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
-    (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
-    if run.args.tensorboard:
-        writer = importlib.import_module("torch.utils.tensorboard").SummaryWriter(run.folder / "tensorboard")
-        run.tensorboard = run.cleanup.enter_context(writer)
-
-
-@contextmanager
-def locked_folder(run: Run, model: nn.Module) -> Iterator[None]:
-    """Keep other jobs out of the run folder while the block trains. Afterwards, print the scores."""
-    args = run.args
-    run.config = run.config or make_config(run, model)
-    millions = run.config["parameters"] / 1e6
+    run.config = datasets.with_notices(config, run.data.notices)
+    if RANK == 0:
+        datasets.write_run(run.folder, run.config, run.data)
+        # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
+        (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
     processes = f"{WORLD} processes over {dist.get_backend()}" if WORLD > 1 else "one process"
-    say(f"Model: {args.name}, {millions:.1f} M parameters, {args.image_size} px; preset {args.preset}")
+    say(
+        f"Model: {args.name}, {config['parameters'] / 1e6:.1f} M parameters, {args.image_size} px; preset {args.preset}"
+    )
     say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
-    if args.epochs:
-        check_validation(run)
-    if run.script_has_changed:
-        text = "The script was changed between a stop and --resume, so the results may come from two versions of it"
-        warn(run, datasets.Notice("script_changed", text))
-    with run.cleanup:
-        if RANK == 0:
-            take_folder(run)
-        images_digest = datasets.digest(b"".join(split.digests().tobytes() for split in run.splits.values()))
-        if len(set(gather(images_digest))) > 1:
-            raise datasets.UserError("The nodes see different images. Give each the same copy of the data.")
-        say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
-        yield
-        gather(None)  # no rank goes on before the results are written
-    run.training, run.best = {}, None  # the next fold needs their memory
-    say_scores(run, run.folder)
-    if run.folds_to_come:
-        stop_if_signalled(run)
-
-
-def plan_runs(first: Run, args: argparse.Namespace) -> list[Run]:
-    """The command's run or, with --fold all, one for each fold: each with its data, and with what it has stored."""
-    if args.tensorboard and not importlib.util.find_spec("tensorboard"):
-        raise datasets.UserError('--tensorboard needs tensorboard. In the clone, run: pip install ".[tensorboard]"')
-    own_data = None
-    if RANK == 0:
-        folder_status(first.folder, args)
-        begun = first.folder / "fold0" if args.fold == "all" else first.folder
-        own_data = datasets.read_own_data(begun) if any(begun.glob("*.pt")) else None
-    folds = datasets.load_folds(args, gather(own_data)[0])
-    runs = []
-    for place, (fold, data) in enumerate(folds.items(), 1):
-        folder = first.folder / f"fold{fold}" if args.fold == "all" else first.folder
-        own_args = argparse.Namespace(**vars(args) | {"fold": fold})
-        to_come = len(folds) - place
-        runs.append(Run(own_args, first.device, folder, data, to_come))
-        read_folder(runs[-1])
-    digests = {run.config["versions"].get("script", SCRIPT_DIGEST) for run in runs if run.config}  # none before 0.4
-    for run in runs:
-        run.script_has_changed = bool(digests - {SCRIPT_DIGEST})
-    for run in [run for run in runs if run.status == "finished"]:
-        if any(other.status != "finished" for other in runs):
-            datasets.open_splits(run.data, run.args, say)  # which checks that the images are still the same
-        say(f"Run folder: {run.folder}\nThis run had already finished; nothing was changed.")
-        say_scores(run, run.folder)
-    return runs
-
-
-def say_outcome(runs: list[Run], folder: Path) -> None:
-    if runs[0].folder != folder:  # it holds folds
-        confusion = np.sum([datasets.read_json(run.folder / "metrics.json")["confusion"] for run in runs], axis=0)
-        joined = classification_metrics(confusion, runs[0].data.classes)
-        if joined != datasets.read_json(folder / "metrics.json"):
-            datasets.write_json(folder / "metrics.json", joined)
-        say_scores(runs[0], folder)
-    evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"
-    say(f"Next: python {evaluate} report {datasets.shell_word(str(folder))}")
-
-
-@contextmanager
-def start_runs(argv: list[str]) -> Iterator[list[Run]]:
-    """Join the other processes, and give the runs that are still to train. Afterwards, say what to do next."""
-    typed = common_flags().parse_known_args(argv)[0]
-    first = Run(typed, choose_device(typed.device))
-    if WORLD > 1:
-        join_processes(first.device)
-    if RANK == 0:
-        first.folder = Path(typed.run_dir).expanduser() if typed.run_dir else choose_folder(parse_args(argv, {}))
-    try:
-        stored = stored_settings(first.folder, typed) if RANK == 0 else {}
-        args = parse_args(argv, gather(stored)[0])
-        runs = plan_runs(first, args)
-        yield [run for run in runs if run.status != "finished"]
-    finally:
-        if RANK == 0 and not typed.run_dir and not any(first.folder.iterdir()):
-            first.folder.rmdir()  # no run came to start in it
-    if WORLD > 1:
-        slow_group.cache_clear()
-        gc.collect()  # a DistributedDataParallel in a reference cycle would keep the group's threads running
-        dist.destroy_process_group()
-    if RANK == 0 and args.epochs != 0:
-        say_outcome(runs, first.folder)
+    say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
 
 
 def run_as_command(main: Callable[[], None]) -> None:

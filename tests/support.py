@@ -100,6 +100,10 @@ def read_json(path):
     return json.loads(path.read_text("utf-8"))
 
 
+def notice_kinds(folder):
+    return [notice["kind"] for notice in read_json(folder / "config.json")["notices"]]
+
+
 def read_log(folder):
     return [json.loads(line) for line in (folder / "log.jsonl").read_text().splitlines()]
 

@@ -30,7 +30,7 @@ def test_all_folds_are_the_single_folds_and_resume_with_no_other_flag(tmp_path, 
     assert differences(tmp_path / "run/fold1", train(VIT, table, tmp_path / "one", "--fold", 1)) == []
     rows = [row for fold in range(5) for row in read_csv(tmp_path / f"run/fold{fold}/predictions.csv")]
     assert read_json(tmp_path / "run/metrics.json")["accuracy"] == sum(r["label"] == r["predicted"] for r in rows) / 60
-    with pytest.raises(UserError, match="holds the folds of --fold all"):
+    with pytest.raises(UserError, match="--fold was all, is now 2"):
         train(VIT, table, tmp_path / "run", "--resume", "--fold", 2)
 
 

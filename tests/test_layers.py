@@ -9,10 +9,10 @@ from support import ROOT, python, write_csv
 LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
-    "results/metrics.py": ["classification_metrics", "format_metrics"],
+    "results/metrics.py": ["classification_metrics"],
     "model/ood.py": ["summarize_features", "summarize_neighbors"],
     "model/files.py": ["save_file"],
-    "model/scripts.py": ["set_weights", "reference_image"],
+    "model/scripts.py": ["reference_image"],
     "model/contract.py": ["head_name"],
 }
 WITHOUT_TORCH = """

@@ -213,7 +213,6 @@ def test_folds_that_an_earlier_release_began_by_image_end_by_image(tmp_path, mon
     given = [tmp_path / "data", tmp_path / "run", "--fold", "all", "--epochs", 1, *flags]
     with monkeypatch.context() as as_released:
         as_released.setattr(datasets, "frame_blocks", lambda records: None)
-        as_released.setattr(datasets, "READING_RULES", 2)
         stop_after(2, VIT, *given)
     run = train(VIT, *given, "--resume")
     for fold in range(5):

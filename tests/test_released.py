@@ -11,6 +11,7 @@ import importlib
 import inspect
 import re
 import shutil
+from unittest.mock import ANY
 
 import pytest
 import torch
@@ -89,7 +90,10 @@ def test_a_stored_run_keeps_the_pretraining_images_and_the_preset_that_it_had(tm
     run = shutil.copytree(STORED / "pretraining", tmp_path / "run")
     cmixup_simsiam.main(["--run-dir", "run", "--resume"])
     assert torch.load(run / "checkpoint.pt")["step"] == 2 * (10 // 4)  # today's filter would drop some of the ten
-    assert read_json(run / "config.json") == read_json(STORED / "pretraining/config.json")
+    assert (
+        read_json(run / "config.json").items()
+        >= (read_json(STORED / "pretraining/config.json") | {"warnings": ANY}).items()
+    )
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from support import (
     ROOT,
     VIT,
     make_table,
+    notice_kinds,
     read_csv,
     read_json,
     save_image,
@@ -74,7 +75,7 @@ def test_other_settings_or_changed_data_are_refused_by_name(tmp_path):
     before = contents(folder)
     with pytest.raises(UserError, match="--lr was 0.001, is now 0.5"):
         train(VIT, table, folder, "--resume", "--lr", 0.5)
-    with pytest.raises(UserError, match="made by vit_pool_capsule"):
+    with pytest.raises(UserError, match="already holds a run"):
         train(BASELINES, table, folder, "--resume")
     moved = shutil.copytree(tmp_path / "data", tmp_path / "moved")
     save_image(tmp_path / "data/frames/f7.bmp", 999)
@@ -127,12 +128,12 @@ def test_jobs_that_start_together_never_share_a_folder(tmp_path, table, monkeypa
 
     monkeypatch.setattr(datasets, "open_splits", another_job_runs_meanwhile)
     if folder:
-        with pytest.raises(UserError, match="already holds a run"):
+        with pytest.raises(UserError, match="in use by another job"):
             train(VIT, table, folder)
     else:
         train(VIT, table, folder)
     rates = sorted(torch.load(path)["settings"]["lr"] for path in tmp_path.rglob("model.pt"))
-    assert rates == ([0.1] if folder else [0.001, 0.1])
+    assert rates == ([] if folder else [0.001, 0.1])
 
 
 def test_settings_that_are_not_typed_come_from_the_run_and_not_from_todays_preset(tmp_path, table, monkeypatch):
@@ -168,24 +169,23 @@ def edit(table, change):
     write_csv(table, [rows[0], *(row.values() for row in rows)])
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda rows: [rows[0] | {"label": "b"}, *rows[1:]],
-        lambda rows: [rows[0] | {"group": "video9"}, *rows[1:]],
-        lambda rows: rows[1:],
-    ],
-)
-def test_a_label_a_group_or_a_row_that_has_changed_in_the_table_is_refused(tmp_path, change):
+def test_a_label_that_has_changed_in_the_table_is_refused(tmp_path):
     table = make_table(tmp_path)
     stop_after(3, VIT, table, tmp_path / "run")
-    edit(table, change)
+    edit(table, lambda rows: [rows[0] | {"label": "b"}, *rows[1:]])
     with pytest.raises(UserError, match="has changed, for frames/f0.bmp"):
         train(VIT, table, tmp_path / "run", "--resume")
 
 
 @pytest.mark.parametrize(
-    "flags", [["--split", "random"], ["--split", "none"], ["--classes", "a,b"], ["--mask", "circle"]]
+    "flags",
+    [
+        ["--split", "random"],
+        ["--split", "none"],
+        ["--classes", "a,b"],
+        ["--mask", "circle"],
+        ["--group-column", "label"],
+    ],
 )
 def test_another_split_other_classes_or_another_mask_are_refused(tmp_path, table, flags):
     stop_after(3, VIT, table, tmp_path)
@@ -198,29 +198,39 @@ def add_a_video(table):
     edit(table, lambda rows: rows + [{"filename": name, "label": "a", "group": "new"} for name in names])
 
 
-@pytest.mark.parametrize("cause", ["new rows", "other rules", "no table"])
-def test_a_run_keeps_its_own_split_and_says_so_where_the_data_would_give_another(
-    tmp_path, runs, monkeypatch, capsys, cause
-):
-    table = make_table(tmp_path)
-    stop_after(3, VIT, table, tmp_path / "run")
-    if cause == "new rows":
-        add_a_video(table)
-    elif cause == "other rules":
-        monkeypatch.setattr(datasets, "READING_RULES", datasets.READING_RULES + 1)
-        monkeypatch.setattr(datasets, "_group_column", lambda *ids: "")
-    else:
-        table.unlink()
-    assert differences(train(VIT, table, tmp_path / "run", "--resume"), runs[VIT]) == []
-    assert "split.csv" in capsys.readouterr().out.partition("Warning: The run")[2]
+CHANGES = {
+    "new rows": add_a_video,
+    "a row less": lambda table: edit(table, lambda rows: rows[1:]),
+    "other groups": lambda table: edit(table, lambda rows: [row | {"group": row["filename"]} for row in rows]),
+    "no table": lambda table: table.unlink(),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_run_and_its_folds_to_come_keep_their_split_where_the_data_would_give_another(tmp_path, change):
+    table, flags = make_table(tmp_path), ["--fold", "all", "--epochs", 1]
+    alone = train(VIT, table, tmp_path / "alone", *flags)
+    stop_after(8, VIT, table, tmp_path / "run", *flags)
+    CHANGES[change](table)
+    run = train(VIT, table, tmp_path / "run", *flags, "--resume")
+    assert [differences(run / f"fold{fold}", alone / f"fold{fold}") for fold in range(5)] == [[]] * 5
+    assert notice_kinds(run / "fold1") == ["own_split"]
+
+
+def test_folds_that_cannot_be_drawn_again_as_they_were_are_refused(tmp_path):
+    """With labels withheld, the first fold's split.csv does not tell new images from its own."""
+    table, flags = make_table(tmp_path), ["--fold", "all", "--label-fraction", 0.5]
+    stop_after(1, VIT, table, tmp_path / "run", *flags)
+    add_a_video(table)
+    with pytest.raises(UserError, match="Cannot resume: the data has changed"):
+        train(VIT, table, tmp_path / "run", *flags, "--resume")
 
 
 @pytest.mark.parametrize("steps", [3, 15, 18])  # in the first fold, between the first two, and in the second
-@pytest.mark.parametrize("cause", ["new rows", "content"])
-def test_the_folds_to_come_never_train_on_other_data_than_those_before(tmp_path, steps, cause):
+def test_the_folds_to_come_never_train_on_other_pixels_than_those_before(tmp_path, steps):
     table = make_table(tmp_path)
     stop_after(steps, VIT, table, tmp_path / "run", "--fold", "all")
-    add_a_video(table) if cause == "new rows" else save_image(tmp_path / "frames/f7.bmp", 999)
+    save_image(tmp_path / "frames/f7.bmp", 999)
     with pytest.raises(UserError, match="Cannot resume: the data"):
         train(VIT, table, tmp_path / "run", "--fold", "all", "--resume")
 
@@ -291,19 +301,6 @@ def test_a_command_that_fails_before_training_leaves_no_folder_and_a_finished_ru
     assert os.listdir("runs") == []
     with pytest.raises(UserError, match="--epochs was 3, is now 4"):
         train(VIT, table, runs[VIT], "--resume", "--epochs", 4)
-
-
-def test_a_job_that_finishes_the_run_meanwhile_is_not_overwritten(tmp_path, table, monkeypatch):
-    open_splits = datasets.open_splits
-
-    def another_job_runs_meanwhile(*given):
-        monkeypatch.setattr(datasets, "open_splits", open_splits)
-        train(VIT, table, tmp_path, "--lr", 0.1)
-        return open_splits(*given)
-
-    monkeypatch.setattr(datasets, "open_splits", another_job_runs_meanwhile)
-    with pytest.raises(UserError, match="used by another job meanwhile"):
-        train(VIT, table, tmp_path, "--resume")
 
 
 def import_copy(path, text, monkeypatch):

@@ -79,7 +79,6 @@ def test_a_run_that_began_with_the_rows_apart_resumes_on_its_own_split(tmp_path,
     table = with_rows(tmp_path, reviewed("video3 400e6b"))
     with monkeypatch.context() as as_released:
         as_released.setattr(datasets, "plain_group", lambda filename, group: group, raising=False)
-        as_released.setattr(datasets, "READING_RULES", 1)
         stop_after(2, VIT, table, tmp_path / "run")
     train(VIT, table, tmp_path / "run", "--resume")
     assert "The run keeps its own split.csv" in capsys.readouterr().out

@@ -152,8 +152,8 @@ def test_a_few_images_still_take_real_steps(tmp_path, images, batch):
 def test_a_batch_too_small_for_the_processes_is_refused(monkeypatch):
     monkeypatch.setattr(script, "WORLD", 4)
     run = script.Run(script.parse_args([]), torch.device("cpu"), splits={"train": range(7)})
-    with pytest.raises(UserError, match="batches have 7 images, but 4 processes need 8"):
-        script.check_batches(run, "train", 1, 64)
+    with pytest.raises(UserError, match="batch of 7 is too small for 4 processes"):
+        script.begin_stage(run, "train", 1, 64, None, None, None)
 
 
 def test_a_class_without_test_images_is_untested_and_moves_no_label(tmp_path):

@@ -37,7 +37,7 @@ def test_one_class_chooses_no_epoch_and_the_run_keeps_a_warning(tmp_path, few_le
     assert {row["label"] for row in read_csv(tmp_path / "val_predictions.csv")} == {"normal"}
     assert read_json(tmp_path / "metrics.json")["epoch"] == 1
     (warning,) = own_warnings(tmp_path)
-    assert warning.endswith("no images of: lesion.") and warning in capsys.readouterr().out
+    assert warning.endswith("none of: lesion.") and warning in capsys.readouterr().out
     assert warning in torch.load(tmp_path / "model.pt")["settings"]["warnings"]
     assert WARNING in cli(capsys, "report", tmp_path)
 

@@ -14,7 +14,8 @@ from .tables import Result
 MACHINE = {"device", "precision", "processes", "compile", "workers", "cache_dir", "no_cache", "versions"}
 HOUSEKEEPING = {"name", "command", "preset", "as_typed", "run_dir", "resume", "save_every", "tensorboard"}
 OF_THE_DATA = {"folds", "sizes", "skipped", "warnings", "notices", "grouped_by", "reading_rules"}
-OF_THE_DATA |= {"data_kind", "data_root", "data_digest", *datasets.FINDING_FLAGS}  # the digest speaks for these
+OF_THE_DATA |= {"data_kind", "data_root", "data_digest"}
+OF_THE_DATA |= {*datasets.FINDING_FLAGS, *datasets.READING_FLAGS}  # the digest speaks for these
 NO_SETTINGS = {"seed", "fold", "mask_digest", *MACHINE, *HOUSEKEEPING, *OF_THE_DATA}
 UNTYPED = {"images", "mask", "code", "parameters"}  # differences that no flag's value shows
 
