@@ -120,6 +120,7 @@ class Data:
     seen: dict[str, np.ndarray] = field(default_factory=lambda: dict.fromkeys(SEEN, np.zeros(0, np.int64)))
     begun: dict[str, Any] = field(default_factory=dict)  # the config of a run that is resumed
     is_finished: bool = False  # whether that run has ended
+    is_strict: bool = True  # False for a run that has already accepted its images: see `open_image`
 
     @property
     def notes(self) -> list[str]:
@@ -1670,7 +1671,7 @@ def _restore(now: Data, own: Data) -> Data:
         record.filename for record in own.records if labels.get(record.filename, record.label) != record.label
     ]:
         raise UserError(f"Cannot resume: the label has changed, for {some(changed, 5)}. Undo that.")
-    data = replace(own, root=now.root, unlabeled=now.unlabeled, identities=now.identities, notices=[])
+    data = replace(own, root=now.root, unlabeled=now.unlabeled, identities=now.identities, notices=[], is_strict=False)
     text = "The run keeps its own split.csv, although {count} images are now new, gone, or grouped or split otherwise"
     data.warn("own_split", text, _differing(now, own), 3)
     if own.begun["label_fraction"] < 1:  # split.csv leaves out the images without labels, which pretraining uses
@@ -1717,6 +1718,8 @@ def load_folds(args: argparse.Namespace, begun: Sequence[Data] = ()) -> dict[int
             folds = {fold: _redraw(now, first, args, fold) for fold in range(count)}
         if changed := _differing(folds[first.begun["fold"]], first, lambda record: record.split == "test"):
             raise UserError(f"Cannot resume: the data has changed, for {some(changed, 5)}, and would give other folds.")
+    for data in folds.values():
+        data.is_strict = args.skip_bad  # or else it skipped none, and its first fold has accepted them all
     for own in begun:
         folds[own.begun["fold"]] = _restore(now if own is first else folds.get(own.begun["fold"], now), own)
     return dict(sorted(folds.items()))
@@ -1825,27 +1828,22 @@ def _significant_bits(image: Any) -> int:
     return chunk[1][0] if chunk else 16
 
 
-def _refuse_nearly_black(values: np.ndarray) -> None:
-    """For 16-bit pixels that have been scaled to 8 as if they used all their bits."""
-    if 0 < values.max() < NEARLY_BLACK:
-        raise UserError("it uses only the lowest of its 16 bits, and would be nearly black. Save it with 8 bits")
+def _eight_bits(image: Any, significant_bits: int) -> tuple[Image.Image, int]:
+    """16-bit grey, scaled by the depth that its file states, and its highest value where it states none.
 
-
-def _eight_bits(image: Any, significant_bits: int) -> Image.Image:
-    """16-bit grey, scaled by the depth that its file states. Pillow's own conversion clips it to white."""
+    Pillow's own conversion clips it to white.
+    """
     values = np.asarray(image)
     tags = getattr(image, "tag_v2", {})
     depths = [significant_bits, np.max(tags.get(ExifTags.Base.BitsPerSample, 16)).item()]
     stated = [*(2**depth - 1 for depth in depths), *np.ravel(tags.get(ExifTags.Base.MaxSampleValue, []))]
     top = min((top for top in stated if top >= max(1, values.max())), default=65535)  # else they are scaled already
     grey = (values / (top / 255)).round().astype(np.uint8)
-    if top == 65535:
-        _refuse_nearly_black(grey)
     white_is_zero = tags.get(ExifTags.Base.PhotometricInterpretation) == 0
-    return Image.fromarray(255 - grey if white_is_zero else grey)
+    return Image.fromarray(255 - grey if white_is_zero else grey), grey.max() if top == 65535 else 0
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
+def as_rgb(image: Image.Image, is_strict: bool = True) -> Image.Image:
     """A Pillow image as upright 8-bit RGB: the one rule for training and prediction. Alpha is dropped.
 
     The given image is not changed. If it needs no conversion, it is returned itself.
@@ -1860,11 +1858,13 @@ def as_rgb(image: Image.Image) -> Image.Image:
         _load_pixels(image)
         if image.mode in ("F", "I"):
             raise UserError("signed or 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-        result = _eight_bits(image, bits) if is_16_bit_grey else image
+        result, highest = _eight_bits(image, bits) if is_16_bit_grey else (image, 0)
         if result.mode != "RGB":
             result = result.convert("RGBA").convert("RGB")
         if is_16_bit_color:  # of which Pillow has kept the high bytes
-            _refuse_nearly_black(np.asarray(result))
+            highest = np.asarray(result).max()
+        if is_strict and 0 < highest < NEARLY_BLACK:
+            raise UserError("it uses only the lowest of its 16 bits, and would be nearly black. Save it with 8 bits")
     turn = None
     with suppress(Exception):  # damaged EXIF leaves the pixels whole
         turn = UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
@@ -1875,8 +1875,11 @@ def as_rgb(image: Image.Image) -> Image.Image:
     return result
 
 
-def open_image(path: str | os.PathLike[str]) -> Image.Image:
-    """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest` and its `format`."""
+def open_image(path: str | os.PathLike[str], is_strict: bool = True) -> Image.Image:
+    """The file, by the rule of `as_rgb`. Its `info` holds the file's `digest` and its `format`.
+
+    Runs that began before release 0.5 took nearly black images and first pages too, and go on without `is_strict`.
+    """
     if not os.path.isfile(path):
         raise UserError("no such file")
     if is_dicom(Path(path)):
@@ -1884,9 +1887,9 @@ def open_image(path: str | os.PathLike[str]) -> Image.Image:
     with _decoding():
         content = Path(path).read_bytes()
         stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)
-        if stored.format != "MPO" and getattr(stored, "is_animated", False):
+        if is_strict and stored.format != "MPO" and getattr(stored, "is_animated", False):
             raise UserError("it has several pages or frames. Save each as a file of its own")
-    image = as_rgb(stored)
+    image = as_rgb(stored, is_strict)
     image.info = {"digest": file_digest(content), "format": stored.format.replace("MPO", "JPEG")}
     return image
 
@@ -1953,6 +1956,7 @@ class Images:
         cache_dir: Path | None = None,
         workers: int = 0,
         say: Callable[[str], None] = print,
+        is_strict: bool = True,
     ) -> None:
         warnings.simplefilter("ignore", Image.DecompressionBombWarning)  # MAX_PIXELS is stricter
         check_root(root, names)
@@ -1974,14 +1978,16 @@ class Images:
             unchecked = np.flatnonzero(~self.cached).tolist()
             if len(unchecked) > 1000:
                 say(f"Checking {len(unchecked):,} image files")
-            deque(self._decode_all(unchecked, pool), maxlen=0)
+            deque(self._decode_all(unchecked, pool, is_strict), maxlen=0)
 
-    def _decode_all(self, indices: Sequence[int], pool: ThreadPoolExecutor) -> Iterator[np.ndarray]:
+    def _decode_all(
+        self, indices: Sequence[int], pool: ThreadPoolExecutor, is_strict: bool = True
+    ) -> Iterator[np.ndarray]:
         """Each file's pixels. Its facts, or its fault, are noted on the way."""
 
         def attempt(index: int) -> np.ndarray:
             try:
-                image = open_image(self.root / self.names[index])
+                image = open_image(self.root / self.names[index], is_strict)
             except UserError as error:
                 self.bad[index] = str(error)
                 return np.zeros(self.shape, np.uint8)
@@ -2049,7 +2055,7 @@ class Images:
                     file.readinto(pixels.data)
                 continue
             try:
-                pixels[:] = self.framing.apply(open_image(self.root / self.names[index]))
+                pixels[:] = self.framing.apply(open_image(self.root / self.names[index], is_strict=False))
             except UserError as error:
                 raise UserError(f"{self.root / self.names[index]} can no longer be read: {error}.") from None
         return result
@@ -2174,7 +2180,7 @@ def open_splits(
     say(describe(data, args.fold))
     said = len(data.notices)
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
-    reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say)
+    reading = (make_framing(args.image_size, args.crop, args.mask), cache_dir, args.workers, say, data.is_strict)
     images = pool = Images(data.root, [record.filename for record in data.records], *reading)
     data.skipped = images.faults()
     pretraining = getattr(args, "pretrain_epochs", 0)

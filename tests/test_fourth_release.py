@@ -8,9 +8,14 @@ folds predict without a stop.
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from support import ROOT, cli, probabilities, read_csv, read_json, save_image, write_csv
+
+import vit_pool_capsule
+from datasets import UserError
 
 STORED = ROOT / "tests/fourth-release"
 MODEL = STORED / "compressed.pt"
@@ -48,3 +53,26 @@ def test_its_study_keeps_its_screen_and_gives_the_same_counts(tmp_path, examinat
         assert (out / name).read_bytes() == (STORED / "study" / name).read_bytes()
     now, then = read_json(out / "metrics.json"), read_json(STORED / "study/metrics.json")
     assert all(now[key] == then[key] for key in then.keys() - {"warnings", "notices"})
+
+
+def numbered(folder):
+    """Today its frames are split in blocks, its copies are left out, and its last two files are refused."""
+    for index in range(60):
+        save_image(folder / f"{'ab'[index % 2]}/{index}.bmp", index if index % 6 else 0, channel=index % 2)
+    Image.fromarray(np.random.default_rng(0).integers(0, 1024, (16, 16), np.uint16)).save(folder / "a/60.png")
+    second_page = Image.open(folder / "b/3.bmp")
+    Image.open(folder / "b/1.bmp").save(folder / "b/61.tif", save_all=True, append_images=[second_page])
+
+
+def test_its_stopped_folds_finish_on_the_images_and_the_split_that_they_began_with(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    numbered(tmp_path / "numbered")
+    run = shutil.copytree(STORED / "folds", tmp_path / "folds")
+    vit_pool_capsule.main(["--run-dir", "folds", "--resume"])
+    stopped, last = (probabilities(run / f"fold{fold}/predictions.csv") for fold in (1, 4))
+    torch.testing.assert_close(stopped, probabilities(STORED / "left-alone/fold1.csv"), atol=1e-3, rtol=0)
+    assert last.keys() == probabilities(STORED / "left-alone/fold4.csv").keys()
+    assert read_json(run / "metrics.json")["images"] == 62
+    cli(capsys, "report", run)
+    with pytest.raises(UserError, match="2 files cannot be read"):  # although the cache has seen them
+        vit_pool_capsule.main(["--data", "numbered", "--preset", "quick", "--image-size", "16"])
