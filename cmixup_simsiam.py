@@ -131,9 +131,9 @@ def draw_uncapped_lambda(alpha: float, count: int, rng: np.random.Generator) -> 
     return rng.beta(alpha, alpha, count).astype(np.float32)
 
 
-def mix_views(x_i: Tensor, x_j: Tensor, lam: Tensor) -> Tensor:
-    """Eq. 4: lambda * x_i + (1 - lambda) * x_j, for views [N, 3, H, W] and lambda [N]."""
-    return torch.lerp(x_j, x_i, lam.view(-1, 1, 1, 1))
+def mix_views(x_i: Tensor, x_j: Tensor, lam: Tensor | np.ndarray) -> Tensor:
+    """Eq. 4: lambda * x_i + (1 - lambda) * x_j, for views [N, 3, H, W] and lambda [N], as `draw_lambda` gives it."""
+    return torch.lerp(x_j, x_i, torch.as_tensor(lam).to(x_i).view(-1, 1, 1, 1))
 
 
 class SimSiam(nn.Module):

@@ -50,6 +50,18 @@ def test_the_loss_and_its_gradients_match_lightly():
     assert gradients[2:] == (None, None)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_the_public_functions_make_a_training_step_together(dtype):
+    x_i, x_j = torch.ones(4, 3, 2, 2, dtype=dtype), torch.randn(4, 3, 2, 2, dtype=dtype)
+    lam = draw_lambda(curriculum_alpha("step", 0, 10, 8, 1, 1e-4), 4, np.random.default_rng(0))
+    mixed = script.mix_views(x_i, x_j, lam)
+    wanted = torch.stack([own + (1 - own) * view for own, view in zip(lam.tolist(), x_j, strict=True)])
+    torch.testing.assert_close(mixed, wanted, atol=0.02, rtol=0)
+    model = SimSiam(nn.Flatten(), 12, 16, 4).to(dtype)
+    simsiam_loss(*model(x_i + x_j.flip(0), mixed)).backward()
+    assert all(parameter.grad.any() for parameter in model.parameters())
+
+
 def test_an_all_zero_fp16_embedding_gives_a_finite_loss():
     assert simsiam_loss(*[torch.zeros(4, 8, dtype=torch.float16)] * 4) == 0
 
