@@ -490,47 +490,16 @@ def train_linear(run: Run, model: nn.Module, known: dict[int, Tensor]) -> None:
     test_and_save(run, model, 0, logits, feature_summary=feature_summary(run, model, features["train"]))
 
 
-def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
-    """A PCA of features [N, D], and the residual under which 95% stay when their own group is left out of it."""
-
-    def pca(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        components = np.linalg.svd(x - x.mean(0), full_matrices=False)[2]
-        return x.mean(0), components[: min(16, len(components) // 4)]
-
-    units = groups if len(set(groups)) > 1 else range(len(groups))
-    folds = np.unique(units, return_inverse=True)[1] % 5
-    residuals = []
-    for fold in np.unique(folds):
-        mean, components = pca(features[folds != fold])
-        held_out = features[folds == fold] - mean
-        residuals += np.linalg.norm(held_out - held_out @ components.T @ components, axis=1).tolist()
-    mean, components = pca(features)
-    return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
-
-
-def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
-    """Standardised features [N, D], and how far 95% of the groups lie, by their median, from the others' nearest."""
-    units = np.array(groups) if len(set(groups)) >= 5 else np.arange(len(groups))  # too few to take a percentile of
-    scale = features.std(0).clip(min=1e-6)
-    x = features / scale
-    distances = np.array(
-        [np.linalg.norm(x[units != unit] - row, axis=1).min() for row, unit in zip(x, units, strict=True)]
-    )
-    medians = [np.median(distances[units == unit]) for unit in np.unique(units)]
-    return {"neighbors": x, "scale": scale, "neighbor_limit": np.percentile(medians, [95])}
-
-
 def feature_summary(run: Run, model: nn.Module, features: Tensor | None = None) -> dict[str, Tensor]:
-    """A summary of up to 256 training images' features, with which evaluate.py notices out-of-distribution frames."""
+    """Up to 256 training images' features and groups, with which evaluate.py notices out-of-distribution frames."""
     every = slice(None, None, math.ceil(len(run.splits["train"]) / 256))
     name, head = remove_head(model, run.args.image_size)
-    sample = infer(run, model, run.splits["train"][every]) if features is None else features[every]
+    sample = infer(run, model, run.splits["train"][every]) if features is None else features[every].clone()
     model.set_submodule(name, head)
     dino = next((module for module in model.modules() if isinstance(module, DinoV2)), None)
     early = infer(run, dino.early_layers(), run.splits["train"][every]) if dino else sample
-    groups = [record.group for record in run.data.subset("train")[every]]
-    summary = summarize_features(sample.numpy(), groups) | summarize_neighbors(early.numpy(), groups)
-    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
+    groups = np.unique([record.group for record in run.data.subset("train")[every]], return_inverse=True)[1]
+    return {"features": sample, "early_features": early, "groups": torch.from_numpy(groups)}
 
 
 def starting_model(run: Run) -> nn.Module:

@@ -220,4 +220,4 @@ def test_a_model_keeps_a_summary_of_the_kept_epochs_training_features(tmp_path, 
     run = train(BASELINES, table, tmp_path, *flags)
     pixels = np.stack([datasets.decode(table.parent / record.filename, 16) for record in load(table).subset("train")])
     wanted = Classifier(run).embeddings(pixels).mean(0)
-    np.testing.assert_allclose(torch.load(run / "model.pt")["feature_summary"]["mean"], wanted, atol=1e-4)
+    np.testing.assert_allclose(Classifier(run).folds[0].feature_summary["mean"], wanted, atol=1e-4)

@@ -10,7 +10,6 @@ LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening"
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
     "results/metrics.py": ["classification_metrics"],
-    "model/ood.py": ["summarize_features", "summarize_neighbors"],
     "model/files.py": ["save_file"],
     "model/scripts.py": ["reference_image"],
     "model/contract.py": ["head_name"],

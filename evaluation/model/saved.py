@@ -14,6 +14,7 @@ from ..results.runs import FORMAT_VERSION, fold_folders
 from .calibration import Calibration, Measured
 from .files import load_file, save_file
 from .history import History
+from .ood import summarize_features, summarize_neighbors
 
 Settings = dict[str, Any]  # a run's config.json, which its script's `build_classifier` takes
 
@@ -76,6 +77,16 @@ def union(arrays: list[Any]) -> np.ndarray:
     return np.unique(np.concatenate([np.zeros(0, np.int64), *(np.asarray(array, np.int64) for array in arrays)]))
 
 
+def read_summary(stored: dict[str, Tensor] | None) -> dict[str, Tensor] | None:
+    """A run's model.pt holds the features themselves, which are summarised here."""
+    if not stored or "features" not in stored:
+        return stored
+    groups = stored["groups"].tolist()
+    summary = summarize_features(stored["features"].numpy(), groups)
+    summary |= summarize_neighbors(stored["early_features"].numpy(), groups)
+    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
+
+
 def read_fold(stored: dict[str, Any]) -> Fold:
     return Fold(
         weights=stored["weights"],
@@ -83,7 +94,7 @@ def read_fold(stored: dict[str, Any]) -> Fold:
         classes=list(stored["classes"]),
         preprocessing=Preprocessing(**stored["preprocessing"]),
         reference_logits=stored.get("probe"),
-        feature_summary=stored.get("feature_summary"),
+        feature_summary=read_summary(stored.get("feature_summary")),
     )
 
 
