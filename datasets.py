@@ -53,7 +53,7 @@ MAX_PIXELS = 64_000_000
 MAX_TABLE_BYTES = 2**30
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp")
 OTHER_IMAGE_SUFFIXES = (".avif", ".dcm", ".gif", ".heic", ".jp2", ".pgm", ".ppm")
-NO_DICOM = "DICOM, which is not read as labelled data. Save its frames as PNG first: docs/reference/dicom.md shows how"
+READABLE = "JPEG, PNG, BMP, TIFF or WebP image (for DICOM, see docs/reference/dicom.md)"
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".rar", ".7z")
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test", "holdout": "test"}
 SPLIT_NAMES |= dict.fromkeys(("val", "valid", "validate", "validation"), "val")
@@ -581,7 +581,7 @@ def read_table(
     try:
         (content := path.read_bytes()).decode()
     except UnicodeDecodeError:
-        raise UserError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from None
+        raise UserError(f'{path} is not UTF-8 text. If it is a table, save it as "CSV UTF-8".') from None
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig")  # a StringIO would take four bytes a character
     needed = {*required, *(role for role, name in chosen.items() if name)}
     widest = [""]
@@ -881,28 +881,12 @@ def walk(root: Path, prune: Callable[[str], bool] = lambda name: False) -> tuple
     return sorted(files), sorted(folders)
 
 
-def is_dicom(path: Path) -> bool:
-    """By its contents too, as archives often give a file no suffix, or a UID for its name."""
-    if path.suffix.lower() in IMAGE_SUFFIXES or not path.is_file():
-        return False
-    with suppress(OSError), path.open("rb") as file:
-        head = file.read(512)
-        lacks_preamble = (
-            head.startswith((b"\x02\0", b"\x08\0")) and b"1.2.840.10008." in head
-        )  # a UID in its first tags
-        if head[128:132] == b"DICM" or lacks_preamble:
-            return True
-    return path.suffix.lower() in (".dcm", ".dicom")
-
-
 def only_images(root: Path, files: list[str]) -> list[str]:
     images = [name for name in files if name.lower().endswith(IMAGE_SUFFIXES)]
     if not images and (archives := [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]):
         raise UserError(f"{root} holds archives that are still packed: {some(archives, 3)}. Unpack them first.")
-    if not images and any(is_dicom(root / name) for name in files):
-        raise UserError(f"{root} holds {NO_DICOM}.")
     if not images:
-        raise UserError(f"{root} holds no JPEG, PNG, BMP, TIFF or WebP images.")
+        raise UserError(f"{root} holds no {READABLE}.")
     return images
 
 
@@ -1081,8 +1065,6 @@ def find(path: str, flags: argparse.Namespace = NO_FLAGS) -> Data:
         raise UserError(f"{path} does not exist.")
     if source.name.lower().endswith(ARCHIVE_SUFFIXES) and source.is_file():
         raise UserError(f"{path} is an archive that is still packed. Unpack it, and give the folder.")
-    if is_dicom(source):
-        raise UserError(f"{path} is {NO_DICOM}.")
     has_table = not source.is_dir() or getattr(flags, "split", None) not in OWN_SPLITS
     if not has_table and any(getattr(flags, name) for name in READING_FLAGS if name != "layout"):
         raise UserError(f"--image-root and the -column flags need a table. For the folder {path}, see --layout.")
@@ -1801,7 +1783,7 @@ def _decoding() -> Iterator[None]:
     except Image.DecompressionBombError:
         raise UserError(f"over the limit of {MAX_PIXELS:,} pixels") from None
     except Image.UnidentifiedImageError:
-        raise UserError("not a JPEG, PNG, BMP, TIFF or WebP image") from None
+        raise UserError(f"not a {READABLE}") from None
     except Exception as error:  # Pillow's decoders raise many types
         raise UserError(str(error)) from None
 
@@ -1882,8 +1864,6 @@ def open_image(path: str | os.PathLike[str], is_strict: bool = True) -> Image.Im
     """
     if not os.path.isfile(path):
         raise UserError("no such file")
-    if is_dicom(Path(path)):
-        raise UserError(NO_DICOM)
     with _decoding():
         content = Path(path).read_bytes()
         stored: Any = Image.open(io.BytesIO(content), formats=FORMATS)

@@ -165,9 +165,3 @@ def test_kvasir_capsules_own_list_leads_to_the_folder_and_a_class_left_out_is_no
     assert {record.filename for record in data.records if record.label == "Erosion"} == erosions
     with pytest.raises(UserError, match="give the folder of those instead"):
         datasets.check_root(data.root, [record.filename for record in data.records[:10]])
-
-
-def test_dicom_without_a_preamble_or_a_suffix_is_named_as_dicom(tmp_path):
-    (tmp_path / "IM0001").write_bytes(b"\x08\0\x16\0UI\x1c\x001.2.840.10008.5.1.4.1.1.77.1.1")
-    with pytest.raises(UserError, match="holds DICOM"):
-        load(tmp_path)

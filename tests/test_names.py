@@ -104,12 +104,12 @@ def test_advice_can_be_pasted_on_linux_and_on_windows(marked, monkeypatch):
 
 
 @pytest.mark.parametrize("suffix", [".dcm", ""])
-@pytest.mark.parametrize("given", ["folder", "table", "file"])
+@pytest.mark.parametrize("given", ["folder", "table"])
 def test_training_on_dicom_says_how_to_get_frames(tmp_path, suffix, given):
     rows = [[f"{label}/IM{n}{suffix}", label] for label in "ab" for n in range(10)]
     for name, _ in rows:
         (touch(tmp_path / "dicom", [name]) / name).write_bytes(b"\0" * 128 + b"DICM\xff")
     table = write_csv(tmp_path / "dicom/t.csv", [["filename", "label"], *rows])
-    data = {"folder": table.parent, "table": table, "file": table.parent / rows[0][0]}[given]
+    data = {"folder": table.parent, "table": table}[given]
     with pytest.raises(UserError, match="DICOM.*docs/reference/dicom.md"):
         train(VIT, data, tmp_path / "run")

@@ -10,7 +10,7 @@ from ..console import note
 from .dicom import Header, read_header, read_headers, try_header
 from .dicom_frames import DicomFrames
 from .dicom_video import DicomVideo
-from .listing import Listing, list_folder
+from .listing import Listing, is_dicom, list_folder
 from .parts import Parts
 from .recording import Recording
 from .video import Video, import_av
@@ -43,14 +43,14 @@ def require_extras(path: Path) -> None:
         has_video = bool(listing.videos)
         headers = list(read_headers(path, listing.dicom).values())
     else:
-        has_video = path.is_file() and not datasets.is_dicom(path)
-        headers = [try_header(path)] if datasets.is_dicom(path) else []
+        has_video = path.is_file() and not is_dicom(path)
+        headers = [try_header(path)] if is_dicom(path) else []
     if has_video or any(header.is_video for header in headers):
         import_av()
 
 
 def open_recording(path: Path) -> Recording:
-    if not datasets.is_dicom(path):
+    if not is_dicom(path):
         return Video(path)
     try:
         header = read_header(path)
@@ -138,5 +138,5 @@ def folder_contents(folder: Path, as_one: bool, by_time: bool) -> Contents:
 def read_contents(path: Path, as_one: bool = False, by_time: bool = True) -> Contents:
     if path.is_dir():
         return folder_contents(path, as_one, by_time)
-    headers = [try_header(path)] if datasets.is_dicom(path) else []
+    headers = [try_header(path)] if is_dicom(path) else []
     return Contents(recording=open_recording(path), is_dicom=bool(headers), remarks=dicom_remarks(headers))

@@ -15,7 +15,7 @@ from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note
 from .dicom import import_pydicom, read_headers
 from .dicom_pixels import open_still
-from .listing import list_folder, natural_order
+from .listing import is_dicom, list_folder, natural_order
 
 
 @dataclass(slots=True)
@@ -31,7 +31,7 @@ class Frame:
 def find_files(path: Path) -> tuple[Path, list[str], list[Notice]]:
     """An image or a DICOM file, or all those below a folder with what is left out. DICOM comes last, by folder."""
     if not path.is_dir():
-        if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not datasets.is_dicom(path):
+        if not (path.exists() and path.suffix.lower() in datasets.IMAGE_SUFFIXES) and not is_dicom(path):
             raise UserError(
                 f"{path} is no image or folder. A label table needs --labeled, and a video the command screen."
             )
@@ -61,7 +61,7 @@ def list_table(path: Path, filename_column: str | None = None, image_root: str |
 
 def open_file(path: Path) -> Image.Image:
     """An image file or a DICOM still. A file of several frames is refused, as its first does not stand for it."""
-    return open_still(path) if datasets.is_dicom(path) else datasets.open_image(path)
+    return open_still(path) if is_dicom(path) else datasets.open_image(path)
 
 
 def read_files(
@@ -69,7 +69,7 @@ def read_files(
 ) -> Iterator[Frame]:
     """The files from `start` on, of which every `keep_every`th keeps its image. An unreadable one is skipped."""
     datasets.check_root(root, names)
-    if any(datasets.is_dicom(root / name) for name in names):
+    if any(is_dicom(root / name) for name in names):
         import_pydicom()
 
     def attempt(number: int) -> Frame | None:

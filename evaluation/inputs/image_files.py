@@ -12,13 +12,14 @@ from ..console import note
 from .contents import open_recording
 from .dicom import try_header
 from .frames import Frame, read_files
+from .listing import is_dicom
 from .recording import Recording
 from .video import import_av
 
 
 def counted_recording(path: Path) -> Recording | None:
     """Read once to its end, as a stream may hold more or fewer frames than its tags say. None for a still."""
-    if not datasets.is_dicom(path) or not (header := try_header(path)).is_recording:
+    if not is_dicom(path) or not (header := try_header(path)).is_recording:
         return None
     if header.is_video:
         import_av()

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,6 +14,18 @@ TABLES = (".csv", ".tsv", ".xls", ".xlsx", ".ods", ".json", ".jsonl", ".xml", ".
 DOCUMENTS = (".txt", ".md", ".pdf", ".doc", ".docx", ".odt", ".rtf", ".htm", ".html", ".log", ".srt", ".wav", ".mp3")
 PROGRAMS = (".exe", ".dll", ".ini", ".inf", ".cfg", ".bat", ".sh", ".py", ".ipynb", ".js", ".css", ".pt", ".onnx")
 NO_PICTURES = (*TABLES, *DOCUMENTS, *PROGRAMS, "readme", "license")  # any other file may hold frames
+
+
+def is_dicom(path: Path) -> bool:
+    """By its contents too, as archives often give a file no suffix, or a UID for its name."""
+    if path.suffix.lower() in datasets.IMAGE_SUFFIXES or not path.is_file():
+        return False
+    with suppress(OSError), path.open("rb") as file:
+        head = file.read(512)
+        lacks_preamble = head.startswith((b"\x02\0", b"\x08\0")) and b"1.2.840.10008." in head  # a UID among its tags
+        if head[128:132] == b"DICM" or lacks_preamble:
+            return True
+    return path.suffix.lower() in (".dcm", ".dicom")
 
 
 @dataclass
@@ -35,7 +48,7 @@ def natural_order(name: str) -> list[int | str]:
 
 def stem_of(path: Path) -> str:
     """A file's name without its suffix. The last number of a DICOM UID is none."""
-    return path.name if path.suffix[1:].isdecimal() and datasets.is_dicom(path) else path.stem
+    return path.name if path.suffix[1:].isdecimal() and is_dicom(path) else path.stem
 
 
 def list_folder(folder: Path) -> Listing:
@@ -45,7 +58,7 @@ def list_folder(folder: Path) -> Listing:
             listing.images.append(name)
         elif name.lower().endswith(NO_PICTURES):
             continue
-        elif datasets.is_dicom(folder / name):
+        elif is_dicom(folder / name):
             listing.dicom.append(name)
         elif name.lower().endswith(VIDEO_SUFFIXES):
             listing.videos.append(name)

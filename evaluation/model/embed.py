@@ -9,6 +9,7 @@ from .. import UserError, datasets
 from ..console import note, owning_out, warn
 from ..inputs.frames import find_files, in_batches, list_table, natural_order
 from ..inputs.image_files import ImageFiles
+from ..inputs.listing import is_dicom
 from .flags import add_model, add_running_flags
 from .predict import exit_if_skipped
 
@@ -25,7 +26,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 def list_images(args: argparse.Namespace) -> ImageFiles:
     """Features need no labels, so of a table only the file names are read."""
-    is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or datasets.is_dicom(args.images)
+    is_picture = args.images.suffix.lower() in datasets.IMAGE_SUFFIXES or is_dicom(args.images)
     if args.images.is_file() and not is_picture:
         return ImageFiles(*list_table(args.images, args.filename_column, args.image_root))
     if args.layout:
