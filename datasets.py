@@ -1926,8 +1926,6 @@ class Images:
     So jobs share the work without locks, a killed build goes on where it was, and a changed file is decoded anew.
     """
 
-    FACTS = np.dtype([(name, "<i8") for name in ("digest", "width", "height", "format")])
-
     def __init__(
         self,
         root: Path,
@@ -1946,8 +1944,7 @@ class Images:
         self.say = say
         self.shape = (3, framing.size, framing.size)
         self.bad: dict[int, str] = {}
-        self.facts = np.zeros(len(names), self.FACTS)
-        self.digests = self.facts["digest"]  # of each file's bytes; 0 for an unreadable one
+        self.digests = np.zeros(len(names), "<i8")  # of each file's bytes; 0 for an unreadable one
         self.shards: list[Path] = []
         self.shard_length = max(64, math.ceil(len(names) / 128))
         self.cached = np.zeros(len(names), bool)
@@ -1963,7 +1960,7 @@ class Images:
     def _decode_all(
         self, indices: Sequence[int], pool: ThreadPoolExecutor, is_strict: bool = True
     ) -> Iterator[np.ndarray]:
-        """Each file's pixels. Its facts, or its fault, are noted on the way."""
+        """Each file's pixels. Its digest, or its fault, is noted on the way."""
 
         def attempt(index: int) -> np.ndarray:
             try:
@@ -1972,8 +1969,7 @@ class Images:
                 self.bad[index] = str(error)
                 return np.zeros(self.shape, np.uint8)
             self.bad.pop(index, None)
-            info = image.info
-            self.facts[index] = (info["digest"], *image.size, FORMATS.index(info["format"]))
+            self.digests[index] = image.info["digest"]
             return self.framing.apply(image)
 
         for start in range(0, len(indices), 256):
@@ -1993,17 +1989,17 @@ class Images:
                 key.update(os.fsencode(f"{name} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}\n"))
             except (OSError, ValueError):
                 key.update(os.fsencode(f"{name} missing\n"))
-        return f"pixels-3-{key.hexdigest()[:32]}.u8"  # raise the number whenever the rules of decoding change
+        return f"pixels-4-{key.hexdigest()[:32]}.u8"  # raise the number whenever the rules of decoding change
 
     def _open_cache(self, cache_dir: Path, pool: ThreadPoolExecutor) -> None:
-        """A shard holds its images' pixels, then their facts."""
+        """A shard holds its images' pixels, then their digests."""
         every = range(len(self.names))
         image_bytes = math.prod(self.shape)
         spans = [every[start : start + self.shard_length] for start in every[:: self.shard_length]]
         shards = {cache_dir / self._shard_name(span): span for span in spans}
 
         def whole(path: Path) -> bool:
-            size = len(shards[path]) * (image_bytes + self.FACTS.itemsize)
+            size = len(shards[path]) * (image_bytes + self.digests.itemsize)
             return os.path.isfile(path) and path.stat().st_size == size
 
         if missing := [path for path in shards if not whole(path)]:
@@ -2019,10 +2015,11 @@ class Images:
                     if not whole(path):
                         with replacing(path, uuid.uuid4().hex) as file:
                             file.writelines(pixels.tobytes() for pixels in self._decode_all(shards[path], pool))
-                            file.write(self.facts[shards[path]].tobytes())
+                            file.write(self.digests[shards[path]].tobytes())
         for path, span in shards.items():
-            self.facts[span.start : span.stop] = np.fromfile(path, self.FACTS, offset=len(span) * image_bytes)
-        self.shards, self.cached = list(shards), self.digests != 0
+            self.digests[span] = np.fromfile(path, "<i8", offset=len(span) * image_bytes)
+        self.shards = list(shards)
+        self.cached = self.digests != 0
 
     def read(self, indices: Sequence[int] | np.ndarray) -> np.ndarray:
         """uint8 [len(indices), 3, size, size]. No shard is held open: macOS allows a process only 256 files."""

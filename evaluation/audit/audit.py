@@ -62,7 +62,7 @@ def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
     copies = find_copies([names[row] for row in rows], images.digests[rows], pixels.flatten(1), splits, labels)
     sample = even_sample(len(rows))
     sampled = [records[row] for row in sample]
-    shortcuts = find_shortcuts(pixels[sample], images.facts[rows][sample], sampled, data, args)
+    shortcuts = find_shortcuts(pixels[sample], sampled, data, args)
     for name, words in SHORTCUTS.items():
         if shortcuts[name].beats_chance:
             text = f"A model could take a shortcut, as {words} alone tells the classes apart"

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from .. import datasets
@@ -40,23 +41,16 @@ def outlines(thumbnails: Tensor) -> np.ndarray:
     return (vertically & sideways).flatten(1).numpy()
 
 
-def boxes(paths: list[Path], framing: datasets.Framing) -> np.ndarray:
-    """Where black juts in from one edge, as a redaction does. A thumbnail blurs that away, so the files are read."""
-
-    def cells(path: Path) -> np.ndarray:
-        pixels = torch.from_numpy(framing.apply(datasets.open_image(path)))
-        vertically, sideways = joined_to_edges(pixels.amax(0) < BLACK)
-        juts = (vertically ^ sideways).float()[None]
-        solid = F.avg_pool2d(juts, 2, stride=1) == 1  # a ragged edge is thinner
-        return F.adaptive_max_pool2d(solid.float(), BOX_CELLS).flatten().numpy()
-
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return np.stack(list(pool.map(cells, paths)))
+def box_cells(image: Image.Image, framing: datasets.Framing) -> np.ndarray:
+    """Where black juts in from one edge, as a redaction does. A thumbnail blurs that away."""
+    vertically, sideways = joined_to_edges(torch.from_numpy(framing.apply(image)).amax(0) < BLACK)
+    juts = (vertically ^ sideways).float()[None]
+    solid = F.avg_pool2d(juts, 2, stride=1) == 1  # a ragged edge is thinner
+    return F.adaptive_max_pool2d(solid.float(), BOX_CELLS).flatten().numpy()
 
 
-def file_facts(facts: np.ndarray) -> np.ndarray:
-    formats = np.eye(len(datasets.FORMATS))[facts["format"]]
-    return np.column_stack([np.log(facts["width"]), np.log(facts["height"]), formats])
+def file_facts(image: Image.Image) -> np.ndarray:
+    return np.array([*np.log(image.size), *(image.info["format"] == name for name in datasets.FORMATS)])
 
 
 def vote(asked: np.ndarray, known: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -119,14 +113,20 @@ def shortcut_folds(records: list[datasets.Record], split: str, seed: int) -> np.
 
 
 def find_shortcuts(
-    thumbnails: Tensor, facts: np.ndarray, records: list[datasets.Record], data: datasets.Data, args: argparse.Namespace
+    thumbnails: Tensor, records: list[datasets.Record], data: datasets.Data, args: argparse.Namespace
 ) -> dict[str, Shortcut]:
     """Boxes are part of the outline. They vote on their own, or the surround's many pixels would drown them."""
     folds = shortcut_folds(records, data.split, args.split_seed)
-    paths = [data.root / record.filename for record in records]
     framing = datasets.make_framing(BOX_SIZE, args.crop, args.mask)
+
+    def read(record: datasets.Record) -> tuple[np.ndarray, np.ndarray]:
+        image = datasets.open_image(data.root / record.filename)
+        return box_cells(image, framing), file_facts(image)
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        boxes, facts = map(np.stack, zip(*pool.map(read, records), strict=True))
     outline = score_shortcut(outlines(thumbnails), records, folds, data.classes)
-    box = score_shortcut(boxes(paths, framing), records, folds, data.classes)
+    box = score_shortcut(boxes, records, folds, data.classes)
     if box.beats_chance:
         outline = max(outline, box, key=lambda own: (own.beats_chance, own.balanced_accuracy))
-    return {"outline": outline, "file": score_shortcut(file_facts(facts), records, folds, data.classes)}
+    return {"outline": outline, "file": score_shortcut(facts, records, folds, data.classes)}
