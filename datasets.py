@@ -72,6 +72,10 @@ class UserError(Exception):
     """A fault of use or input. Its text gives the cause and the way out; commands show it without a traceback."""
 
 
+class MissingColumns(UserError):
+    """A table has no header with the columns that it needs."""
+
+
 @dataclass(frozen=True)
 class Notice:
     """A warning as data. Only `names` may name a file, a patient or a video, so that a page can leave them out."""
@@ -595,8 +599,8 @@ def read_table(
     names = " and ".join(chosen.get(role) or role for role in sorted(needed))
     message = f"{path} needs a header row with the columns {names}, but seems to have {', '.join(widest)[:200]!r}."
     if flags := " and ".join(f"--{role}-column" for role in chosen):
-        message += f" Name other columns with {flags}."
-    raise UserError(message)
+        message += f" Name other columns with {flags}. `evaluate.py audit` may know the flags for this table."
+    raise MissingColumns(message)
 
 
 def column_key(name: str) -> str:
@@ -723,31 +727,6 @@ def split_named(name: str) -> str:
 MARK = re.compile(r"(?i)[01]([.,]0+)?(e\+0+)?|true|false")  # a cell of a 0/1 column, as tools write it
 
 
-def _advise_on_labels(path: Path, filename_column: str | None) -> None:
-    """For a table with no label column: if it is of a known kind, raise an error that says how to read it."""
-    try:
-        header, rows = read_table(path, "filename", filename=filename_column)
-        first = [dict(row.items()) for _, row in itertools.islice(rows, 1000)]
-        name = clean_filename(first[0]["filename"])
-    except (UserError, IndexError):
-        return
-    if CAPSULE_FRAME.fullmatch(name):
-        raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
-    others = id_columns(path, header, None).values()
-    marked = [
-        title
-        for title in header
-        if title not in others and all(MARK.fullmatch(row.get(column_key(title), "")) for row in first)
-    ]
-    if len(marked) > 1:
-        flags = f"--label-columns {shell_word(','.join(marked))}"
-        folders = {posixpath.dirname(clean_filename(row["filename"])).rpartition("/")[2] for row in first}
-        may_be_classes = "0" in folders and len(folders) <= len(marked) + 1
-        if all(map(str.isdecimal, folders)) and not (others or may_be_classes):  # as Galar numbers its videos
-            flags += " --layout " + shell_word("*/" * (name.count("/") - 1) + "{group}/*")
-        raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
-
-
 def _keep_the_rarest(data: Data, columns: Iterable[str]) -> None:
     """Give each row the rarest of its classes. On entry, a label lists the row's columns that hold a 1, one a line."""
     counts = Counter(record.label for record in data.records)
@@ -775,11 +754,7 @@ def read_label_table(path: Path, flags: argparse.Namespace, layout: str = "") ->
     marks = {column_key(name.strip()): name.strip() for name in (flags.label_columns or "").split(",") if name.strip()}
     has_label = not marks and "{label}" not in layout
     chosen = {"filename": flags.filename_column} | ({"label": flags.label_column} if has_label else {})
-    try:
-        header, rows = read_table(path, *chosen, **chosen)
-    except UserError:
-        _advise_on_labels(path, flags.filename_column)
-        raise
+    header, rows = read_table(path, *chosen, **chosen)
     keys = _header_keys(header, chosen)
     if unknown := [name for key, name in marks.items() if key not in keys]:
         raise UserError(f"--label-columns names {some(unknown)}, but {path} has {some(filter(None, header), 50)}.")
@@ -1125,11 +1100,10 @@ def check_root(root: Path, names: Sequence[str]) -> None:
     if names and not any(os.path.isfile(root / name) for name in names):
         cause = f"None of the {len(names):,} files is there: the first would be {root / names[0]}"
         if re.match("/|[A-Za-z]:/", names[0]):
-            cause = f"The table's file names are absolute, so --image-root does not apply, and {names[0]} is not there"
-            raise UserError(f"{cause}. Remove the folders that they all begin with, and give --image-root.")
-        if "/" not in names[0]:
-            cause += ". If they lie in a folder for each class, give the folder of those instead"
-        raise UserError(f"{cause}. --image-root gives the folder that a table's file names start from.")
+            raise UserError(f"{cause}. The names are absolute, so --image-root applies only once their start is cut.")
+        raise UserError(
+            f"{cause}. Give --image-root or, if they lie in class folders, give the folder of those instead."
+        )
 
 
 def _class_key(name: str) -> str:

@@ -68,6 +68,10 @@ def load(path, *flags):
     return datasets.load(data_args("--data", path, *flags))
 
 
+def audit(path):
+    evaluate.main(["audit", "--data", str(path)])
+
+
 def tiny_flags(script, data, folder, *flags):
     common = ["--preset", "quick", "--image-size", 16, "--device", "cpu", "--data", data, "--run-dir", folder]
     if script == BASELINES and "linear" not in flags:  # a method refuses the length of a stage that it does not have

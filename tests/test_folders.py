@@ -6,7 +6,7 @@ import os
 import pytest
 from PIL import Image
 from real_data import REAL_DATA
-from support import load, needs_real_data, save_image, touch
+from support import audit, load, needs_real_data, save_image, touch
 
 import datasets
 from datasets import UserError
@@ -157,7 +157,7 @@ def test_images_in_other_formats_are_counted(tmp_path):
 def test_kvasir_capsules_own_list_leads_to_the_folder_and_a_class_left_out_is_no_conflict():
     table, column = REAL_DATA / "kvasir-capsule/metadata.csv", ["--label-column", "finding_class"]
     with pytest.raises(UserError, match="Give the folder of its classes"):
-        load(table)
+        audit(table)
     with pytest.raises(UserError, match="Erosion and Pylorus|Pylorus and Erosion"):
         load(table, *column)
     data = load(table, *column, "--classes", "Erosion,Ulcer")

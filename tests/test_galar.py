@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from support import VIT, load, read_json, save_image, train, write_csv
+from support import VIT, audit, load, read_json, save_image, train, write_csv
 
 from datasets import UserError
 
@@ -40,7 +40,7 @@ def test_classes_are_spelled_as_the_flag_spells_them(tmp_path):
 
 def test_without_the_flags_the_message_gives_them_to_paste(tmp_path):
     with pytest.raises(UserError, match="0/1 column") as refused:
-        load(galar_table(tmp_path))
+        audit(galar_table(tmp_path))
     flags = shlex.split(str(refused.value).partition("of these: ")[2])
     assert flags == ["--label-columns", "ulcer,active bleeding,stomach,colon", "--layout", "{group}/*"]
     data = load(galar_table(tmp_path), "--label-column", "ulcer")  # without the layout, a folder is still a series

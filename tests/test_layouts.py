@@ -4,7 +4,7 @@ import re
 import shlex
 
 import pytest
-from support import ROOT, VIT, load, make_table, touch, train, write_csv
+from support import ROOT, VIT, audit, load, make_table, touch, train, write_csv
 
 from datasets import UserError
 
@@ -187,7 +187,7 @@ def test_the_advice_on_a_column_for_each_class_makes_no_class_a_group(tmp_path, 
         tmp_path / "t.csv", [row[: 3 + len(column)] for row in [["path", "polyp", "ulcer", *column], *rows]]
     )
     with pytest.raises(UserError) as refusal:
-        load(table)
+        audit(table)
     data = load(table, *shlex.split(str(refusal.value).partition("of these: ")[2]))
     assert {record.label for record in data.subset("test")} == {"polyp", "ulcer"} == set(data.classes)
     assert (data.grouped_by == "patient_id") == bool(column)

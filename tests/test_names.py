@@ -5,7 +5,7 @@ import sys
 import unicodedata
 
 import pytest
-from support import VIT, cli, load, read_csv, read_json, save_image, touch, train, write_csv
+from support import VIT, audit, cli, load, read_csv, read_json, save_image, touch, train, write_csv
 
 import datasets
 from datasets import UserError
@@ -95,7 +95,7 @@ def test_a_label_column_that_is_missing_or_holds_no_1_is_named(marked):
 def test_advice_can_be_pasted_on_linux_and_on_windows(marked, monkeypatch):
     def advice():
         with pytest.raises(UserError) as refused:
-            load(marked)
+            audit(marked)
         return str(refused.value).partition("of these: ")[2]
 
     assert load(marked, *shlex.split(advice())).classes == ["Crohn's ulcer", "normal", "ulcer"]

@@ -1,10 +1,11 @@
 """`audit`: what is wrong with a dataset or a split, before any training."""
 
 import argparse
+import itertools
 import json
 import os
 from collections import Counter
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from .findings import Findings
 
 THUMBNAIL = 16  # pixels a side
 IMBALANCED = 5  # times as many training images in the largest class as in the smallest
+SAMPLED_ROWS = 1000  # of a table, from which its kind is told
 MOST_UNREADABLE = 50  # that are printed
 MOST_COPIES = 3  # of a kind, that are printed
 SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
@@ -153,9 +155,35 @@ def print_findings(found: Findings, data: datasets.Data) -> None:
     print("\nWhat to do:", *advice(found, data) or ["Nothing was found."], sep="\n- ")
 
 
+def advise_on_table(path: Path, filename_column: str | None) -> None:
+    """For a table that was refused: if it is of a known kind, raise an error that says how to read it."""
+    try:
+        header, rows = datasets.read_table(path, "filename", filename=filename_column)
+        first = [dict(row) for _, row in itertools.islice(rows, SAMPLED_ROWS)]
+        names = [datasets.clean_filename(row["filename"]) for row in first]
+    except (UserError, OSError):
+        return
+    if names and datasets.CAPSULE_FRAME.fullmatch(names[0]):
+        raise UserError(f"{path} lists Kvasir-Capsule's frames without their folders. Give the folder of its classes.")
+    ids = datasets.id_columns(path, header, None).values()
+    cells = {title: [row.get(datasets.column_key(title), "") for row in first] for title in header if title not in ids}
+    marked = [title for title, own in cells.items() if own and all(map(datasets.MARK.fullmatch, own))]
+    if len(marked) > 1:
+        flags = f"--label-columns {datasets.shell_word(','.join(marked))}"
+        folders = {PurePosixPath(name).parent.name for name in names}
+        may_be_classes = "0" in folders and len(folders) <= len(marked) + 1
+        if all(map(str.isdecimal, folders)) and not (ids or may_be_classes):  # as Galar numbers its videos
+            flags += " --layout " + datasets.shell_word("*/" * (names[0].count("/") - 1) + "{group}/*")
+        raise UserError(f"{path} has a 0/1 column for each class. Give those of one task, of these: {flags}")
+
+
 def run(args: argparse.Namespace) -> None:
     args.allow_leaks = True  # an audit shows the leaks that training would refuse
-    data = datasets.load(args)
+    try:
+        data = datasets.load(args)
+    except datasets.MissingColumns:
+        advise_on_table(Path(args.data or "").expanduser(), args.filename_column)
+        raise
     found = audit(data, args)
     if args.json:
         print(findings_json(found, data))
