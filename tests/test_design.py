@@ -8,7 +8,8 @@ import shutil
 import sys
 
 import pytest
-from support import BASELINES, CMIXUP, ROOT, TINY, VIT, python, read_json, tiny_flags
+from kills import differences
+from support import BASELINES, CMIXUP, ROOT, TINY, VIT, python, tiny_flags
 from torch.distributed.run import get_args_parser
 
 OWN = {
@@ -95,16 +96,21 @@ def test_a_file_imports_only_the_allowed_packages(path):
     assert imported - sys.stdlib_module_names <= allowed
 
 
-@pytest.mark.parametrize("script", [VIT, *(pytest.param(name, marks=pytest.mark.slow) for name in (CMIXUP, BASELINES))])
-def test_a_script_runs_beside_datasets_py_in_a_project_that_has_hugging_faces_datasets(tmp_path, table, script):
+@pytest.mark.parametrize("script", TINY)
+def test_a_script_copied_with_datasets_py_into_an_empty_folder_trains_alike(tmp_path, table, runs, script):
+    for name in (script, "datasets"):
+        shutil.copy(ROOT / f"{name}.py", tmp_path)
+    python("-E", f"{script}.py", *tiny_flags(script, table, "run"), cwd=tmp_path)
+    assert differences(tmp_path / "run", runs[script]) == []
+
+
+def test_a_script_runs_beside_datasets_py_in_a_project_that_has_hugging_faces_datasets(tmp_path, table, runs):
     (tmp_path / "endo").mkdir()
     (tmp_path / "datasets.py").write_text("raise RuntimeError('this stands for the other datasets')")
-    for name in (script, "datasets"):
+    for name in (VIT, "datasets"):
         shutil.copy(ROOT / f"{name}.py", tmp_path / "endo")
-    said = python("-m", f"endo.{script}", *tiny_flags(script, table, "run"), cwd=tmp_path).stdout
-    assert read_json(tmp_path / "run/metrics.json")["images"] == 12
-    for wanted in ("Split: by group", "Device: cpu, one process, fp32", "img/s", " left", "majority class", "Next: "):
-        assert wanted in said
+    python("-m", f"endo.{VIT}", *tiny_flags(VIT, table, "run"), cwd=tmp_path)
+    assert differences(tmp_path / "run", runs[VIT]) == []
 
 
 @pytest.mark.parametrize("script", TINY)
