@@ -1669,6 +1669,7 @@ def load_folds(args: argparse.Namespace, begun: Sequence[Data] = ()) -> dict[int
         root = source if source.is_dir() else _image_root(source, args)
         folds = {first.begun["fold"]: Data(root, unlabeled=_unlabeled_folder(args))}
     now = folds.get(first.begun["fold"], folds[min(folds)])
+    restored = {own.begun["fold"]: _restore(folds.get(own.begun["fold"], now), own) for own in begun}
     if args.fold == "all" and len(begun) < (count := first.folds or 0) and _differing(now, first):
         if first.split in OWN_SPLITS:
             folds = {fold: _redraw(now, first, args, fold) for fold in range(count)}
@@ -1676,9 +1677,7 @@ def load_folds(args: argparse.Namespace, begun: Sequence[Data] = ()) -> dict[int
             raise UserError(f"Cannot resume: the data has changed, for {some(changed, 5)}, and would give other folds.")
     for data in folds.values():
         data.is_strict = args.skip_bad  # or else it skipped none, and its first fold has accepted them all
-    for own in begun:
-        folds[own.begun["fold"]] = _restore(now if own is first else folds.get(own.begun["fold"], now), own)
-    return dict(sorted(folds.items()))
+    return dict(sorted((folds | restored).items()))
 
 
 # ---- The demo set

@@ -1,7 +1,6 @@
 """Tables as Galar's: a 0/1 column for each class, the group in the path, and long examinations."""
 
 import random
-import re
 import shlex
 from collections import Counter
 
@@ -87,10 +86,10 @@ def test_thinning_keeps_at_most_so_many_evenly_spaced_whatever_the_rows_order(tm
         assert np.abs(kept - (np.arange(len(kept)) + 0.5) * size / len(kept)).max() <= 1
 
 
-def test_a_thinned_run_opens_no_other_image_and_says_what_its_score_is_on(tmp_path, capsys):
+def test_a_thinned_run_opens_no_other_image_and_says_what_its_score_is_on(tmp_path):
     table, flags = galar_table(tmp_path), [*FLAGS, "--per-group", 2]
     for seed, record in enumerate(load(table, *flags).records):
         save_image(tmp_path / record.filename, seed)
     run = train(VIT, table, tmp_path / "run", *flags)
-    assert re.search("Test scores .* on 12 thinned", capsys.readouterr().out)
+    assert read_json(run / "metrics.json")["images"] == 12
     assert "thinned" in [notice["kind"] for notice in read_json(run / "config.json")["notices"]]

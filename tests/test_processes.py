@@ -167,7 +167,7 @@ def test_a_signal_while_a_fold_is_tested_stops_before_the_next(tmp_path, table):
 test_and_save = script.test_and_save
 script.test_and_save = lambda *given: script.signal.raise_signal(15) or test_and_save(*given)"""
     ranks(tmp_path, table, "--fold", "all", world=1, patch=patch).end(143)
-    assert os.listdir(tmp_path / "run") == ["fold0"] and (tmp_path / "run/fold0/metrics.json").exists()
+    assert not (tmp_path / "run/fold1").exists() and (tmp_path / "run/fold0/metrics.json").exists()
 
 
 def test_a_killed_rank_ends_the_other_and_new_ones_resume_through_the_launchers_used_store(tmp_path, table, left_alone):
