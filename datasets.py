@@ -1569,8 +1569,9 @@ def default_name(script: str, method: str, args: argparse.Namespace, usual_weigh
 
 
 def source_digest(path: str) -> str:
-    """A hash of a script's words, as editors change its line endings and trailing spaces."""
-    return f"{digest(' '.join(Path(path).read_text('utf-8-sig').split()).encode()):016x}"
+    """A hash of a script's text. Line endings, blank lines and trailing spaces do not count, as editors change them."""
+    lines = filter(None, map(str.rstrip, Path(path).read_text("utf-8-sig").splitlines()))
+    return f"{digest(json.dumps([*lines]).encode()):016x}"
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
@@ -2054,8 +2055,8 @@ def summary(data: Data, splits: dict[str, Split]) -> dict[str, Any]:
 def with_notices(config: dict[str, Any], notices: list[Notice]) -> dict[str, Any]:
     """A run's config with each of these warnings, once however often the run is resumed."""
     new = [notice for notice in notices if str(notice) not in config.get("warnings", [])]
-    warnings = [*config.get("warnings", []), *map(str, new)]
-    return config | {"warnings": warnings, "notices": [*config.get("notices", []), *map(asdict, new)]}
+    sentences = [*config.get("warnings", []), *map(str, new)]
+    return config | {"warnings": sentences, "notices": [*config.get("notices", []), *map(asdict, new)]}
 
 
 def _take_fingerprints(data: Data, splits: dict[str, Split], known: set[int]) -> None:

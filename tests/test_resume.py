@@ -331,6 +331,12 @@ def test_a_script_that_was_changed_before_a_resume_warns_and_the_warning_stays(t
     assert warning in torch.load(run / "model.pt")["settings"]["warnings"]
 
 
+def test_a_line_that_moves_out_of_a_loop_changes_the_script(tmp_path):
+    for name, indent in (("inside", "    "), ("outside", "")):
+        (tmp_path / name).write_text(f"for _ in steps:\n    backward()\n{indent}step()\n")
+    assert datasets.source_digest(tmp_path / "inside") != datasets.source_digest(tmp_path / "outside")
+
+
 def test_folds_that_begin_after_the_script_was_changed_warn_too(tmp_path, table, monkeypatch):
     flags = ["--fold", "all", "--epochs", 1]
     stop_after(5, VIT, table, tmp_path, *flags)  # all of the first fold
