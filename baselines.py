@@ -1557,8 +1557,8 @@ def test_and_save(run: Run, model: nn.Module, epoch: int, known: dict[str, Tenso
 
 
 def say_scores(run: Run, folder: Path) -> None:
-    metrics = datasets.read_json(folder / "metrics.json")
-    if RANK > 0 or not metrics.get("images"):
+    metrics = datasets.read_json(folder / "metrics.json") if RANK == 0 else {}
+    if not metrics.get("images"):
         return
     tested = f"epoch {metrics['epoch'] + 1}" if "epoch" in metrics else f"all {run.data.folds} folds"
     kind = "GENERATED images, which say nothing about real ones" if run.data.kind == "demo" else "images"
@@ -1717,9 +1717,7 @@ def begin_run(run: Run, model: nn.Module) -> None:
         # In place, so that `tail -f` goes on. Epochs after the checkpoint go, as they will be trained again.
         (run.folder / "log.jsonl").write_text("".join(json.dumps(line) + "\n" for line in run.log), "utf-8")
     processes = f"{WORLD} processes over {dist.get_backend()}" if WORLD > 1 else "one process"
-    say(
-        f"Model: {args.name}, {config['parameters'] / 1e6:.1f} M parameters, {args.image_size} px; preset {args.preset}"
-    )
+    say(f"Model: {args.name}, {config['parameters']:,} parameters, {args.image_size} px; preset {args.preset}")
     say(f"Device: {run.device.type}, {processes}, {precision(run).replace('off', 'fp32')}")
     say(f"Run folder: {run.folder}" + (f", resuming {run.stage} at step {run.step:,}" if run.step else ""))
 
