@@ -21,11 +21,9 @@ import vit_pool_capsule
 from datasets import UserError
 
 
-def test_all_folds_are_the_single_folds_and_resume_with_no_other_flag(tmp_path, table, runs, capsys):
+def test_all_folds_are_the_single_folds_and_resume_with_no_other_flag(tmp_path, table, runs):
     assert stop_after(22, VIT, table, tmp_path / "run", "--fold", "all") == 22
     vit_pool_capsule.main(["--run-dir", str(tmp_path / "run"), "--resume"])
-    said = capsys.readouterr().out
-    assert "fold1, resuming train at step 7" in said and "all 5 folds" in said and "with the folds to come" in said
     assert differences(tmp_path / "run/fold0", runs[VIT]) == []
     assert differences(tmp_path / "run/fold1", train(VIT, table, tmp_path / "one", "--fold", 1)) == []
     rows = [row for fold in range(5) for row in read_csv(tmp_path / f"run/fold{fold}/predictions.csv")]

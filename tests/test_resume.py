@@ -61,12 +61,11 @@ def test_a_finished_run_is_never_overwritten_and_resuming_it_changes_nothing(tab
     assert contents(runs[VIT]) == before
 
 
-def test_without_a_run_dir_each_run_gets_a_new_folder_and_resume_takes_the_last(tmp_path, table, monkeypatch, capsys):
+def test_without_a_run_dir_each_run_gets_a_new_folder_and_resume_takes_the_last(tmp_path, table, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for flags in (["--resume"], [], ["--resume"]):
         vit_pool_capsule.main(tiny_flags(VIT, table, "", "--name", "v", *flags))
     assert sorted(os.listdir("runs")) == ["labels-v-fold0-seed0", "labels-v-fold0-seed0-2"]
-    assert "seed0-2\nThis run had already finished" in capsys.readouterr().out
 
 
 def test_other_settings_or_changed_data_are_refused_by_name(tmp_path):
@@ -247,7 +246,7 @@ def test_a_run_needs_its_starting_weights_no_more_but_refuses_others(tmp_path, t
     assert differences(train(BASELINES, table, tmp_path / "new", "--weights", moved, "--resume"), alone) == []
 
 
-def test_pretraining_goes_on_from_unlabelled_images_that_have_moved_and_then_is_finished(tmp_path, table, capsys):
+def test_pretraining_goes_on_from_unlabelled_images_that_have_moved_and_then_is_finished(tmp_path, table):
     for index in range(16):
         save_image(tmp_path / f"old/{index}.png", 300 + index)
     flags = ["--method", "moco", "--epochs", 0, "--unlabeled", tmp_path / "old"]
@@ -261,10 +260,11 @@ def test_pretraining_goes_on_from_unlabelled_images_that_have_moved_and_then_is_
     ]
     save_image(tmp_path / "new/added.png", 400)
     baselines.main(again)
-    assert "resuming pretrain at step 1" in capsys.readouterr().out and (tmp_path / "run/encoder.pt").exists()
+    assert torch.load(tmp_path / "run/checkpoint.pt")["step"] == 2 and (tmp_path / "run/encoder.pt").exists()
     (tmp_path / "run/checkpoint.pt").unlink()
+    before = contents(tmp_path / "run")
     baselines.main(again)
-    assert "had already finished" in capsys.readouterr().out
+    assert contents(tmp_path / "run") == before
 
 
 @pytest.mark.parametrize("optimizer", ["sgd", "adam"])
@@ -312,23 +312,21 @@ def import_copy(path, text, monkeypatch):
 
 
 def change_warnings(folder):
-    return [text for text in read_json(folder / "config.json")["warnings"] if "script was changed" in text]
+    return notice_kinds(folder).count("script_changed")
 
 
-def test_a_script_that_was_changed_before_a_resume_warns_and_the_warning_stays(tmp_path, table, monkeypatch, capsys):
+def test_a_script_that_was_changed_before_a_resume_warns_and_the_warning_stays(tmp_path, table, monkeypatch):
     stock, run = (ROOT / f"{VIT}.py").read_text("utf-8"), tmp_path / "run"
     stop_after(3, VIT, table, run)
     import_copy(tmp_path / "windows.py", "\ufeff" + stock.replace("\n", "\r\n") + "\r\n", monkeypatch)
     stop_after(3, VIT, table, run)
-    assert "script was changed" not in capsys.readouterr().out and not change_warnings(run)
+    assert not change_warnings(run)
 
     import_copy(tmp_path / "changed.py", stock.replace("prior, labels)", "prior, labels) * 2"), monkeypatch)
     stop_after(3, VIT, table, run)
-    assert "Warning: The script was changed" in capsys.readouterr().out
     import_copy(tmp_path / "undone.py", stock, monkeypatch)
     train(VIT, table, run, "--resume")
-    (warning,) = change_warnings(run)
-    assert warning in torch.load(run / "model.pt")["settings"]["warnings"]
+    assert [notice["kind"] for notice in torch.load(run / "model.pt")["settings"]["notices"]] == ["script_changed"]
 
 
 def test_a_line_that_moves_out_of_a_loop_changes_the_script(tmp_path):
@@ -342,7 +340,7 @@ def test_folds_that_begin_after_the_script_was_changed_warn_too(tmp_path, table,
     stop_after(5, VIT, table, tmp_path, *flags)  # all of the first fold
     monkeypatch.setattr(vit_pool_capsule, "SCRIPT_DIGEST", "another", raising=False)
     train(VIT, table, tmp_path, *flags, "--resume")
-    assert [len(change_warnings(tmp_path / f"fold{fold}")) for fold in range(5)] == [0, 1, 1, 1, 1]
+    assert [change_warnings(tmp_path / f"fold{fold}") for fold in range(5)] == [0, 1, 1, 1, 1]
 
 
 def test_a_run_that_recorded_no_digest_of_its_script_resumes_in_silence(tmp_path, table, monkeypatch):

@@ -9,6 +9,7 @@ from support import (
     load,
     make_examination,
     make_table,
+    notice_kinds,
     read_csv,
     read_json,
     save_image,
@@ -75,13 +76,13 @@ def test_pretraining_leaves_out_the_frames_of_a_reviewed_test_examination():
     assert list(map(datasets.held_out_filter(data), ["patient-01/5.jpg", "patient-02/5.jpg"])) == [True, False]
 
 
-def test_a_run_that_began_with_the_rows_apart_resumes_on_its_own_split(tmp_path, monkeypatch, capsys):
+def test_a_run_that_began_with_the_rows_apart_resumes_on_its_own_split(tmp_path, monkeypatch):
     table = with_rows(tmp_path, reviewed("video3 400e6b"))
     with monkeypatch.context() as as_released:
         as_released.setattr(datasets, "plain_group", lambda filename, group: group, raising=False)
         stop_after(2, VIT, table, tmp_path / "run")
     train(VIT, table, tmp_path / "run", "--resume")
-    assert "The run keeps its own split.csv" in capsys.readouterr().out
+    assert "own_split" in notice_kinds(tmp_path / "run")
 
 
 def test_a_table_of_predictions_counts_a_reviewed_examination_with_its_patient(tmp_path, capsys):

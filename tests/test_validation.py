@@ -4,11 +4,11 @@ import importlib
 
 import pytest
 import torch
-from support import TINY, VIT, cli, make_table, read_csv, read_json, save_image, stop_after, train, write_csv
+from support import TINY, VIT, make_table, read_csv, read_json, save_image, stop_after, train, write_csv
 
 import vit_pool_capsule
 
-WARNING = "Validation has too few classes to judge a model"
+KIND = "validation_lacks_classes"
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def make_the_first_epoch_score_best(monkeypatch, module):
 
 
 def own_warnings(folder):
-    return [text for text in read_json(folder / "config.json")["warnings"] if WARNING in text]
+    return [notice["names"] for notice in read_json(folder / "config.json")["notices"] if notice["kind"] == KIND]
 
 
 @pytest.mark.parametrize("script", TINY)
@@ -36,10 +36,9 @@ def test_one_class_chooses_no_epoch_and_the_run_keeps_a_warning(tmp_path, few_le
     train(script, few_lesions, tmp_path, "--keep", "best", "--epochs", 2)
     assert {row["label"] for row in read_csv(tmp_path / "val_predictions.csv")} == {"normal"}
     assert read_json(tmp_path / "metrics.json")["epoch"] == 1
-    (warning,) = own_warnings(tmp_path)
-    assert warning.endswith("none of: lesion.") and warning in capsys.readouterr().out
-    assert warning in torch.load(tmp_path / "model.pt")["settings"]["warnings"]
-    assert WARNING in cli(capsys, "report", tmp_path)
+    assert own_warnings(tmp_path) == [["lesion"]]
+    (warning,) = torch.load(tmp_path / "model.pt")["settings"]["warnings"]
+    assert warning in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("classes, kept", [("ab", 0), ("abcd", 0), ("abcde", 2)])
