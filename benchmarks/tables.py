@@ -37,16 +37,7 @@ def main(argv: list[str] | None = None) -> None:
     with tempfile.TemporaryDirectory() as folder:
         table = write_table(Path(folder, "galar.csv"), rows)
         flags = ["--label-columns", ",".join(FINDINGS[:9]), "--layout", "{group}/*", "--per-group", 200]
-        cost = watch(
-            sys.executable,
-            ROOT / "datasets.py",
-            "show",
-            table,
-            *flags,
-            "--overwrite",
-            "--out",
-            Path(folder, "split.csv"),
-        )
+        cost = watch(sys.executable, ROOT / "datasets.py", "show", table, *flags, "--out", Path(folder, "split.csv"))
         print(f"{rows:,} rows, {table.stat().st_size / 2**20:.0f} MiB, thinned and split: {cost}")
 
 

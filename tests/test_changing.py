@@ -1,19 +1,19 @@
 """A researcher's own copy of a script."""
 
 import re
+import runpy
 import shutil
 
 import pytest
 import torch
+from kills import free_port
+from ranks import Ranks
 from support import (
     CMIXUP,
     ROOT,
     VIT,
     cli,
-    execute,
-    launcher,
     probabilities,
-    python,
     read_json,
     read_log,
     stop_after,
@@ -37,10 +37,11 @@ def edits_in(section):
         yield old, new
 
 
-def test_the_guides_barlow_twins_trains_on_two_processes_and_predicts(tmp_path, table, capsys):
+def test_the_guides_barlow_twins_trains_on_two_processes_and_predicts(tmp_path, table, capsys, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
     script = own_copy(tmp_path, CMIXUP, *edits_in(BARLOW_TWINS))
     run = tmp_path / "run"
-    execute([*launcher(2), script, *tiny_flags(CMIXUP, table, run)], cwd=tmp_path)
+    Ranks(tmp_path / "output", script.stem, [tiny_flags(CMIXUP, table, run)] * 2, free_port()).end()
     losses = [line["loss"] for line in read_log(run) if line["stage"] == "pretrain"]
     assert len(losses) == 2 and min(losses) > 1  # SimSiam's is at most 1
     assert read_json(run / "config.json")["name"].startswith("barlow_twins")
@@ -51,7 +52,7 @@ def test_the_guides_other_changes_train_and_predict(tmp_path, table, capsys):
     edits = list(edits_in(OTHER_CHANGES))
     assert len(edits) == 4
     own_copy(tmp_path, VIT, *edits).rename(tmp_path / "my_vit.py")
-    assert " confidence 0." in python("my_vit.py", *tiny_flags(VIT, table, "run"), cwd=tmp_path).stdout
+    train_copy(tmp_path / "my_vit.py", table)
     assert 1 / 3 < read_log(tmp_path / "run")[-1]["confidence"] < 1
 
     words = ["predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv"]
@@ -87,6 +88,11 @@ def own_copy(folder, script, *edits):
     return folder / "mine.py"
 
 
+def train_copy(path, table):
+    """Into the folder `run` beside it."""
+    runpy.run_path(str(path))["main"](tiny_flags(VIT, table, path.with_name("run")))
+
+
 def test_a_linear_layer_for_training_only_is_not_taken_for_the_head(tmp_path, table, capsys):
     with_auxiliary_layer = """
 stock_classifier = build_classifier
@@ -100,7 +106,7 @@ def build_classifier(settings, classes):
 
 if __name__ == "__main__":"""
     script = own_copy(tmp_path, VIT, ('\nif __name__ == "__main__":', with_auxiliary_layer))
-    python(script, *tiny_flags(VIT, table, "run"), cwd=tmp_path)
+    train_copy(script, table)
     cli(capsys, "predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv", "--script", script)
     for name, wanted in probabilities(tmp_path / "run/predictions.csv").items():
         assert probabilities(tmp_path / "out.csv")[name] == pytest.approx(wanted, abs=1e-5)
@@ -110,7 +116,7 @@ def test_a_model_of_a_script_with_its_own_name_asks_for_it_and_a_stock_one_runs_
     tmp_path, table, runs, capsys
 ):
     script = own_copy(tmp_path, VIT, ('SCRIPT = "vit_pool_capsule"', 'SCRIPT = "mine"'))
-    python(script, *tiny_flags(VIT, table, "run", "--epochs", 1), cwd=tmp_path)
+    train_copy(script, table)
     with pytest.raises(UserError, match="a script of its own, mine. Give that with --script PATH"):
         cli(capsys, "predict", tmp_path / "run", table.parent, "--out", tmp_path / "out.csv")
     words = ["screen", runs["baselines"], table.parent / "frames", "--normal", "a", "--top", 1, "--out", tmp_path / "s"]
