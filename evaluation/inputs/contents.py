@@ -7,13 +7,11 @@ from pathlib import Path
 
 from .. import Notice, UserError, datasets, some
 from ..console import note
-from .dicom import Header, read_header, read_headers, try_header
-from .dicom_frames import DicomFrames
-from .dicom_video import DicomVideo
+from .dicom import Header, read_headers, try_header
+from .frames import open_recording
 from .listing import Listing, is_dicom, list_folder
-from .parts import Parts
-from .recording import Recording
-from .video import Video, import_av
+from .recording import Parts, Recording
+from .video import import_av
 
 MOST_SNAPSHOTS = 1000  # more image files than this are the examination, and nothing beside them is opened
 PART = re.compile(r"[ _.-]*(part|segment|chapter|chunk)[ _.-]*\d+")  # a bare number may count patients as well
@@ -47,18 +45,6 @@ def require_extras(path: Path) -> None:
         headers = [try_header(path)] if is_dicom(path) else []
     if has_video or any(header.is_video for header in headers):
         import_av()
-
-
-def open_recording(path: Path) -> Recording:
-    if not is_dicom(path):
-        return Video(path)
-    try:
-        header = read_header(path)
-        if not header.is_video:
-            return DicomFrames(path, header)
-    except UserError as error:
-        raise UserError(f"{path} cannot be read: {error}.") from None
-    return DicomVideo(path, header)
 
 
 def dicom_remarks(headers: Iterable[Header]) -> list[Notice]:

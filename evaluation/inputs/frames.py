@@ -1,11 +1,9 @@
 """Frames on their way into a model: listed in natural order, decoded ahead, and taken in batches."""
 
 import itertools
-import os
 import posixpath
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -13,19 +11,11 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets
 from ..console import ProgressLine, note
-from .dicom import import_pydicom, read_headers
-from .dicom_pixels import open_still
+from .dicom import import_pydicom, read_header, read_headers, try_header
+from .dicom_frames import DicomFrames, DicomVideo, open_still
 from .listing import is_dicom, list_folder, natural_order
-
-
-@dataclass(slots=True)
-class Frame:
-    number: int  # from 0, with unreadable files counted
-    name: str
-    pixels: np.ndarray
-    seconds: float | None = None
-    digest: int = 0  # of its file's bytes
-    image: Image.Image | None = None  # at full size, for a second model
+from .recording import Frame, Recording, work_ahead
+from .video import Video, import_av
 
 
 def find_files(path: Path) -> tuple[Path, list[str], list[Notice]]:
@@ -64,6 +54,28 @@ def open_file(path: Path) -> Image.Image:
     return open_still(path) if is_dicom(path) else datasets.open_image(path)
 
 
+def open_recording(path: Path) -> Recording:
+    if not is_dicom(path):
+        return Video(path)
+    try:
+        header = read_header(path)
+        if not header.is_video:
+            return DicomFrames(path, header)
+    except UserError as error:
+        raise UserError(f"{path} cannot be read: {error}.") from None
+    return DicomVideo(path, header)
+
+
+def with_crop(framing: datasets.Framing, crop: Sequence[float] | None) -> datasets.Framing:
+    """For --crop. The model's own crop is then taken of the part that is left."""
+    if not crop:
+        return framing
+    own = framing.crop or (0, 0, 1, 1)
+    left, right = np.interp(own[::2], (0, 1), crop[::2]).tolist()
+    top, bottom = np.interp(own[1::2], (0, 1), crop[1::2]).tolist()
+    return replace(framing, crop=(left, top, right, bottom))
+
+
 def read_files(
     root: Path, names: Sequence[str], framing: datasets.Framing, start: int = 0, keep_every: int = 0
 ) -> Iterator[Frame]:
@@ -82,9 +94,7 @@ def read_files(
         pixels = framing.apply(image)
         return Frame(number, names[number], pixels, None, image.info["digest"], kept)
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        for first in range(start, len(names), 32):
-            yield from filter(None, pool.map(attempt, range(len(names))[first : first + 32]))
+    yield from filter(None, work_ahead(attempt, range(start, len(names))))
 
 
 def in_batches(
@@ -94,10 +104,53 @@ def in_batches(
     source = iter(frames)
     progress = ProgressLine("images", total, start)
     done = start
-    with ThreadPoolExecutor(1) as pool:
-        ahead = pool.submit(list, itertools.islice(source, size))
-        while batch := ahead.result():
-            ahead = pool.submit(list, itertools.islice(source, size))
-            yield batch, np.stack([frame.pixels for frame in batch])
-            progress.show(done := batch[-1].number + 1)
+    batches = work_ahead(list, (itertools.islice(source, size) for _ in itertools.count()), most=1)
+    for batch in itertools.takewhile(len, batches):
+        yield batch, np.stack([frame.pixels for frame in batch])
+        done = batch[-1].number + 1
+        progress.show(done)
     progress.show(done, last=True)
+
+
+def counted_recording(path: Path) -> Recording | None:
+    """None for a still."""
+    if not is_dicom(path) or not (header := try_header(path)).is_recording:
+        return None
+    if header.is_video:
+        import_av()
+    try:
+        recording = open_recording(path)
+    except UserError as error:
+        note(str(error))
+        return None  # so that it is skipped, and counted, as an unreadable still is
+    recording.count_frames()
+    return recording
+
+
+class ImageFiles:
+    """What `predict` and `embed` are given. A still is one image, and a DICOM recording one for each frame."""
+
+    def __init__(self, root: Path, files: list[str], left_out: Sequence[Notice] = ()) -> None:
+        datasets.check_root(root, files)
+        self.root = root
+        self.files = files
+        self.recordings = {file: found for file in files if (found := counted_recording(root / file))}
+        self.names = [name for file in files for name in self.names_in(file)]
+        self.damage = [replace(own, names=(file,)) for file, each in self.recordings.items() for own in each.notices()]
+        self.damage += left_out
+
+    def names_in(self, file: str) -> list[str]:
+        """A recording's frames are named as `screen` names them."""
+        if recording := self.recordings.get(file):
+            return [posixpath.join(posixpath.dirname(file), recording.name(n)) for n in range(recording.length)]
+        return [file]
+
+    def frames(self, framing: datasets.Framing) -> Iterator[Frame]:
+        """Numbered by their places in `names`."""
+        first = 0
+        for recording, run in itertools.groupby(self.files, self.recordings.get):
+            files = list(run)
+            frames = recording.frames(framing) if recording else read_files(self.root, files, framing)
+            for frame in frames:
+                yield replace(frame, number=first + frame.number, name=self.names[first + frame.number])
+            first += recording.length if recording else len(files)

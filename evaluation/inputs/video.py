@@ -19,7 +19,7 @@ from PIL import Image, ImageOps
 
 from .. import Notice, UserError
 from ..console import import_extra
-from .recording import Recording, TimedImage
+from .recording import Recording, TimedImage, clock
 
 OLDEST_PYAV = 18  # 15 and 16 misread BT.709 and full-range colours, and 17 a USB camera's MJPEG
 HARMLESS = re.compile(r"\b(SEI|APP\d*|VUI|EXIF)\b")  # FFmpeg's errors about data that stands beside the picture
@@ -30,11 +30,6 @@ OPENING = {
 MISCOUNT = 2  # frames by which a video's header may be off
 PARSER_DELAY = 2  # packets by which FFmpeg's word of a break in a transport stream can come early
 LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, another recording has been joined on
-
-
-def clock(seconds: float) -> str:
-    minutes, tenths = divmod(round(seconds * 10), 600)
-    return f"{minutes // 60}:{minutes % 60:02}:{tenths / 10:04.1f}"
 
 
 def import_av() -> Any:

@@ -7,8 +7,7 @@ import numpy as np
 
 from .. import UserError, datasets
 from ..console import note, owning_out, warn
-from ..inputs.frames import find_files, in_batches, list_table, natural_order
-from ..inputs.image_files import ImageFiles
+from ..inputs.frames import ImageFiles, find_files, in_batches, list_table, natural_order
 from ..inputs.listing import is_dicom
 from .flags import add_model, add_running_flags
 from .predict import exit_if_skipped

@@ -17,9 +17,7 @@ import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning_out, warn
-from ..inputs.crop import with_crop
-from ..inputs.frames import find_files, in_batches, natural_order, read_files
-from ..inputs.image_files import ImageFiles
+from ..inputs.frames import ImageFiles, find_files, in_batches, natural_order, read_files, with_crop
 from ..results.flags import add_label_map
 from ..results.metrics import format_metrics
 from ..results.operating import Rule, format_operating_point

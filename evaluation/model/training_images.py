@@ -12,8 +12,7 @@ import torch
 
 from .. import UserError, datasets
 from ..console import note
-from ..inputs.contents import open_recording
-from ..inputs.frames import Frame, find_files, list_table, read_files
+from ..inputs.frames import Frame, find_files, list_table, open_recording, read_files
 from .classifier import Classifier
 from .flags import BATCH_SIZE
 from .ood import SUMMARISED, summarize_features, summarize_neighbors

@@ -5,7 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from .. import UserError, datasets, some
-from ..inputs.crop import with_crop
+from ..inputs.frames import with_crop
 from ..model.flags import add_crop, add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
 from ..results.normal import ORGANS

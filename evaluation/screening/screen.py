@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .. import UserError, some
 from ..console import EXIT_SKIPPED, note, owning, warn
-from ..inputs.video import clock
+from ..inputs.recording import clock
 from .demo import DEMO_FPS, write_demo_examination
 from .flags import add_screening_flags, load_models, read_settings
 from .record import holds_work, read_record

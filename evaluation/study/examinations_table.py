@@ -3,7 +3,7 @@
 import os
 from urllib.parse import quote
 
-from ..inputs.video import clock
+from ..inputs.recording import clock
 from ..pages.markup import Html, tag
 from ..results.normal import organ_key
 from ..screening.metrics import SectionMetrics

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import base64
 import re
-from collections import deque
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,6 +12,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from ... import datasets
+from ...inputs.recording import work_ahead
 from ..examination import Examination
 from ..findings import Finding
 from ..source import Source
@@ -21,7 +20,6 @@ from ..source import Source
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
 
-WRITERS = 4  # threads that encode pictures while the next ones are decoded
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]|\Z")  # those three also stand within the compressed pixels
 START_OF_SCAN = b"\xff\xda"
@@ -97,17 +95,14 @@ def save_picture(image: Image.Image, path: Path) -> None:
 
 
 def encode_frames(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
-    pictures = {}
-    writing: deque[Future[None]] = deque()
-    with ThreadPoolExecutor(WRITERS) as pool:
-        for row, image in source.pictures(exam.frames, list(stems)):
-            pictures[row] = stems[row] + (".jpg" if source.video else ".png")
-            writing.append(pool.submit(save_picture, image, out / pictures[row]))
-            if len(writing) > 2 * WRITERS:
-                writing.popleft().result()
-        for future in writing:
-            future.result()
-    return pictures
+    suffix = ".jpg" if source.video else ".png"
+
+    def save(picture: tuple[int, Image.Image]) -> int:
+        row, image = picture
+        save_picture(image, out / (stems[row] + suffix))
+        return row
+
+    return {row: stems[row] + suffix for row in work_ahead(save, source.pictures(exam.frames, list(stems)))}
 
 
 def damaged_files(exam: Examination, rows: list[int], source: Source) -> set[int]:
