@@ -34,7 +34,7 @@ from evaluation.model.classifier import Classifier  # noqa: E402
 from evaluation.model.compression import cascade  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.model.training_images import evenly  # noqa: E402
-from evaluation.results.ranking import rank_counts, ranking_cells, ranking_scores  # noqa: E402
+from evaluation.results import scores as formulas  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 
 OUTSIDE = REAL_DATA / "other-hospital.csv"
@@ -85,7 +85,7 @@ def scored(model: Classifier, records: list[datasets.Record]) -> np.ndarray:
 
 
 def auroc(is_lesion: np.ndarray, scores: np.ndarray) -> float:
-    return float(ranking_scores(rank_counts(ranking_cells(is_lesion, scores)))["auroc"])
+    return formulas.auroc(is_lesion, scores)
 
 
 def rates(is_lesion: np.ndarray, flagged: np.ndarray) -> tuple[float, float]:

@@ -15,22 +15,20 @@ import numpy as np
 
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
-from evaluation.results.entries import Seed  # noqa: E402
+from evaluation.results.comparison import mean_draws, seed_scores  # noqa: E402
 from evaluation.results.estimates import point_scores, scores_with_intervals  # noqa: E402
-from evaluation.results.operating import CLINICAL, Rule  # noqa: E402
-from evaluation.results.rows import mean_draws, seed_scores  # noqa: E402
-from evaluation.results.scores import TestSet  # noqa: E402
+from evaluation.results.operating import CLINICAL, count_flags, draw_clinical, flag  # noqa: E402
+from evaluation.results.scores import TestSet, join  # noqa: E402
 from evaluation.results.statistics import PAIRED_SCALE, Interval, difference_draws, interval  # noqa: E402
-from evaluation.results.tables import Prediction  # noqa: E402
 
 DESIGNS = {"balanced": 2, "95% normal": 2, "classes in 1 to 3 groups": 4}  # with their numbers of classes
-NOWHERE = Path()
-RULE = Rule(["0"], 0.3)  # class 0 is the normal one
+NORMAL = ("0",)
+THRESHOLD = 0.3
 PREVALENCE = 0.02  # for assumed_ppv and assumed_npv
 KEYS = ["accuracy", "balanced_accuracy", "macro_f1", "mcc", "auroc", "average_precision"]
 
 
-def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Prediction]]:
+def simulate(design: str, groups: int, rng: np.random.Generator) -> list[TestSet]:
     """One test set's predictions by two models, of which the second is a little better."""
 
     def size(typical: int) -> int:
@@ -44,26 +42,29 @@ def simulate(design: str, groups: int, rng: np.random.Generator) -> list[list[Pr
         for label in range(1, classes):
             carriers = max(2, groups // 3) if classes == 2 else rng.integers(1, 4)
             cells += [(group, label, size(4 if classes == 2 else 8)) for group in rng.permutation(groups)[:carriers]]
-    models: list[list[Prediction]] = [[], []]
-    names = [str(label) for label in range(classes)]
-    for group, label, count in cells:
+    models: list[list[np.ndarray]] = [[], []]
+    for _, label, count in cells:
         ease = rng.normal(0, 1.3)
         noise = rng.normal(0, 0.9, (count, classes))
-        for skill, rows in zip((2.0, 2.4), models, strict=True):
-            logits = (
-                noise + rng.normal(0, 0.4, noise.shape) + (skill + ease + rng.normal(0, 0.6)) * np.eye(classes)[label]
-            )
-            for p in (np.exp(logits) / np.exp(logits).sum(1, keepdims=True)).tolist():
-                by_class = dict(zip(names, p, strict=True))
-                rows.append(Prediction("", names[label], f"g{group}", names[p.index(max(p))], by_class, NOWHERE))
-    return models
+        for skill, parts in zip((2.0, 2.4), models, strict=True):
+            logits = noise + rng.normal(0, 0.4, noise.shape)
+            logits += (skill + ease + rng.normal(0, 0.6)) * np.eye(classes)[label]
+            parts.append(np.exp(logits) / np.exp(logits).sum(1, keepdims=True))
+    names = [str(label) for label in range(classes)]
+    owners, labels, counts = np.array(cells).T
+    ids = np.array([f"g{group}" for group in owners]).repeat(counts)
+    tests = []
+    for p in map(np.vstack, models):
+        by_class = dict(zip(names, p.T, strict=True))
+        test = TestSet(np.take(names, labels).repeat(counts), np.take(names, p.argmax(1)), ids, by_class)
+        tests.append(flag(test, NORMAL, THRESHOLD))
+    return tests
 
 
 def paired_intervals(pair: list[TestSet]) -> dict[str, Interval | None]:
     """Of the second model's scores less the first's, from the draws that `compare` makes."""
-    seeds = [Seed({}, test, RULE, RULE.point(test)) for test in pair]
-    first, second = map(seed_scores, seeds)
-    first_draws, second_draws = (mean_draws([seed], seed.test.units, False, PAIRED_SCALE) for seed in seeds)
+    first, second = map(seed_scores, pair)
+    first_draws, second_draws = (mean_draws([test], test.groups, False, PAIRED_SCALE) for test in pair)
     return {
         name: interval(difference_draws(second_draws.get(key), first_draws.get(key)), second[key] - first[key])
         for name, key in {"difference": "balanced_accuracy", "sensitivity_difference": "sensitivity"}.items()
@@ -72,12 +73,12 @@ def paired_intervals(pair: list[TestSet]) -> dict[str, Interval | None]:
 
 def true_scores(design: str, groups: int, rng: np.random.Generator) -> dict[str, float]:
     pool = [simulate(design, groups, rng) for _ in range(max(6000 // groups, 0 if DESIGNS[design] == 2 else 300))]
-    pair = [TestSet(row for drawn in pool for row in drawn[model]) for model in (0, 1)]
+    pair = [join(drawn[model] for drawn in pool) for model in (0, 1)]
     scores, better_scores = map(point_scores, pair)
-    point, better_point = map(RULE.point, pair)
+    point, better_point = map(count_flags, pair)
     truth = {key: getattr(scores, key) for key in KEYS}
     truth |= {rate: getattr(point, rate) for rate in CLINICAL}
-    assumed = RULE.point(pair[0], PREVALENCE)
+    assumed = count_flags(pair[0], PREVALENCE)
     truth |= {"assumed_ppv": assumed.ppv, "assumed_npv": assumed.npv}
     truth["recall"] = scores.per_class["1"].recall
     truth["difference"] = better_scores.balanced_accuracy - scores.balanced_accuracy
@@ -91,17 +92,17 @@ def coverage(design: str, groups: int, trials: int) -> dict[str, tuple[float, fl
     truth = true_scores(design, groups, rng)
     found = defaultdict(list)
     for _ in range(trials):
-        pair = [TestSet(rows) for rows in simulate(design, groups, rng)]
+        pair = simulate(design, groups, rng)
         scores = scores_with_intervals(pair[0])
         for key in KEYS:
             found[key].append(scores.intervals[key])
         found["recall"].append(scores.per_class["1"].recall_interval)
-        point = RULE.point(pair[0])
         for rate in CLINICAL:
-            found[rate].append(getattr(point, f"{rate}_interval"))
-        assumed = RULE.point(pair[0], PREVALENCE)
-        found["assumed_ppv"].append(assumed.ppv_interval)
-        found["assumed_npv"].append(assumed.npv_interval)
+            found[rate].append(scores.operating_point.estimate(rate)[1])
+        assumed = count_flags(pair[0], PREVALENCE)
+        draws = draw_clinical(pair[0], prevalence=PREVALENCE)
+        for key in ("ppv", "npv"):
+            found[f"assumed_{key}"].append(interval(draws.get(key), getattr(assumed, key)))
         for key, bounds in paired_intervals(pair).items():
             found[key].append(bounds)
     result = {}

@@ -52,6 +52,12 @@ class ProgressLine:
         print(text, end="\033[K\r" if live else "\n", file=sys.stderr, flush=True)
 
 
+def natural_order(name: str) -> list[int | str]:
+    """A key by which frame_2 comes before frame_10."""
+    parts = re.split(r"(\d{1,4300})", name.casefold())  # `int` takes no more digits
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
 def import_extra(module: str, extra: str, feature: str) -> Any:
     try:
         return importlib.import_module(module)

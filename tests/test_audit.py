@@ -10,7 +10,7 @@ from support import make_table, needs_real_data, write_csv
 
 import evaluate
 from evaluation.audit import copies
-from evaluation.audit.thumbnails import nearest
+from evaluation.audit.shortcuts import nearest
 
 
 def audit(capsys, *flags):

@@ -13,7 +13,8 @@ from support import CMIXUP, ROOT, cli, probabilities, read_csv, save_image, trai
 import datasets
 from datasets import UserError
 from evaluation.model import calibrate, calibration
-from evaluation.results.tables import Prediction, Result
+from evaluation.results import scores as scoring
+from evaluation.results.tables import Result
 
 
 def test_the_temperature_undoes_a_known_overconfidence():
@@ -124,11 +125,11 @@ def scored_folds(*folds):
     """Each fold is its lesions' scores, and its normal frames' scores."""
     results = []
     for number, (lesions, normal) in enumerate(folds):
-        pairs = [("lesion", p) for p in lesions] + [("normal", p) for p in normal]
-        rows = [
-            Prediction(f"{number}-{i}", label, f"{number}-{i % 4}", label, {"lesion": p, "normal": 1 - p}, Path())
-            for i, (label, p) in enumerate(pairs)
-        ]
+        labels = np.repeat(["lesion", "normal"], [len(lesions), len(normal)])
+        p = np.append(lesions, normal)
+        names = np.array([f"{number}-{i}" for i in range(len(p))])
+        groups = np.array([f"{number}-{i % 4}" for i in range(len(p))])
+        rows = scoring.TestSet(labels, labels, groups, {"lesion": p, "normal": 1 - p}, names)
         results.append(Result(Path(), rows, {"fold": number, "folds": len(folds), "name": "x"}))
     return results
 

@@ -1,13 +1,13 @@
 """Warnings as data: those that were stored as sentences, joined over folds, and with their names left out."""
 
 import json
+import re
 from dataclasses import asdict
 
 import pytest
 from support import cli, write_csv
 
 from datasets import Notice, UserError
-from evaluation.results.stored import UNKNOWN, read_sentence
 
 RELEASED = [  # as the releases wrote them, with `secret` wherever a file or a patient is named
     "1,204 files of the split table are not in the data: secret: 1.png, secret, 2.png, secret3.png and 1,201 more.",
@@ -65,12 +65,6 @@ def warnings_of(capsys, *words):
     return json.loads(cli(capsys, "report", *words, "--json"))["warnings"]
 
 
-@pytest.mark.parametrize("sentence", RELEASED)
-def test_a_released_sentence_becomes_a_notice_that_reads_the_same(sentence):
-    notice = read_sentence(sentence)
-    assert notice.kind != UNKNOWN and str(notice) == sentence and "secret" not in notice.text
-
-
 @pytest.mark.parametrize("stored_as", ["sentences", "resumed", "table"])
 def test_no_images_keeps_each_stored_warning_and_none_of_its_names(tmp_path, capsys, stored_as):
     texts = [*RELEASED, "Patient secret moved.", "See secret.png: it is blurred."]
@@ -79,13 +73,14 @@ def test_no_images_keeps_each_stored_warning_and_none_of_its_names(tmp_path, cap
         rows = [["label", "predicted", "warning"], ["a", "a", " | ".join(texts)], ["b", "b", ""]]
         source = write_csv(tmp_path / "p.csv", rows)
     else:
-        notices = [asdict(Notice(UNKNOWN, text[:-1])) for text in texts]
+        notices = [asdict(Notice("stored", text[:-1])) for text in texts]
         make_folds(source, [{"warnings": texts} | ({"notices": notices} if stored_as == "resumed" else {})])
     assert warnings_of(capsys, source)[: len(texts)] == texts
     private = warnings_of(capsys, source, "--no-images", "--out", tmp_path / "page.html")
     assert "secret" not in (tmp_path / "page.html").read_text("utf-8") + str(private)
-    assert "2 groups are on both the training and the test side." in private and RELEASED[8] in private
-    assert private[len(RELEASED)] == "A warning is left out here, as it may name a file or a patient."
+    flattering = [text for text in RELEASED if re.search("flatters|exact copy|GENERATED|test patients", text)]
+    assert {"2 groups are on both the training and the test side.", *flattering} < set(private) and len(flattering) == 6
+    assert "A warning is left out here, as it may name a file or a patient." in private
 
 
 @pytest.mark.parametrize("epochs", [0, 1])

@@ -7,10 +7,7 @@ import numpy as np
 import pytest
 from support import cli, write_csv
 
-from evaluation.results import metrics as pooled
 from evaluation.results import statistics
-from evaluation.results.estimates import SCORES, scores_with_intervals
-from evaluation.results.scores import TestSet as Joined
 
 
 def report(tmp_path, capsys, rows, *flags):
@@ -19,23 +16,11 @@ def report(tmp_path, capsys, rows, *flags):
     return json.loads(said) if flags else said
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_the_scores_of_a_draw_are_those_of_metrics_json(seed):
-    rng = np.random.default_rng(seed)
-    counts = rng.exponential(size=(5, 5)) * (rng.random((5, 5)) < 0.6) + np.diag([1, 1, 0, 0, 0])
-    counts = np.round(100 * counts)  # whole images, of which a draw takes fractions
-    counts[4] = 0
-    drawn = statistics.confusion_scores(counts[None] / 100, np.flatnonzero(counts.sum(1)))
-    wanted = pooled.classification_metrics(counts, list("abcde"))
-    assert all(drawn[key][0] == pytest.approx(wanted[key]) for key in list(SCORES)[:-1])
-
-
-def test_with_a_pseudo_count_of_one_it_is_clopper_and_pearsons_interval(monkeypatch):
+def test_with_a_pseudo_count_of_one_it_is_clopper_and_pearsons_interval(tmp_path, capsys, monkeypatch):
     beta = pytest.importorskip("scipy.stats").beta
     monkeypatch.setattr(statistics, "RESAMPLES", 20_000)
     monkeypatch.setattr(statistics, "PSEUDO_COUNT", 1)
-    test = Joined(intervals.Prediction("", "a", "", "ab"[i < 3], {}, None) for i in range(20))
-    bounds = statistics.interval(statistics.draw_scores(test, test.units).overall["accuracy"], 0.85)
+    bounds = report(tmp_path, capsys, [["a", "ab"[i < 3]] for i in range(20)], "--json")["intervals"]["accuracy"]
     assert bounds == pytest.approx([beta.ppf(0.025, 17, 4), beta.ppf(0.975, 18, 3)], abs=0.006)
 
 
@@ -47,16 +32,13 @@ def test_the_docs_example_is_jeffreys_interval_over_patients(tmp_path, capsys, f
     assert low == pytest.approx(pytest.importorskip("scipy.stats").beta.ppf(0.025, patients, 0.5), abs=0.01)
 
 
-def test_with_many_groups_each_interval_is_that_of_resampling_them():
+def test_with_many_groups_each_interval_is_that_of_resampling_them(tmp_path, capsys):
     """There the pseudo-count matters little, so a plain bootstrap of scikit-learn's scores must nearly agree."""
     metrics, rng = pytest.importorskip("sklearn.metrics"), np.random.default_rng(0)
     groups = np.arange(300).repeat(4)
     labels = groups % 2
     p = 1 / (1 + np.exp(1 - 2 * labels + rng.normal(0, 1.3, 300)[groups] + rng.normal(0, 0.4, 1200)))
-    rows = [
-        intervals.Prediction("", str(label), str(group), str(int(own > 0.5)), {"0": 1 - own, "1": own}, None)
-        for label, group, own in zip(labels, groups, p, strict=True)
-    ]
+    table = write_csv(tmp_path / "p.csv", [["label", "group", "p_1"], *zip(labels, groups, p, strict=True)])
     scorers = {
         "balanced_accuracy": lambda i: metrics.balanced_accuracy_score(labels[i], p[i] > 0.5),
         "macro_f1": lambda i: metrics.f1_score(labels[i], p[i] > 0.5, average="macro"),
@@ -64,7 +46,7 @@ def test_with_many_groups_each_interval_is_that_of_resampling_them():
         "auroc": lambda i: metrics.roc_auc_score(labels[i], p[i]),
     }
     samples = np.arange(1200).reshape(300, 4)[rng.integers(300, size=(400, 300))].reshape(400, -1)
-    ours = scores_with_intervals(Joined(rows)).intervals
+    ours = json.loads(cli(capsys, "report", table, "--json"))["intervals"]
     for key, scorer in scorers.items():
         low, high = np.percentile(list(map(scorer, samples)), [2.5, 97.5])
         assert ours[key] == pytest.approx([low, high], abs=0.12 * (high - low)), key

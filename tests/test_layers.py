@@ -6,10 +6,9 @@ import sys
 import pytest
 from support import ROOT, python, write_csv
 
-LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
+LAYERS = ["migrations_results", "console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
-    "results/metrics.py": ["classification_metrics"],
     "model/files.py": ["save_file"],
     "model/scripts.py": ["reference_image"],
     "model/contract.py": ["head_name"],

@@ -11,7 +11,6 @@ import baselines
 import evaluate
 from datasets import UserError
 from evaluation.model.classifier import Classifier
-from evaluation.results.metrics import format_metrics
 
 
 def predict(model, images, out, *flags):
@@ -55,7 +54,8 @@ def test_folders_are_labels_only_on_request_and_map_by_name(tmp_path, runs, caps
 def test_a_folds_metrics_on_its_whole_table_are_those_of_its_test_images(tmp_path, table, runs, capsys):
     metrics = read_json(runs[VIT] / "metrics.json")
     predict(runs[VIT], table, tmp_path / "out.csv", "--labeled")
-    assert format_metrics(metrics) in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert all(f"{metrics[key]:.3f}" in said for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc"))
     assert json.loads(cli(capsys, "report", tmp_path / "out.csv", "--json"))["confusion"] == metrics["confusion"]
     assert len(read_csv(tmp_path / "out.csv")) == 60
 

@@ -8,7 +8,6 @@ from support import cli, write_csv
 
 import evaluate
 from datasets import UserError
-from evaluation.results import statistics
 
 
 def scores_of(path, capsys, *more):
@@ -71,9 +70,10 @@ def test_a_specificity_that_is_met_exactly_counts(tmp_path, capsys):
     assert (polyp["sensitivity_at_90_specificity"], polyp["sensitivity_at_95_specificity"]) == (0.5, 0.25)
 
 
-def test_calibration_error_matches_a_hand_calculation():
-    result = statistics.calibration(np.array([0.95, 0.95, 0.95, 0.55]), np.array([True, True, False, True]))
-    assert result["calibration_error"] == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
+def test_calibration_error_matches_a_hand_calculation(tmp_path, capsys):
+    rows = [["label", "p_a"], ["a", 0.95], ["a", 0.95], ["b", 0.95], ["a", 0.55]]
+    error = scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["calibration_error"]
+    assert error == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 
 def test_intervals_resample_groups_where_there_are_any(tmp_path, capsys):

@@ -6,13 +6,14 @@ import json
 import os
 from collections import Counter
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 import numpy as np
 
 from .. import UserError, datasets, some
 from ..console import note
+from ..results.estimates import point_scores
 from ..results.statistics import decimal
-from .findings import Findings
 
 THUMBNAIL = 16  # pixels a side
 IMBALANCED = 5  # times as many training images in the largest class as in the smallest
@@ -20,6 +21,7 @@ SAMPLED_ROWS = 1000  # of a table, from which its kind is told
 MOST_UNREADABLE = 50  # that are printed
 MOST_COPIES = 3  # of a kind, that are printed
 SHORTCUTS = {"outline": "the outline of the field of view", "file": "image size and format"}
+Findings = dict[str, Any]  # by the keys of --json, which docs/reference/audit.md lists
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -44,8 +46,7 @@ def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
     import torch
 
     from .copies import find_copies
-    from .shortcuts import even_sample, find_shortcuts
-    from .thumbnails import thumbnail_score
+    from .shortcuts import even_sample, find_shortcuts, thumbnail_test
 
     framing = datasets.make_framing(THUMBNAIL, args.crop, args.mask)
     cache_dir = None if args.no_cache else Path(args.cache_dir).expanduser()
@@ -70,44 +71,51 @@ def audit(data: datasets.Data, args: argparse.Namespace) -> Findings:
             text = f"A model could take a shortcut, as {words} alone tells the classes apart"
             data.notices.append(datasets.Notice("shortcut", text))
     tested = np.bincount(labels[test], minlength=len(data.classes))
-    return Findings(
-        untested=[name for name, count in zip(data.classes, tested, strict=True) if not count],
-        unreadable=images.faults(),
-        shared_groups=len(groups_on(data, "test") & groups_on(data, "train", "val")),
-        copies=copies,
-        majority_accuracy=float(tested.max() / tested.sum()) if test.any() else None,
-        thumbnail=thumbnail_score(pixels, labels, test, data.classes),
-        shortcuts=shortcuts,
-        shortcut_images=len(sample),
-    )
+    looked_up = point_scores(thumbnail_test(pixels, np.take(data.classes, labels), test)) if test.any() else None
+    return {
+        "images": len(data.records),
+        "counts": class_counts(data),
+        "untested": [name for name, count in zip(data.classes, tested, strict=True) if not count],
+        "unreadable": images.faults(),
+        "shared_groups": len(groups_on(data, "test") & groups_on(data, "train", "val")),
+        **{kind: len(pairs) for kind, pairs in copies.items()},
+        "majority_accuracy": float(tested.max() / tested.sum()) if test.any() else None,
+        "thumbnail_accuracy": looked_up.accuracy if looked_up else None,
+        "thumbnail_balanced_accuracy": looked_up.balanced_accuracy if looked_up else None,
+        "thumbnail_images": looked_up.images if looked_up else 0,
+        **{f"{name}_{key}": value for name, score in shortcuts.items() for key, value in vars(score).items()},
+        "shortcut_images": len(sample),
+        "copies": copies,
+        "warnings": data.notes,
+    }
 
 
 def advice(found: Findings, data: datasets.Data) -> list[str]:
     sizes = Counter(record.label for record in data.subset("train")).values()
-    bar = max(found.majority_accuracy or 0, found.thumbnail.accuracy or 0)
+    bar = max(found["majority_accuracy"] or 0, found["thumbnail_accuracy"] or 0)
     steps = []
-    if found.unreadable:
+    if found["unreadable"]:
         steps.append("Mend or remove the unreadable files, or train with --skip-bad.")
-    if found.shared_groups:
+    if found["shared_groups"]:
         steps.append("Split by group (--split group), so that no video or patient is in two splits.")
     if not any(record.group for record in data.records):
         steps.append("Give a label table with a video or patient column, if you can.")
-    if found.copies["exact_copies_across_sides"] and data.given_splits:
+    if found["exact_copies_across_sides"] and data.given_splits:
         steps.append("Remove the exact copies across splits, or draw new folds: they flatter the scores.")
-    elif found.copies["exact_copies_across_sides"]:
+    elif found["exact_copies_across_sides"]:
         steps.append("The exact copies across splits need nothing: training leaves them out.")
-    if found.copies["near_copies_across_sides"]:
+    if found["near_copies_across_sides"]:
         steps.append("Remove the near copies across splits, or put each pair in one group: they flatter the scores.")
-    if found.copies["exact_copies_under_two_labels"] or found.copies["near_copies_under_two_labels"]:
+    if found["exact_copies_under_two_labels"] or found["near_copies_under_two_labels"]:
         steps.append("Look at the copies under two labels, and correct or remove them.")
-    if found.untested and bar:
+    if found["untested"] and bar:
         steps.append("Some classes are untested: run all folds, and claim nothing for a class that stays so.")
-    if found.shortcuts["outline"].beats_chance:
+    if found["outline_beats_chance"]:
         steps.append(
             "Hide the outline: --mask circle, --crop for a side panel, or --mask with an image for a black box. "
             "Audit again with them, then train with them."
         )
-    if found.shortcuts["file"].beats_chance:
+    if found["file_beats_chance"]:
         steps.append(
             "Classes come from different sources, which --crop and --mask may not hide. Test on another source too."
         )
@@ -118,41 +126,22 @@ def advice(found: Findings, data: datasets.Data) -> list[str]:
     return steps
 
 
-def findings_json(found: Findings, data: datasets.Data) -> str:
-    scores = {"thumbnail": found.thumbnail, **found.shortcuts}
-    keys = {
-        "images": len(data.records),
-        "counts": class_counts(data),
-        "untested": found.untested,
-        "unreadable": found.unreadable,
-        "shared_groups": found.shared_groups,
-        **{kind: len(pairs) for kind, pairs in found.copies.items()},
-        "majority_accuracy": found.majority_accuracy,
-        **{f"{name}_{key}": value for name, score in scores.items() for key, value in vars(score).items()},
-        "shortcut_images": found.shortcut_images,
-        "copies": found.copies,
-        "warnings": data.notes,
-        "advice": advice(found, data),
-    }
-    return json.dumps(keys, indent=2)
-
-
-def print_findings(found: Findings, data: datasets.Data) -> None:
-    print(f"\nUnreadable files: {len(found.unreadable):,}", *found.unreadable[:MOST_UNREADABLE], sep="\n  ")
-    print(f"Groups in both the training and the test split: {found.shared_groups:,}")
-    for kind, pairs in found.copies.items():
+def print_findings(found: Findings) -> None:
+    print(f"\nUnreadable files: {len(found['unreadable']):,}", *found["unreadable"][:MOST_UNREADABLE], sep="\n  ")
+    print(f"Groups in both the training and the test split: {found['shared_groups']:,}")
+    for kind, pairs in found["copies"].items():
         print(f"Images with {kind.replace('_', ' ').replace('sides', 'splits')}: {len(pairs):,}")
         for image, copy in pairs[:MOST_COPIES]:
             print(f"  {image}  and  {copy}")
         if len(pairs) > MOST_COPIES:
             print("  (--json lists them all)")
-    print(f"\nAccuracy of the majority class: {decimal(found.majority_accuracy)}")
-    looked_up = f"{decimal(found.thumbnail.accuracy)}, on {found.thumbnail.images:,} test images"
+    print(f"\nAccuracy of the majority class: {decimal(found['majority_accuracy'])}")
+    looked_up = f"{decimal(found['thumbnail_accuracy'])}, on {found['thumbnail_images']:,} test images"
     print(f"Accuracy of the nearest 8×8 training thumbnail: {looked_up}")
-    for name, shortcut in found.shortcuts.items():
-        judgement = "more than luck" if shortcut.beats_chance else "which may be luck"
-        print(f"Accuracy from {SHORTCUTS[name]} alone: {decimal(shortcut.accuracy)}, {judgement}")
-    print("\nWhat to do:", *advice(found, data) or ["Nothing was found."], sep="\n- ")
+    for name, words in SHORTCUTS.items():
+        judgement = "more than luck" if found[f"{name}_beats_chance"] else "which may be luck"
+        print(f"Accuracy from {words} alone: {decimal(found[f'{name}_accuracy'])}, {judgement}")
+    print("\nWhat to do:", *found["advice"] or ["Nothing was found."], sep="\n- ")
 
 
 def advise_on_table(path: Path, filename_column: str | None) -> None:
@@ -185,8 +174,9 @@ def run(args: argparse.Namespace) -> None:
         advise_on_table(Path(args.data or "").expanduser(), args.filename_column)
         raise
     found = audit(data, args)
+    found["advice"] = advice(found, data)
     if args.json:
-        print(findings_json(found, data))
+        print(json.dumps(found, indent=2))
     else:
         print(datasets.describe(data, args.fold))
-        print_findings(found, data)
+        print_findings(found)

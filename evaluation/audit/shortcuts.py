@@ -1,10 +1,9 @@
-"""How well a class can be told without looking at the tissue: from the dark surround, or from the file."""
+"""How well a class can be told with no training: from a thumbnail, from the dark surround, or from the file."""
 
 import argparse
 import os
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,10 +13,8 @@ from torch import Tensor
 
 from .. import datasets
 from ..results.estimates import point_scores
-from ..results.scores import TestSet
+from ..results.scores import TestSet, join
 from ..results.statistics import draw_scores
-from ..results.tables import Prediction
-from .findings import Shortcut
 
 DARK = 24  # out of 255, in the brightest channel
 BLACK = 8  # likewise: a painted box is darker than tissue in shadow
@@ -27,6 +24,34 @@ VOTERS = 15
 MOST_IMAGES = 20_000  # past this, an even sample
 # Stricter than the intervals: there are several such scores, and folds that vote on each other are not independent.
 LOWER_PERCENTILE = 0.5
+SAMPLE_FROM = 100_000  # past so many images, the thumbnails' score rests on a sample of the test images
+SAMPLE = 10_000
+
+
+@dataclass
+class Shortcut:
+    """All are None if there is nothing to test on."""
+
+    accuracy: float | None = None
+    balanced_accuracy: float | None = None
+    beats_chance: bool | None = None
+
+
+def nearest(asked: Tensor, known: Tensor) -> Tensor:
+    """For each row of `asked`, the index of the nearest row of `known`, without holding all distances at once."""
+    centre = known.mean(0)  # small values keep the squares exact enough in float32
+    known = known - centre
+    lengths = known.square().sum(1)
+    return torch.cat([torch.addmm(lengths, part - centre, known.T, alpha=-2).min(1)[1] for part in asked.split(128)])
+
+
+def thumbnail_test(pixels: Tensor, labels: np.ndarray, is_test: np.ndarray) -> TestSet:
+    """Each test image gets the label of the nearest 8 px training thumbnail."""
+    small = torch.cat([F.avg_pool2d(part.float(), 2).flatten(1) for part in pixels.split(8192)])
+    asked = np.flatnonzero(is_test)
+    if len(pixels) > SAMPLE_FROM:
+        asked = np.random.default_rng(0).permutation(asked)[:SAMPLE]
+    return TestSet(labels[asked], labels[~is_test][nearest(small[asked], small[~is_test]).numpy()])
 
 
 def joined_to_edges(dark: Tensor) -> list[Tensor]:
@@ -69,14 +94,12 @@ def vote(asked: np.ndarray, known: np.ndarray, labels: np.ndarray, classes: int)
     return np.concatenate(answers)
 
 
-def beats_chance(rows: list[Prediction]) -> bool:
+def beats_chance(test: TestSet) -> bool:
     """A class in one group has no interval, so it is no part of the judgement."""
-    units = Counter(label for label, _ in {(row.label, row.group or row.filename) for row in rows})
-    several = {label for label, count in units.items() if count > 1}
+    several = [name for name in test.tested if len(set(test.units[test.labels == name])) > 1]
     if len(several) < 2:
         return False
-    test = TestSet(row for row in rows if row.label in several)
-    lower = draw_scores(test, test.units).overall["balanced_accuracy"][:, 0]
+    lower = draw_scores(test[np.isin(test.labels, several)])["balanced_accuracy"][:, 0]
     return bool(np.percentile(lower, LOWER_PERCENTILE) > 1 / len(several))
 
 
@@ -87,14 +110,16 @@ def score_shortcut(
     if len(set(folds)) < 2:
         return Shortcut()
     labels = np.array([classes.index(record.label) for record in records])
-    rows = []
+    answers = labels.copy()
     for fold in np.unique(folds[folds >= 0]):
-        asked = np.flatnonzero(folds == fold)
-        answers = vote(features[asked], features[folds != fold], labels[folds != fold], len(classes))
-        for record, answer in zip((records[row] for row in asked), answers, strict=True):
-            rows.append(Prediction(record.filename, record.label, record.group, classes[answer], {}, Path()))
-    scores = point_scores(TestSet(rows))
-    return Shortcut(scores.accuracy, scores.balanced_accuracy, beats_chance(rows))
+        asked = folds == fold
+        answers[asked] = vote(features[asked], features[~asked], labels[~asked], len(classes))
+    groups = np.array([record.group for record in records])
+    filenames = np.array([record.filename for record in records])
+    test = TestSet(np.take(classes, labels), np.take(classes, answers), groups, filenames=filenames)
+    test = join([test[folds >= 0]])
+    scores = point_scores(test)
+    return Shortcut(scores.accuracy, scores.balanced_accuracy, beats_chance(test))
 
 
 def even_sample(images: int) -> np.ndarray:

@@ -6,6 +6,8 @@ import math
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
+
 from .. import Notice, UserError, datasets
 from ..console import note, owning_out
 from ..inputs.frames import in_batches, read_files
@@ -13,8 +15,9 @@ from ..results.cautions import run_notices, sentences
 from ..results.flags import add_normal
 from ..results.normal import normal_classes
 from ..results.runs import each_image_once, missing_folds, read_run
-from ..results.tables import LabelMap, Prediction, Result
-from .calibration import Calibration, Goal, Rows, describe, fit, measure, temperature_helps
+from ..results.scores import TestSet, join
+from ..results.tables import Result
+from .calibration import Calibration, Goal, describe, fit, measure, temperature_helps
 from .flags import add_script
 
 
@@ -34,29 +37,35 @@ def read_validation(run: Path, script: Path | None) -> Result:
     """A run without val_predictions.csv gets them from its model, its split.csv and its images."""
     from .classifier import Classifier
 
-    result = read_run(run, LabelMap(), "val_predictions.csv")
+    result = read_run(run, "val_predictions.csv")
     if (run / "val_predictions.csv").exists():
         return result
     model = Classifier(run, script)
     table = run / "split.csv"
     listed = [record for record in datasets.read_own_split(table) if record.split == "val"]
     files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing)
+    records, probabilities = [], [np.zeros((0, len(model.classes)))]
     for frames, pixels in in_batches(files, 32, len(listed)):
-        for frame, p in zip(frames, model.probabilities(pixels), strict=True):
-            record = listed[frame.number]
-            by_class = dict(zip(model.classes, p.tolist(), strict=True))
-            predicted = model.classes[p.argmax()]
-            result.rows.append(Prediction(frame.name, record.label, record.group, predicted, by_class, table))
+        records += [listed[frame.number] for frame in frames]
+        probabilities.append(model.probabilities(pixels))
+    p = np.concatenate(probabilities).astype(float)
+    result.test = TestSet(
+        labels=np.array([record.label for record in records]),
+        predicted=np.take(model.classes, p.argmax(1)),
+        groups=np.array([record.group for record in records]),
+        probabilities=dict(zip(model.classes, p.T, strict=True)),
+        filenames=np.array([record.filename for record in records]),
+    )
     return result
 
 
-def too_few(lesions: Rows, sensitivity: float, on: str) -> list[Notice]:
+def too_few(lesions: TestSet, sensitivity: float, on: str) -> list[Notice]:
     """Even the lowest of n independent scores gives a sensitivity s with 95% confidence only if s^n < 0.05."""
-    units = len({row.group or row.filename for row in lesions})
+    units = len(set(lesions.units))
     if sensitivity**units <= 0.05:
         return []
     needed = f"{math.ceil(math.log(0.05) / math.log(sensitivity)):,}" if sensitivity < 1 else "endlessly many"
-    within = f", in {units:,} groups" if lesions[0].group else ""
+    within = f", in {units:,} groups" if lesions.is_grouped else ""
     kind, way_out = (
         ("", "Go by the interval") if on == "folds" else ("validation ", "Use --fold all, or go by the test figures")
     )
@@ -79,15 +88,15 @@ def fit_calibration(tests: list[Result], validations: list[Result] | None, goal:
             ("validation", "Train with a larger --val-fraction") if validations else ("test", "See --normal")
         )
         raise UserError(f"The {split} images hold no lesion. {way_out}.")
-    others = [[row for other in tests if other is not test for row in other.rows] for test in tests]
-    fitting = [validation.rows for validation in validations] if validations else others
+    others = [join(other.test for other in tests if other is not test) for test in tests]
+    fitting = [validation.test for validation in validations] if validations else others
     notices = run_notices(tests) + too_few(lesions, goal.sensitivity, on)
     trials, unfitted = [], []
     for rows, test in zip(fitting, tests, strict=True):
         if not goal.lesions(rows):
             unfitted.append(str(test.config["fold"]))
-        elif test.rows:
-            trials.append((rows, test.rows))
+        elif test.test:
+            trials.append((rows, test.test))
     if unfitted:
         text = f"Folds {', '.join(unfitted)} have no lesion to fit on, so the test figures leave them out"
         notices.append(Notice("unfitted_folds", text))
@@ -101,7 +110,7 @@ def fit_calibration(tests: list[Result], validations: list[Result] | None, goal:
         on=on,
         validation_images=len(pooled),
         lesion_images=len(lesions),
-        lesion_groups=len({row.group for row in lesions} - {""}) or None,
+        lesion_groups=len(set(lesions.groups) - {""}) or None,
         test=measure(trials, goal, tempered) if trials else None,
         warnings=sentences(notices, private=True),
     )
@@ -118,7 +127,7 @@ def calibrate(
     model = Classifier(path, script)
     saved = model.saved
     goal = Goal(model.classes, normal_classes(model.classes, normal), sensitivity)
-    tests = [read_run(run, LabelMap()) for run in saved.runs]
+    tests = [read_run(run) for run in saved.runs]
     has_all_folds = len(tests) > 1 and not missing_folds(tests)
     if on == "folds" and not has_all_folds:
         raise UserError(

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..results.normal import finding_scores
 from ..results.operating import operating_point
-from ..results.statistics import calibration, decimal, span
-from ..results.tables import Prediction
+from ..results.scores import Rule, TestSet, calibration_error, join
+from ..results.statistics import decimal, span
 
 if TYPE_CHECKING:
     from torch import Tensor
-
-Rows = list[Prediction]
 
 
 @dataclass
@@ -89,30 +87,25 @@ class Goal:
     normal: list[str]
     sensitivity: float
 
-    def arrays(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def arrays(self, rows: TestSet) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities [N, classes], and labels [N]."""
-        probabilities = np.array([[row.probabilities[name] for name in self.classes] for row in rows])
-        return probabilities, np.array([self.classes.index(row.label) for row in rows])
+        return rows.matrix(self.classes), np.array([self.classes.index(label) for label in rows.labels])
 
-    def lesions(self, rows: Rows) -> Rows:
-        return [row for row in rows if row.label not in self.normal]
+    def lesions(self, rows: TestSet) -> TestSet:
+        return rows[~np.isin(rows.labels, self.normal)]
 
     def scores(self, probabilities: np.ndarray, temperature: float) -> np.ndarray:
         return finding_scores(np.exp(log_tempered(probabilities, temperature)), self.classes, self.normal)
 
 
-def fit(rows: Rows, goal: Goal, tempered: bool) -> tuple[float, float]:
+def fit(rows: TestSet, goal: Goal, tempered: bool) -> tuple[float, float]:
     """The temperature and the threshold, from rows that hold a lesion."""
     temperature = fit_temperature(*goal.arrays(rows)) if tempered else 1.0
     scores = goal.scores(goal.arrays(goal.lesions(rows))[0], temperature)
     return temperature, fit_threshold(scores, goal.sensitivity)
 
 
-def calibration_error(confidence: np.ndarray, right: np.ndarray) -> float:
-    return float(calibration(confidence, right)["calibration_error"])
-
-
-def temperature_helps(trials: Sequence[tuple[Rows, Rows]], goal: Goal) -> bool:
+def temperature_helps(trials: Sequence[tuple[TestSet, TestSet]], goal: Goal) -> bool:
     """Whether, fitted on each trial's first rows, it raises neither loss nor calibration error on its second."""
     if not trials:
         return False
@@ -130,20 +123,20 @@ def temperature_helps(trials: Sequence[tuple[Rows, Rows]], goal: Goal) -> bool:
     return bool((faults(np.concatenate(tempered)) <= faults(np.concatenate(plain))).all())
 
 
-def measure(trials: Sequence[tuple[Rows, Rows]], goal: Goal, tempered: bool) -> Measured:
+def measure(trials: Sequence[tuple[TestSet, TestSet]], goal: Goal, tempered: bool) -> Measured:
     """Fit on each trial's first rows, and decide on its second. The figures are of all those decisions."""
-    rows, flagged, before, after, right = [], [], [], [], []
+    decided, before, after, right = [], [], [], []
     for fitting, testing in trials:
         temperature, threshold = fit(fitting, goal, tempered)
         probabilities, labels = goal.arrays(testing)
-        rows += testing
-        flagged += (goal.scores(probabilities, temperature) >= threshold).tolist()
+        flags = goal.scores(probabilities, temperature) >= threshold
+        decided.append(replace(testing, flags=flags, rule=Rule(tuple(goal.normal))))
         before += probabilities.max(1).tolist()
         after += np.exp(log_tempered(probabilities, temperature).max(1)).tolist()
         right += (probabilities.argmax(1) == labels).tolist()
-    point = operating_point(rows, flagged, goal.normal, None)
+    point = operating_point(join(decided))
     return Measured(
-        images=len(rows),
+        images=len(right),
         sensitivity=point.sensitivity,
         sensitivity_interval=point.sensitivity_interval,
         specificity=point.specificity,

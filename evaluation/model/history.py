@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING
 
 from .. import datasets
 from ..results.cautions import run_notices, sentences
+from ..results.estimates import scores_with_intervals
+from ..results.reader import config_notices
 from ..results.runs import read_run
-from ..results.scores import TestSet
-from ..results.statistics import draw_scores, interval
-from ..results.stored import config_notices
-from ..results.tables import LabelMap
+from ..results.scores import join
 
 if TYPE_CHECKING:
     from .saved import SavedModel
@@ -45,16 +44,14 @@ def read_history(saved: SavedModel) -> History:
     if [[c.get(key) for key in identity] for c in configs] != [[s.get(key) for key in identity] for s in own]:
         history.warnings = sentences((notice for each in own for notice in config_notices(each)), private=True)
         return history
-    results = [read_run(run, LabelMap()) for run in saved.runs]
+    results = [read_run(run) for run in saved.runs]
     history.warnings = sentences(run_notices(results), private=True)
-    if rows := [row for result in results for row in result.rows]:
-        test = TestSet(rows)
-        metrics = test.metrics()
-        draws = draw_scores(test, test.units, ranking=False)
-        history.scored_on = f"{len(rows):,} held-out images from the source that it trained on"
+    if test := join(result.test for result in results):
+        scores = scores_with_intervals(test, ranking=False)
+        history.scored_on = f"{len(test):,} held-out images from the source that it trained on"
         if len(results) > 1:
             history.scored_on += ", each by the fold that had not seen it"
         for key in SCORES:
-            history.scores[key] = metrics[key]
-            history.scores[f"{key}_interval"] = interval(draws.overall.get(key), metrics[key])
+            history.scores[key] = getattr(scores, key)
+            history.scores[f"{key}_interval"] = scores.intervals[key]
     return history

@@ -18,13 +18,12 @@ import numpy as np
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, note, owning_out, warn
 from ..inputs.frames import ImageFiles, find_files, in_batches, natural_order, read_files, with_crop
+from ..results.estimates import format_metrics, point_scores
 from ..results.flags import add_label_map
-from ..results.metrics import format_metrics
-from ..results.operating import Rule, format_operating_point
+from ..results.operating import format_operating_point, operating_point
 from ..results.reader import BETWEEN_WARNINGS
-from ..results.runs import leave_out_seen
-from ..results.scores import TestSet
-from ..results.tables import READ_COLUMNS, SEEN_GROUP, SEEN_IMAGE, Columns, LabelMap, read_predictions
+from ..results.scores import Rule, TestSet, join
+from ..results.tables import READ_COLUMNS, SEEN_GROUP, SEEN_IMAGE, LabelMap, leave_out_seen
 from .calibration import Calibration
 from .flags import add_crop, add_model, add_running_flags
 from .ood import distant_notices, ood_notices, sample_step
@@ -173,7 +172,7 @@ def path_from(table: Path, folder: Path) -> str:
 
 def write_predictions(
     args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, rename: LabelMap
-) -> None:
+) -> Table:
     columns: Table = {"filename": [record.filename for record in scored.records]}
     for_all = scored.ood
     if args.labeled:
@@ -186,21 +185,25 @@ def write_predictions(
     columns |= warning_columns(scored, for_all)
     columns |= other_columns(args, data, scored.records)
     datasets.write_table(args.out, list(columns), zip(*columns.values(), strict=True))
+    return columns
 
 
-def say_scores(args: argparse.Namespace, calibration: Calibration | None, rename: LabelMap) -> None:
-    """From the table, so that they are what `report` gives on it."""
-    result = read_predictions(args.out, LabelMap(), Columns(group="group" if args.group_column else None))
-    leave_out_seen(result)
-    if result.rows:
-        test = TestSet(result.rows)
-        print(format_metrics(test.metrics()))
+def say_scores(columns: Table, scored: Scored, calibration: Calibration | None, rename: LabelMap) -> None:
+    """They are what `report` gives on the table."""
+    arrays = {key: np.array(columns[key]) for key in ("filename", "label", "predicted", "group")}
+    test = TestSet(arrays["label"], arrays["predicted"], arrays["group"], filenames=arrays["filename"])
+    if calibration:
+        test.flags = np.array(columns["flagged"], bool)
+        test.scores = np.array(columns["score"])
+        test.rule = Rule(tuple(sorted(set(map(rename, calibration.normal)))), calibration.threshold)
+    test.probabilities = {key[2:]: np.array(column) for key, column in columns.items() if key.startswith("p_")}
+    test, notices = leave_out_seen(test, [seen.kind if seen else "" for seen in scored.seen])
+    if test := join([test]):
+        print(format_metrics(point_scores(test)))
         if calibration:
-            rule = Rule(sorted(set(map(rename, calibration.normal))), None)
-            print(format_operating_point(rule.ranked_point(test)))
-    for notice in result.notices:
-        if notice.kind == "unscored":
-            print(f"Warning: {notice}")
+            print(format_operating_point(operating_point(test)))
+    for notice in notices:
+        print(f"Warning: {notice}")
 
 
 def exit_if_skipped(skipped: int, files: ImageFiles | None = None) -> None:
@@ -232,10 +235,10 @@ def run(args: argparse.Namespace) -> None:
         scored = score(model, data, args.batch_size, files)
         if args.other_patients:
             scored.seen = [None if seen == SEEN_GROUP else seen for seen in scored.seen]
-        write_predictions(args, model, data, scored, rename)
+        columns = write_predictions(args, model, data, scored, rename)
         note(f"Wrote {len(scored.records):,} predictions to {args.out}")
         if args.labeled and scored.records:
-            say_scores(args, model.calibration, rename)
+            say_scores(columns, scored, model.calibration, rename)
         else:
             notices += dict.fromkeys(filter(None, scored.seen))
     warn(notices + scored.ood)

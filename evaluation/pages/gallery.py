@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+import argparse
 import base64
 import io
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from PIL import Image
 
 from .. import UserError, datasets
 from ..console import note
-from ..results.answers import Answers, Recall
+from ..results.cautions import Recall, recalls_of
 from ..results.scores import TestSet
 from ..results.statistics import decimal
 from ..results.tables import Result
@@ -33,13 +33,6 @@ TRIED = 50  # images that are read in search of different scenes, for one class
 ALIKE = 8.0  # the root mean square difference, out of 255, of 16 px thumbnails that look like one scene
 LONGEST_SIDE = 720  # in pixels
 CLOSE_LARGE_VIEW = "document.querySelector(':popover-open')?.hidePopover()"  # or it would cover every printed page
-
-
-@dataclass(frozen=True)
-class ImageSource:
-    root: str | None  # where the file names start from, if not where the run or the table says
-    script: Path | None
-    device: str
 
 
 def picture(image: Image.Image, description: str) -> Html:
@@ -65,7 +58,7 @@ def as_shown(image: Image.Image, crop: Sequence[float] | None) -> Image.Image:
 
 def taking_turns(indices: Sequence[int], kinds: np.ndarray) -> list[int]:
     """The first of each kind, then the second of each, and so on."""
-    counts: Counter[int] = Counter()
+    counts: Counter[object] = Counter()
     turns = {}
     for index in indices:
         turns[index] = counts[kinds[index]]
@@ -73,51 +66,54 @@ def taking_turns(indices: Sequence[int], kinds: np.ndarray) -> list[int]:
     return sorted(indices, key=turns.__getitem__)
 
 
-def answer_words(answers: Answers, index: int) -> list[str]:
-    if answers.flagged is not None:
-        score = "" if answers.scores is None else f" (score {decimal(answers.scores[index])})"
-        return [tag("b", "Flagged" if answers.flagged[index] else "Not flagged"), score]
-    row = answers.test.rows[index]
-    confidence = f" ({decimal(answers.confidence[index])})" if row.probabilities else ""
-    return ["Predicted: ", tag("b", row.predicted), confidence]
-
-
 class Gallery:
-    """A test set's images. Each is known by its place in the test set, and is explained by its own fold's model."""
+    """A test set's answers: the flags where it has any, and else the predicted classes.
 
-    def __init__(self, answers: Answers, results: Sequence[Result], source: ImageSource) -> None:
-        self.answers = answers
-        self.test = answers.test
-        self.source = source
-        self.results = {result.rows[0].source: result for result in results if result.rows}
-        self.roots = {table: Path(source.root or result.image_root) for table, result in self.results.items()}
-        self.is_there = np.array([os.path.isfile(self.roots[row.source] / row.filename) for row in self.test.rows])
+    An image is known by its place in the test set, and is explained by its own fold's model. `args` are `report`'s.
+    """
+
+    def __init__(self, test: TestSet, results: Sequence[Result], args: argparse.Namespace) -> None:
+        self.test = test
+        self.args = args
+        self.is_right = test.labels == test.predicted if test.flags is None else test.is_lesion == test.flags
+        self.confidence = np.zeros(len(test))  # the probability of the answer given, where the table has one
+        if test.flags is None and test.probabilities:
+            self.confidence = test.probability_of(test.predicted)
+        elif test.flags is not None and test.scores is not None:
+            self.confidence = np.where(test.flags, test.scores, 1 - test.scores)
+        self.has_images = bool(test.filenames[0]) and not args.no_images
+        self.results = {name: result for result in results for name in result.test.filenames}
+        self.is_there = np.array([self.has_images and os.path.isfile(self.path(name)) for name in test.filenames])
         self.models: dict[Path, Classifier | None] = {}
         self.damaged: set[int] = set()
         self.no_heat = ""  # why a run's images have no heat map
 
-    def model(self, table: Path) -> Classifier | None:
+    def path(self, filename: str) -> Path:
+        return Path(self.args.image_root or self.results[filename].image_root, filename)
+
+    def model(self, folder: Path) -> Classifier | None:
         """Only a run folder has one, so a table never waits for torch."""
-        folder = self.results[table].path
-        if table not in self.models and (folder / "model.pt").exists():
+        if folder not in self.models and (folder / "model.pt").exists():
             from ..model.loading import load_model
             from ..model.scripts import ChangedNetwork
 
             try:
-                self.models[table] = load_model(folder, self.source.script, self.source.device)
+                self.models[folder] = load_model(folder, self.args.script, self.args.device)
             except ChangedNetwork as error:
-                self.models[table] = None
+                self.models[folder] = None
                 self.no_heat = str(error)
-        return self.models.get(table)
+        return self.models.get(folder)
 
     def read(self, index: int) -> Image.Image:
-        row = self.test.rows[index]
-        return datasets.open_image(self.roots[row.source] / row.filename)
+        return datasets.open_image(self.path(self.test.filenames[index]))
 
     def most_confident(self, chosen: np.ndarray) -> list[int]:
-        """Those of the `chosen` images that are there, with the groups taking turns."""
-        order = np.argsort(-self.answers.confidence, kind="stable")
-        return taking_turns(order[(chosen & self.is_there)[order]].tolist(), self.test.units)
+        order = np.argsort(-self.confidence, kind="stable")
+        return order[chosen[order]].tolist()
+
+    def in_turns(self, chosen: np.ndarray) -> list[int]:
+        """The most confident of the `chosen` images that are there, with the groups taking turns."""
+        return taking_turns(self.most_confident(chosen & self.is_there), self.test.units)
 
     def choose(self, order: list[int], count: int) -> list[int]:
         """Readable images. One that looks like an earlier one only fills a place that would stay empty."""
@@ -137,21 +133,36 @@ class Gallery:
                 break
         return [*scenes, *repeats][:count]
 
+    def answer(self, index: int) -> tuple[str, list[str]]:
+        """The most probable class that agrees with an image's answer, and that answer in words."""
+        test = self.test
+        predicted = test.predicted[index]
+        if test.flags is None:
+            confidence = f" ({decimal(self.confidence[index])})" if test.probabilities else ""
+            return predicted, ["Predicted: ", tag("b", predicted), confidence]
+        is_flagged = test.flags[index]
+        agreeing = [name for name in sorted(test.probabilities) if (name in test.rule.normal) != is_flagged]
+        explained = max(agreeing, key=lambda name: test.probabilities[name][index], default=predicted)
+        score = "" if test.scores is None else f" (score {decimal(test.scores[index])})"
+        return explained, [tag("b", "Flagged" if is_flagged else "Not flagged"), score]
+
     def figure(self, index: int) -> Html:
         """A popover that report.css also shows while it is closed, so that it opens large with no script or copy."""
-        row = self.test.rows[index]
+        filename = self.test.filenames[index]
+        label = self.test.labels[index]
+        group = self.test.groups[index]
         whole = self.read(index)
-        image = as_shown(whole, self.results[row.source].config.get("crop"))
-        model = self.model(row.source)
-        pictures = [picture(image, row.label)]
-        explained = self.test.classes[self.answers.classes[index]]
+        image = as_shown(whole, self.results[filename].config.get("crop"))
+        model = self.model(self.results[filename].path)
+        pictures = [picture(image, label)]
+        explained, words = self.answer(index)
         if model and explained in model.classes:
             from ..model.heat import heat_map
 
             heat = heat_map(model, model.framing.apply(whole), model.classes.index(explained))
             pictures.append(picture(overlay(image, heat), "heat map"))
-        answer = ["True: ", tag("b", row.label), tag("br"), *answer_words(self.answers, index)]
-        origin = tag("small", row.filename, f", group {row.group}" if row.group else "")
+        answer = ["True: ", tag("b", label), tag("br"), *words]
+        origin = tag("small", filename, f", group {group}" if group else "")
         button = tag("button", *pictures, popovertarget=f"image{index}", title="Open or close", class_="view")
         caption = tag("figcaption", *answer, tag("br"), origin)
         close = tag("button", "Close", popovertarget=f"image{index}", class_="close")
@@ -163,7 +174,7 @@ class Gallery:
     def faults(self) -> list[str]:
         faults = []
         images = len(self.is_there)
-        if absent := images - self.is_there.sum():
+        if self.has_images and (absent := images - self.is_there.sum()):
             faults.append(f"{absent:,} of the {images:,} images are not found. If they have moved, give --image-root.")
         if self.damaged:
             faults.append(f"{len(self.damaged):,} of the images that were to be shown cannot be read.")
@@ -178,77 +189,64 @@ class Gallery:
         return text
 
 
-def taken_for(test: TestSet, wrong: np.ndarray) -> str:
-    """Such as `Taken for normal (6), ulcer (2).`"""
-    counts = Counter(test.classes[index] for index in np.sort(test.predicted[wrong]))
-    named = counts.most_common(3)
-    rest = counts.total() - sum(count for _, count in named)
+def error_words(test: TestSet, recall: Recall, wrong: np.ndarray) -> tuple[str, str]:
+    """A class's heading, and what its errors are, such as `Taken for normal (6), ulcer (2).`"""
+    heading = f"True label {recall.label}: {wrong.sum():,} of {recall.images:,}"
+    if test.flags is not None and recall.label in test.rule.normal:
+        return f"{heading} flagged", "False positives."
+    if test.flags is not None:
+        return f"{heading} not flagged", "False negatives."
+    named = Counter(sorted(test.predicted[wrong])).most_common(3)
+    rest = wrong.sum() - sum(count for _, count in named)
     listed = ", ".join(f"{other} ({count:,})" for other, count in named)
-    return f"Taken for {listed}" + (f" and other classes ({rest:,})." if rest else ".")
+    return f"{heading} missed", f"Taken for {listed}" + (f" and other classes ({rest:,})." if rest else ".")
 
 
-def error_words(answers: Answers, recall: Recall, wrong: np.ndarray) -> tuple[str, str]:
-    """A class's heading, and what its errors are."""
-    count = f"True label {recall.label}: {wrong.sum():,} of {recall.images:,}"
-    if answers.flagged is None:
-        return f"{count} missed", taken_for(answers.test, wrong)
-    if answers.flagged[wrong].any():
-        return f"{count} flagged", "False positives."
-    return f"{count} not flagged", "False negatives."
-
-
-def missed_list(answers: Answers) -> list[Html]:
+def missed_list(gallery: Gallery) -> list[Html]:
     """Every lesion image that the threshold misses, the lowest score first."""
-    missed = np.flatnonzero(answers.is_missed)
+    test = gallery.test
+    if test.flags is None or not gallery.has_images:
+        return []
     rows = []
-    for index in missed[np.argsort(-answers.confidence[missed], kind="stable")]:
-        row = answers.test.rows[index]
-        score = None if answers.scores is None else answers.scores[index]
-        rows.append([row.filename, decimal(score), row.label, row.group])
-    header = ["Image", "Score", "True label", "Group" if answers.test.grouped else ""]
+    for index in gallery.most_confident(test.is_lesion & ~test.flags):
+        score = None if test.scores is None else test.scores[index]
+        rows.append([test.filenames[index], decimal(score), test.labels[index], test.groups[index]])
+    header = ["Image", "Score", "True label", "Group" if test.is_grouped else ""]
     return [tag("h3", f"All missed lesion images: {len(rows):,}"), html_table(header, rows, "missed")] if rows else []
 
 
-def errors_section(answers: Answers, gallery: Gallery | None) -> list[Html]:
+def errors_section(gallery: Gallery) -> list[Html]:
     """Missed lesions come before false alarms."""
-    test = answers.test
-    lesions = {test.classes[index] for index in test.labels[answers.is_missed]}
-    failing = [recall for recall in answers.recalls() if recall.right < recall.images]
-    shown = sorted(failing, key=lambda recall: recall.label not in lesions)[:MOST_CLASSES]
+    test = gallery.test
+    normal = () if test.flags is None else test.rule.normal
+    failing = [recall for recall in recalls_of(test, gallery.is_right) if recall.right < recall.images]
+    shown = sorted(failing, key=lambda recall: recall.label in normal)[:MOST_CLASSES]
     misses: list[Html] = []
-    others: list[Html] = []
-    has_images = False
+    alarms: list[Html] = []
+    remarks = []
     for recall in shown:
-        wrong = (test.labels == test.classes.index(recall.label)) & ~answers.is_right
-        figures = []
-        if gallery:
-            most = min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2)  # in pairs
-            figures = gallery.figures(gallery.most_confident(wrong), most)
-        heading, kind = error_words(answers, recall, wrong)
-        own = misses if recall.label in lesions else others
+        wrong = (test.labels == recall.label) & ~gallery.is_right
+        most = min(MOST_OF_A_CLASS, MOST_ERRORS // len(shown) // 2 * 2)  # in pairs
+        figures = gallery.figures(gallery.in_turns(wrong), most)
+        heading, kind = error_words(test, recall, wrong)
+        own = alarms if recall.label in normal else misses
         own.append(tag("h3", heading))
         own.append(tag("p", kind, f" Shown: {len(figures)} of {wrong.sum():,}." if figures else ""))
         if figures:
             own.append(tag("div", *figures, class_="images"))
-            has_images = True
-    if gallery:
-        misses += missed_list(answers)
-    parts = misses + others
+            remarks = [tag("p", tag("small", gallery.guide()))]
+    for fault in gallery.faults():
+        note(fault)
+        remarks.append(tag("p", fault, class_="wary"))
+    parts = [tag("h2", "Where it goes wrong"), *remarks, *misses, *missed_list(gallery), *alarms]
     if not failing:
         parts.append(tag("p", "No test image gets a wrong answer."))
     if more := len(failing) - len(shown):
         parts.append(tag("p", f"{more} more classes have errors.", class_="last"))
-    remarks = []
-    if gallery:
-        if has_images:
-            remarks.append(tag("p", tag("small", gallery.guide())))
-        for fault in gallery.faults():
-            note(fault)
-            remarks.append(tag("p", fault, class_="wary"))
-    return [tag("h2", "Where it goes wrong"), *remarks, *parts]
+    return parts
 
 
 def right_section(gallery: Gallery) -> list[Html]:
-    order = gallery.most_confident(gallery.answers.is_right)
+    order = gallery.in_turns(gallery.is_right)
     figures = gallery.figures(taking_turns(order, gallery.test.labels), RIGHT_ANSWERS)
     return [tag("h2", "Some right answers"), tag("div", *figures, class_="images")] if figures else []

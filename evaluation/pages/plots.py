@@ -5,9 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..results.estimates import Scores
-from ..results.operating import LESION, OperatingPoint, Rule
-from ..results.ranking import class_rankings, rank_counts, ranking_cells, ranking_scores, roc_points
-from ..results.scores import TestSet
+from ..results.operating import LESION, OperatingPoint
+from ..results.scores import TestSet, class_ranking, rank_counts, ranking_cells, ranking_scores, roc_points
 from ..results.statistics import decimal
 from ..results.tables import Result
 from .charts import WIDTH, Axis, Chart, Line, Plot, Ring, draw_plot, drawing, in_parts, linear_axis, shorten
@@ -77,23 +76,22 @@ def roc_charts(name: str, title: str, lines: list[Line], point: OperatingPoint |
     ]
 
 
-def lesion_charts(test: TestSet, rule: Rule, point: OperatingPoint) -> list[Chart]:
+def lesion_charts(test: TestSet, point: OperatingPoint | None) -> list[Chart]:
     """All lesions against normal, with the operating point."""
-    scores = rule.scores(test)
-    if scores is None or not (point.lesion_images and point.normal_images):
+    if not point or point.auroc is None or test.scores is None:
         return []
-    line = roc_line(LESION, ranking_cells(rule.is_lesion(test), scores))
+    line = roc_line(LESION, ranking_cells(test.is_lesion, test.scores))
     return roc_charts("roc_lesion", "ROC of any lesion", [line], point)
 
 
-def ranking_charts(test: TestSet, scores: Scores, point: OperatingPoint | None) -> list[Chart]:
+def ranking_charts(test: TestSet, scores: Scores) -> list[Chart]:
     """Each class against the rest."""
-    if len(test.tested) == 1:
+    if scores.auroc is None:
         return []
     rocs = []
     precisions = []
-    for index, cells in class_rankings(test).items():
-        name = test.classes[index]
+    for name in test.tested:
+        cells = class_ranking(test, name)
         rocs.append(roc_line(name, cells))
         false_positives, true_positives = rank_counts(cells).cumsum(0).T
         recall = true_positives / true_positives[-1]
@@ -101,7 +99,7 @@ def ranking_charts(test: TestSet, scores: Scores, point: OperatingPoint | None) 
         remark = f" (AP {decimal(scores.per_class[name].average_precision)})"
         precisions.append(Line(name, np.column_stack([recall, precision]), remark))
 
-    on_curve = point if len(test.classes) == 2 else None  # only then is it on a class's own curve
+    on_curve = scores.operating_point if len(test.classes) == 2 else None  # only then is it on a class's own curve
     charts = []
     for number, (title, lines) in enumerate(in_parts("ROC by class", rocs).items(), 1):
         charts += roc_charts(numbered("roc", number), title, lines, on_curve)
@@ -111,11 +109,13 @@ def ranking_charts(test: TestSet, scores: Scores, point: OperatingPoint | None) 
     return charts
 
 
-def calibration_chart(scores: Scores) -> Chart:
+def calibration_charts(scores: Scores) -> list[Chart]:
+    if not scores.reliability:
+        return []
     points = np.array([(cell.confidence, cell.accuracy) for cell in scores.reliability])
     line = Line("model", points, f" (calibration error {scores.calibration_error:.3f})")
     plot = Plot(linear_axis("confidence", 0, 1), linear_axis("accuracy", 0, 1), [line], diagonal=True)
-    return line_chart("calibration", "Accuracy by confidence", plot, ("confidence", "accuracy"))
+    return [line_chart("calibration", "Accuracy by confidence", plot, ("confidence", "accuracy"))]
 
 
 def confusion_chart(scores: Scores) -> Chart:

@@ -4,14 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from ..results.answers import Recall
-from ..results.cautions import BY_CLASS, far_below, verdict
+from ..results.cautions import BY_CLASS, Recall, far_below, verdict
 from ..results.estimates import HEADLINE, SCORES, Scores
 from ..results.operating import AUROC_WORDS, CLINICAL, OperatingPoint, count_words, prevalence_words
-from ..results.ranking import RANKING
+from ..results.scores import RANKING
 from ..results.statistics import RESAMPLES, Interval, decimal, span
-from ..results.subgroups import COUNTS, Subgroup
-from ..results.summary import FoldScores
+from ..results.summary import COUNTS, subgroup_cells, subgroup_counts
 from .charts import Chart
 from .markup import Html, html_table, tag
 
@@ -87,16 +85,16 @@ def interval_cell(value: float | None, interval: str, kind: str = "") -> Html:
     return tag("td", decimal(value), tag("br"), tag("small", interval), class_=kind)
 
 
-def subgroups_section(subgroups: Sequence[Subgroup], column: str) -> list[Html]:
+def subgroups_section(subgroups: dict[str, Scores], column: str) -> list[Html]:
     rows = []
-    for own in subgroups:
-        cells = {"": own.name}
-        for key, (value, bounds) in own.estimates().items():
-            cells[own.title(key)] = interval_cell(value, own.interval_words(bounds), "" if bounds else "why")
-        counts = {COUNTS.get(key, key.capitalize()): count for key, count in own.counts().items()}
+    for name, own in subgroups.items():
+        cells = {"": name}
+        for title, (value, bounds) in subgroup_cells(own).items():
+            cells[title] = interval_cell(value, bounds, "why" if bounds.startswith(span(None)) else "")
+        counts = {COUNTS.get(key, key.capitalize()): count for key, count in subgroup_counts(own).items()}
         rows.append(cells | {title: f"{count:,}" for title, count in counts.items() if count is not None})
     remark = "Each subgroup is scored alone. Among many small ones, some differ by chance, so read the intervals."
-    if subgroups[0].point:
+    if own.operating_point:
         remark += " AUROC is that of any lesion against normal."
         remark += " TP, FN, FP and TN count the true and false positives and negatives."
     table = html_table(list(rows[0]), [list(row.values()) for row in rows], "subgroups")
@@ -147,16 +145,14 @@ def confusion_section(scores: Scores) -> list[Html]:
     return [tag("section", tag("h2", "Confusion matrix"), remark, table, style=on_paper)]
 
 
-def tables_section(scores: Scores, folds: Sequence[FoldScores]) -> list[Html]:
+def tables_section(scores: Scores, folds: Sequence[dict[str, Any]]) -> list[Html]:
     names = SCORES | {key: f"{name}, mean of the classes" for key, name in RANKING.items()}
     overall = [[name, decimal(getattr(scores, key)), span(scores.intervals[key])] for key, name in names.items()]
     parts = [tag("h2", "All scores"), html_table(["Score", "Value", "95% interval"], overall)]
     if len(folds) > 1:
         header = ["Fold", "Images", "Classes tested", *(SCORES[key] for key in HEADLINE), "AUROC"]
-        rows = [
-            [own.fold, f"{own.images:,}", own.classes, *(decimal(getattr(own, key)) for key in [*HEADLINE, "auroc"])]
-            for own in folds
-        ]
+        keys = [*HEADLINE, "auroc"]
+        rows = [[own["fold"], f"{own['images']:,}", own["classes"], *(decimal(own[k]) for k in keys)] for own in folds]
         parts += [tag("h2", "Each fold"), html_table(header, rows)]
     return parts
 

@@ -1,18 +1,19 @@
 """What a reader of scores must be told, in words that agree with the figures beside them."""
 
 import re
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
-from .. import Notice, some
-from .answers import Recall, by_predicted_class, by_threshold
+import numpy as np
+
+from .. import Notice, datasets, some
+from ..migrations_results import UNKNOWN
 from .estimates import Scores
-from .operating import OperatingPoint, Rule, count_words, threshold_words
+from .operating import OperatingPoint, count_words, threshold_words
 from .runs import missing_folds
 from .scores import TestSet
 from .statistics import percent
-from .stored import UNKNOWN
-from .tables import Prediction, Result
+from .tables import Result
 
 GENERATED = Notice("generated", "The images are GENERATED. These scores say nothing about real endoscopy")
 BY_CLASS = "By the predicted class, without the threshold"
@@ -38,10 +39,8 @@ def merged(notices: Sequence[Notice], is_summed: bool) -> Notice:
 
 
 def each_once(notices: Iterable[Notice], summed: Collection[str] = ()) -> list[Notice]:
-    alike = defaultdict(list)
-    for notice in notices:
-        alike[notice.kind, notice.text].append(notice)
-    return [merged(same, kind in summed) for (kind, _), same in alike.items()]
+    alike = datasets.grouped(notices, lambda notice: (notice.kind, notice.text))
+    return [merged(same, same[0].kind in summed) for same in alike]
 
 
 def without_names(notice: Notice) -> Notice:
@@ -53,7 +52,7 @@ def without_names(notice: Notice) -> Notice:
 def own_notices(result: Result) -> list[Notice]:
     """Those of one run or table. What one fold leaves untested, the joined folds may well test."""
     found = [notice for notice in result.notices if notice.kind != "untested"]
-    has_demo_names = any(re.fullmatch(r"generated_\d+\.png", row.filename) for row in result.rows[:1])
+    has_demo_names = any(re.fullmatch(r"generated_\d+\.png", name) for name in result.test.filenames[:1])
     if result.config.get("data_kind") == "demo" or has_demo_names:
         found.insert(0, GENERATED)
     if skipped := result.config.get("skipped"):
@@ -72,13 +71,13 @@ def fold_notices(folds: Iterable[Result]) -> list[Notice]:
 def run_notices(results: Sequence[Result]) -> list[Notice]:
     found = fold_notices(results)
     for result in results:
-        if result.rows or not result.config.get("epochs"):  # a run that only pretrains has no scores to miss
+        if result.test or not result.config.get("epochs"):  # a run that only pretrains has no scores to miss
             continue
         if result.is_table or (result.path / "metrics.json").exists():
             found.append(Notice("no_test_set", "The run has no test set"))
         else:
             found.append(Notice("unfinished", "The run has not finished"))
-    if any(result.rows for result in results) and (missing := missing_folds(results)):
+    if any(result.test for result in results) and (missing := missing_folds(results)):
         text = f"Folds {', '.join(map(str, missing))} are not included, and folds can differ a lot"
         found.append(Notice("missing_folds", text))
     return each_once(found)
@@ -89,6 +88,28 @@ def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
     return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
 
 
+class Recall(NamedTuple):
+    """How many of a class's images get the right answer."""
+
+    label: str
+    right: int
+    images: int
+
+    @property
+    def share(self) -> float:
+        return self.right / self.images
+
+    def __str__(self) -> str:
+        return f"{self.right:,} of {self.images:,}"
+
+
+def recalls_of(test: TestSet, is_right: np.ndarray) -> list[Recall]:
+    """Of the tested classes, the weakest first. Of equals, the larger has more errors, and comes first."""
+    answers = {name: is_right[test.labels == name] for name in test.tested}
+    recalls = [Recall(name, int(own.sum()), len(own)) for name, own in answers.items()]
+    return sorted(recalls, key=lambda recall: (recall.share, -recall.images))
+
+
 def far_below(recalls: Sequence[Recall]) -> list[Recall]:
     """Those that are far below the mean of the others."""
     total = sum(recall.share for recall in recalls)
@@ -96,8 +117,8 @@ def far_below(recalls: Sequence[Recall]) -> list[Recall]:
     return [own for own in recalls if others and (total - own.share) / others - own.share > FAR_BELOW]
 
 
-def has_one_answer(rows: Sequence[Prediction]) -> bool:
-    return len({row.predicted for row in rows}) == 1 < len({row.label for row in rows})
+def has_one_answer(test: TestSet) -> bool:
+    return len(set(test.predicted)) == 1 < len(test.tested)
 
 
 def with_counts(recalls: Sequence[Recall], fate: str) -> str:
@@ -107,27 +128,26 @@ def with_counts(recalls: Sequence[Recall], fate: str) -> str:
 
 def class_notices(test: TestSet) -> list[Notice]:
     """Where the predicted class fails. Classes are no secret, so their names stand in the texts."""
-    recalls = by_predicted_class(test).recalls()
+    recalls = recalls_of(test, test.labels == test.predicted)
     found = {}
     if missed := [recall.label for recall in recalls if not recall.right]:
         found["missed"] = f"The model finds no image of: {some(missed, 30)}"
     if weak := [recall for recall in far_below(recalls) if recall.right]:
         found["weak"] = f"Sensitivity is far below that of the other classes in: {with_counts(weak, 'found')}"
-    if has_one_answer(test.rows):
+    if has_one_answer(test):
         found["one_answer"] = "The model gives one answer, the same class, for all test images"
     return [Notice(kind, text) for kind, text in found.items()]
 
 
-def threshold_notices(test: TestSet, rule: Rule) -> list[Notice]:
+def threshold_notices(test: TestSet) -> list[Notice]:
     """Where the flags fail. The predicted class matters beside them only if it has to tell lesions apart."""
-    answers = by_threshold(test, rule)
-    lesions = [recall for recall in answers.recalls() if recall.label not in rule.normal]
+    lesions = [own for own in recalls_of(test, test.is_lesion == test.flags) if own.label not in test.rule.normal]
     found = {}
     if missed := [recall.label for recall in lesions if not recall.right]:
         found["unflagged"] = f"The model flags no image of: {some(missed, 30)}"
     if weak := [recall for recall in far_below(lesions) if recall.right]:
         found["seldom_flagged"] = f"Flagged far less often than the other lesions: {with_counts(weak, 'flagged')}"
-    if rule.flags(test).all() and not rule.is_lesion(test).all():
+    if test.flags is not None and test.flags.all() and not test.is_lesion.all():
         found["all_flagged"] = "The model flags every test image"
     if len(lesions) > 1:
         for notice in class_notices(test):
@@ -149,9 +169,7 @@ def sample_notices(scores: Scores) -> list[Notice]:
     if thin := [name for name, own in scores.tested.items() if own.images < FEW_IMAGES or own.groups == 1]:
         found["thin"] = f"Tested on under ten images, or on one group: {some(thin, 30)}"
     if any((own.groups or own.images) == 1 for own in scores.tested.values()):
-        found["alone"] = (
-            "A class that is tested in one group or image has no interval, nor has any mean over the classes"
-        )
+        found["alone"] = "A class tested in one group or image has no interval, nor has any mean over the classes"
     return [Notice(kind, text) for kind, text in found.items()]
 
 
@@ -174,6 +192,6 @@ def verdict(scores: Scores) -> str:
 
 
 def threshold_verdict(point: OperatingPoint) -> str:
-    words = threshold_words(point)
+    words = threshold_words(point.threshold, point.threshold_between)
     counts = f"{count_words(point, 'sensitivity')}, and {count_words(point, 'specificity')}"
     return f"{words[0].upper()}{words[1:]}, {counts}."

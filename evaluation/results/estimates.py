@@ -1,12 +1,25 @@
-"""A test set's scores by the predicted class, with their intervals. The fields are the keys of `report --json`."""
+"""A test set's scores, with their intervals. The fields are the keys of `report --json`."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
-from .ranking import RANKING, class_rankings, rank_counts, ranking_scores, roc_points
-from .scores import TestSet
-from .statistics import ConfidenceBin, Interval, calibration, draw_scores, interval
+from .operating import OperatingPoint, operating_point
+from .scores import (
+    RANKING,
+    ConfidenceBin,
+    TestSet,
+    calibration_error,
+    class_ranking,
+    confusion_scores,
+    known,
+    rank_counts,
+    ranking_scores,
+    reliability,
+    roc_points,
+)
+from .statistics import Interval, decimal, draw_scores, interval
 
 SCORES = {
     "accuracy": "Accuracy",
@@ -27,10 +40,10 @@ class ClassScores:
     """One class against the rest. A score that cannot be measured is None."""
 
     images: int
-    precision: float | None
-    recall: float | None
-    specificity: float | None
-    f1: float | None
+    precision: float | None = None
+    recall: float | None = None
+    specificity: float | None = None
+    f1: float | None = None
     auroc: float | None = None
     average_precision: float | None = None
     groups: int | None = None
@@ -65,6 +78,7 @@ class Scores:
     groups: int | None = None
     calibration_error: float | None = None
     reliability: list[ConfidenceBin] = field(default_factory=list)
+    operating_point: OperatingPoint | None = None  # if there are flags. All else is by the predicted class
 
     @property
     def gain_over_majority(self) -> float:
@@ -86,21 +100,9 @@ def sensitivity_at(counts: np.ndarray, specificity: float) -> float:
     return float(sensitivities[false_positive_rates <= round(1 - specificity, 6)].max())
 
 
-def point_scores(test: TestSet) -> Scores:
-    """Without their intervals, which take most of the time."""
-    metrics = test.metrics()
-    per_class = {name: ClassScores(**own) for name, own in metrics.pop("per_class").items()}
-    scores = Scores(**metrics, per_class=per_class)
-    if test.grouped:
-        scores.groups = len(np.unique(test.units))
-        for index, own in enumerate(per_class.values()):
-            own.groups = len(np.unique(test.units[test.labels == index]))
-    if test.probabilities is None:
-        return scores
-
-    for index, cells in class_rankings(test).items():
-        own = per_class[test.classes[index]]
-        counts = rank_counts(cells)
+def add_ranking_scores(scores: Scores, test: TestSet) -> None:
+    for name, own in scores.tested.items():
+        counts = rank_counts(class_ranking(test, name))
         ranked = ranking_scores(counts)
         own.average_precision = float(ranked["average_precision"])
         if len(test.tested) > 1:  # a ROC curve needs negatives
@@ -109,20 +111,61 @@ def point_scores(test: TestSet) -> Scores:
             own.sensitivity_at_95_specificity = sensitivity_at(counts, 0.95)
     scores.auroc = mean_if_known([own.auroc for own in scores.tested.values()])
     scores.average_precision = mean_if_known([own.average_precision for own in scores.tested.values()])
-    calibrated = calibration(test.confidence, test.labels == test.predicted)
-    scores.calibration_error = calibrated["calibration_error"]
-    scores.reliability = calibrated["reliability"]
+
+
+def point_scores(test: TestSet) -> Scores:
+    """By the predicted class, and without the intervals, which take most of the time."""
+    classes = test.classes
+    confusion = np.bincount(test.cells, minlength=len(classes) ** 2).reshape(len(classes), -1)
+    overall, by_class = confusion_scores(confusion.astype(float))
+    values: dict[str, Any] = {key: known(value) for key, value in overall.items()}
+    scores = Scores(
+        **values, images=len(test), classes=classes, untested=[], per_class={}, confusion=confusion.tolist()
+    )
+    for c, name in enumerate(classes):
+        own = scores.per_class[name] = ClassScores(int(confusion[c].sum()))
+        if own.images:
+            vars(own).update({key: known(of_classes[c]) for key, of_classes in by_class.items()})
+        else:
+            scores.untested.append(name)
+        if test.is_grouped:
+            own.groups = len(set(test.groups[test.labels == name]))
+    if test.is_grouped:
+        scores.groups = len(set(test.groups))
+    if test.probabilities:
+        add_ranking_scores(scores, test)
+        confidence = test.probability_of(test.predicted)
+        scores.calibration_error = calibration_error(confidence, test.labels == test.predicted)
+        scores.reliability = reliability(confidence, test.labels == test.predicted)
     return scores
 
 
-def scores_with_intervals(test: TestSet) -> Scores:
+def scores_with_intervals(test: TestSet, prevalence: float | None = None, ranking: bool = True) -> Scores:
+    """Without `ranking`, the classes' AUROC and average precision get none, which saves most of the time."""
     scores = point_scores(test)
-    draws = draw_scores(test, test.units)
+    draws = draw_scores(test, ranking=ranking)
     for key in (*SCORES, "gain_over_majority", *RANKING):
-        scores.intervals[key] = interval(draws.overall.get(key), getattr(scores, key))
-    for name, drawn in draws.per_class.items():
-        own = scores.per_class[name]
-        own.recall_interval = interval(drawn["recall"], own.recall)
-        own.auroc_interval = interval(drawn.get("auroc"), own.auroc)
-        own.average_precision_interval = interval(drawn.get("average_precision"), own.average_precision)
+        scores.intervals[key] = interval(draws.get(key), getattr(scores, key))
+    for name, own in scores.tested.items():
+        for key in ("recall", *RANKING):
+            setattr(own, f"{key}_interval", interval(draws.get((key, name)), getattr(own, key)))
+    if test.flags is not None:
+        scores.operating_point = operating_point(test, prevalence)
     return scores
+
+
+def format_metrics(scores: Scores) -> str:
+    """For the terminal."""
+    width = max(map(len, [*scores.classes, "class"]))
+    columns = ("recall", "precision", "specificity", "f1")
+    lines = [f"  {'class':{width}}  images" + "".join(f"{key:>13}" for key in columns)]
+    for name, own in scores.per_class.items():
+        cells = [decimal(getattr(own, key)) if own.images else "untested" for key in columns]
+        lines.append(f"  {name:{width}}{own.images:8,}" + "".join(f"{cell:>13}" for cell in cells))
+    lines.append(
+        f"Accuracy {scores.accuracy:.3f} (majority class {scores.majority_accuracy:.3f}), "
+        f"balanced accuracy {scores.balanced_accuracy:.3f}, macro F1 {scores.macro_f1:.3f}, MCC {scores.mcc:.3f}"
+    )
+    if np.count_nonzero(np.sum(scores.confusion, 0)) == 1 < len(scores.tested):
+        lines.append("Warning: the model gives one answer, the same class, for all test images.")
+    return "\n".join(lines)

@@ -1,20 +1,18 @@
 """The operating point: lesion against normal, where a threshold decides and not the predicted class."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from .. import Notice, UserError
 from .normal import finding_scores, normal_classes
-from .ranking import rank_counts, ranking_cells, ranking_scores
-from .scores import TestSet
-from .statistics import Drawn, Interval, decimal, draw_scores, interval, percent, span
-from .tables import Flagging, Prediction
+from .scores import Rule, TestSet, auroc, known
+from .statistics import Draws, Interval, decimal, draw_scores, interval, percent, span
 
 LESION, NORMAL = "lesion", "normal"
-RATES = {"sensitivity": LESION, "specificity": NORMAL}  # each is the recall of one of the two
+RATES = ("sensitivity", "specificity")
 CLINICAL = {"sensitivity": "Sensitivity", "specificity": "Specificity", "ppv": "PPV", "npv": "NPV"}
 AUROC_WORDS = "any lesion against normal, over all thresholds"
 NO_RULE = "needs --threshold, or a table with a column flagged, as predict writes it for a calibrated model"
@@ -22,26 +20,26 @@ NO_RULE = "needs --threshold, or a table with a column flagged, as predict write
 
 @dataclass
 class OperatingPoint:
-    """The JSON key `operating_point`. A share is None if the rows hold no image to measure it on."""
+    """The JSON key `operating_point`. A share is None if there is no image to measure it on."""
 
-    threshold: float | None
-    normal: list[str]
-    sensitivity: float | None
-    sensitivity_interval: Interval | None
-    lesion_images: int
-    specificity: float | None
-    specificity_interval: Interval | None
-    normal_images: int
-    true_positives: int
-    false_positives: int
-    false_negatives: int
-    true_negatives: int
-    ppv: float | None
-    ppv_interval: Interval | None
-    npv: float | None
-    npv_interval: Interval | None
-    prevalence: float | None  # at which PPV and NPV are given, if not at the test set's own
-    threshold_between: list[float] | None = None  # the scores on either side of it, where the flags tell it
+    threshold: float | None = None
+    normal: list[str] = field(default_factory=list)
+    sensitivity: float | None = None
+    sensitivity_interval: Interval | None = None
+    lesion_images: int = 0
+    specificity: float | None = None
+    specificity_interval: Interval | None = None
+    normal_images: int = 0
+    true_positives: int = 0
+    false_positives: int = 0
+    false_negatives: int = 0
+    true_negatives: int = 0
+    ppv: float | None = None
+    ppv_interval: Interval | None = None
+    npv: float | None = None
+    npv_interval: Interval | None = None
+    prevalence: float | None = None  # at which PPV and NPV are given, if not at the test set's own
+    threshold_between: list[float] | None = None
     auroc: float | None = None  # of lesion against normal, if there are scores
     auroc_interval: Interval | None = None
 
@@ -56,173 +54,120 @@ class OperatingPoint:
         return f"{CLINICAL[key]} at {100 * self.prevalence:g}%"
 
 
-def decisions(rows: Iterable[Prediction], flagged: Iterable[bool], normal: Collection[str]) -> TestSet:
-    """The same images in the two classes LESION and NORMAL, with the flags as the answers."""
-    decided = []
-    for row, flag in zip(rows, flagged, strict=True):
-        label = NORMAL if row.label in normal else LESION
-        answer = LESION if flag else NORMAL
-        decided.append(Prediction(row.filename, label, row.group, answer, {}, row.source))
-    return TestSet(decided)
+def rule_behind(flags: np.ndarray, scores: np.ndarray | None, recorded: Rule) -> Rule:
+    """If a table's flags follow from some threshold, they follow from the lowest flagged score too."""
+    if scores is None or not flags.any():
+        return recorded
+    below = float(scores[~flags].max(initial=0))
+    lowest = float(scores[flags].min())
+    if below >= lowest:
+        return Rule(recorded.normal)
+    fits = recorded.threshold is not None and below < recorded.threshold <= lowest
+    return Rule(recorded.normal, recorded.threshold if fits else lowest, (below, lowest))
 
 
-def ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole else None
+def flag(test: TestSet, normal: tuple[str, ...], threshold: float | None) -> TestSet:
+    """With the flags of a threshold. Without one, it keeps the flags of its table."""
+    scores = test.scores if threshold is None else None
+    if scores is None and test.probabilities:
+        scores = finding_scores(test.matrix(test.classes), test.classes, normal)
+    if threshold is None and test.flags is not None:
+        return replace(test, scores=scores, rule=rule_behind(test.flags, scores, Rule(normal, test.rule.threshold)))
+    if threshold is None or scores is None:
+        raise UserError(f"--threshold needs probabilities, and {test.source} has no columns p_<class>.")
+    return replace(test, flags=scores >= threshold, scores=scores, rule=Rule(normal, threshold))
 
 
-@np.errstate(invalid="ignore")
-def draw_clinical(
-    decided: TestSet, units: np.ndarray, pseudo_scale: float = 1.0, prevalence: float | None = None
-) -> Drawn:
-    """Those of CLINICAL. PPV and NPV follow by Bayes' rule, and rise with both rates, so lower bounds give lower."""
-    per_class = draw_scores(decided, units, pseudo_scale).per_class
-    drawn = {rate: per_class[name]["recall"] for rate, name in RATES.items() if name in per_class}
-    if len(drawn) == len(RATES):
-        lesions = per_class[LESION]["share"] if prevalence is None else prevalence
-        true_positives = lesions * drawn["sensitivity"]
-        false_negatives = lesions * (1 - drawn["sensitivity"])
-        true_negatives = (1 - lesions) * drawn["specificity"]
-        false_positives = (1 - lesions) * (1 - drawn["specificity"])
-        drawn["ppv"] = true_positives / (true_positives + false_positives)
-        drawn["npv"] = true_negatives / (true_negatives + false_negatives)
-    return drawn
-
-
-def operating_point(
-    rows: Sequence[Prediction],
-    flagged: Iterable[bool],
-    normal: Sequence[str],
-    threshold: float | None,
-    prevalence: float | None = None,
-) -> OperatingPoint:
-    decided = decisions(rows, flagged, normal)
-    counts = Counter((row.label, row.predicted) for row in decided.rows)
-    true_positives = counts[LESION, LESION]
-    false_negatives = counts[LESION, NORMAL]
-    true_negatives = counts[NORMAL, NORMAL]
-    false_positives = counts[NORMAL, LESION]
-    sensitivity = ratio(true_positives, true_positives + false_negatives)
-    specificity = ratio(true_negatives, true_negatives + false_positives)
-    if prevalence is None:
-        ppv = ratio(true_positives, true_positives + false_positives)
-        npv = ratio(true_negatives, true_negatives + false_negatives)
-    elif sensitivity is None or specificity is None:
-        ppv = npv = None
-    else:
-        found = prevalence * sensitivity
-        cleared = (1 - prevalence) * specificity
-        ppv = ratio(found, found + (1 - prevalence) * (1 - specificity))
-        npv = ratio(cleared, cleared + prevalence * (1 - sensitivity))
-    drawn = draw_clinical(decided, decided.units, prevalence=prevalence)
-    return OperatingPoint(
-        threshold=threshold,
-        normal=list(normal),
-        sensitivity=sensitivity,
-        sensitivity_interval=interval(drawn.get("sensitivity"), sensitivity),
-        lesion_images=true_positives + false_negatives,
-        specificity=specificity,
-        specificity_interval=interval(drawn.get("specificity"), specificity),
-        normal_images=true_negatives + false_positives,
-        true_positives=true_positives,
-        false_positives=false_positives,
-        false_negatives=false_negatives,
-        true_negatives=true_negatives,
-        ppv=ppv,
-        ppv_interval=interval(drawn.get("ppv"), ppv),
-        npv=npv,
-        npv_interval=interval(drawn.get("npv"), npv),
-        prevalence=prevalence,
-    )
-
-
-def lesion_auroc(decided: TestSet, scores: np.ndarray) -> tuple[float, Interval | None]:
-    """With its interval. `decided` comes from `decisions`, and holds both classes."""
-    pairs = zip(decided.rows, scores.tolist(), strict=True)
-    ranked = TestSet(replace(row, probabilities={LESION: score, NORMAL: 1 - score}) for row, score in pairs)
-    is_lesion = ranked.labels == ranked.classes.index(LESION)
-    auroc = float(ranking_scores(rank_counts(ranking_cells(is_lesion, scores)))["auroc"])
-    drawn = draw_scores(ranked, ranked.units).per_class.get(LESION, {})
-    return auroc, interval(drawn.get("auroc"), auroc)
-
-
-@dataclass(frozen=True)
-class Rule:
-    """How a test set's images are flagged: by a score that reaches the threshold, or else as its table says."""
-
-    normal: list[str]
-    threshold: float | None
-
-    def scores(self, test: TestSet) -> np.ndarray | None:
-        if self.threshold is None and all(row.score is not None for row in test.rows):
-            return np.array([row.score for row in test.rows])
-        return None if test.probabilities is None else finding_scores(test.probabilities, test.classes, self.normal)
-
-    def flags(self, test: TestSet) -> np.ndarray:
-        if self.threshold is None:
-            return np.array([row.flagged for row in test.rows])
-        if (scores := self.scores(test)) is None:
-            raise UserError(f"--threshold needs probabilities, and {test.rows[0].source} has no columns p_<class>.")
-        return scores >= self.threshold
-
-    def is_lesion(self, test: TestSet) -> np.ndarray:
-        return np.array([row.label not in self.normal for row in test.rows])
-
-    def decisions(self, test: TestSet) -> TestSet:
-        return decisions(test.rows, self.flags(test), self.normal)
-
-    def ranked_point(self, test: TestSet, prevalence: float | None = None) -> OperatingPoint:
-        """With the AUROC, whose interval takes most of the time."""
-        point = self.point(test, prevalence)
-        scores = self.scores(test)
-        if scores is not None and point.lesion_images and point.normal_images:
-            point.auroc, point.auroc_interval = lesion_auroc(self.decisions(test), scores)
-        return point
-
-    def point(self, test: TestSet, prevalence: float | None = None) -> OperatingPoint:
-        """Where a table records no threshold but one gives its flags, so does the lowest flagged score."""
-        scores = self.scores(test)
-        flags = self.flags(test)
-        recorded = common_flagging(test).threshold if self.threshold is None else self.threshold
-        point = operating_point(test.rows, flags, self.normal, recorded, prevalence)
-        if self.threshold is not None or scores is None or not flags.any():
-            return point
-        below = float(scores[~flags].max(initial=0))
-        lowest = float(scores[flags].min())
-        if below >= lowest:
-            return replace(point, threshold=None)
-        is_recorded = recorded is not None and below < recorded <= lowest
-        return replace(point, threshold=recorded if is_recorded else lowest, threshold_between=[below, lowest])
-
-
-def common_flagging(test: TestSet) -> Flagging:
-    """Joined tables may be of different models, and then tell nothing."""
-    flaggings = {row.flagging for row in test.rows}
-    return flaggings.pop() if len(flaggings) == 1 else Flagging()
-
-
-def find_rule(test: TestSet, threshold: float | None, chosen: str | None, notices: list[Notice]) -> Rule | None:
-    """From --threshold and --normal. None with no threshold and no flags. Flags alone never cause an error."""
-    if threshold is None and any(row.flagged is None for row in test.rows):
-        return None
-    if not chosen and (normal := common_flagging(test).normal):
-        return Rule(list(normal), threshold)
+def flag_as_asked(test: TestSet, threshold: float | None, chosen: str | None, notices: list[Notice]) -> TestSet:
+    """By --threshold and --normal. A table's own flags cause no error: if they cannot be scored, they are dropped."""
+    if threshold is None and test.flags is None:
+        return test
+    if test.rule.normal and not chosen:
+        return flag(test, test.rule.normal, threshold)
     try:
-        return Rule(normal_classes(test.classes, chosen), threshold)
+        return flag(test, tuple(normal_classes(test.classes, chosen)), threshold)
     except UserError:
         if chosen or threshold is not None:
             raise
-        notices.append(
-            Notice("no_normal", "To score the column flagged, give --normal the classes that are no finding")
-        )
-        return None
+    notices.append(Notice("no_normal", "To score the column flagged, give --normal the classes that are no finding"))
+    return replace(test, flags=None)
 
 
-def threshold_words(point: OperatingPoint) -> str:
-    if point.threshold_between and point.threshold == point.threshold_between[1]:
-        low, high = point.threshold_between
+@np.errstate(invalid="ignore")
+def predictive_values(found: Any, missed: Any, cleared: Any, alarms: Any) -> dict[str, Any]:
+    """From the true positives, false negatives, true negatives and false positives, as counts or as shares."""
+    return {"ppv": np.divide(found, found + alarms), "npv": np.divide(cleared, cleared + missed)}
+
+
+def by_bayes(sensitivity: Any, specificity: Any, prevalence: Any) -> dict[str, Any]:
+    """PPV and NPV rise with both rates, so the rates' lower bounds give their lower bounds."""
+    return predictive_values(
+        found=prevalence * sensitivity,
+        missed=prevalence * (1 - sensitivity),
+        cleared=(1 - prevalence) * specificity,
+        alarms=(1 - prevalence) * (1 - specificity),
+    )
+
+
+@np.errstate(invalid="ignore")
+def count_flags(test: TestSet, prevalence: float | None = None) -> OperatingPoint:
+    """Without the intervals."""
+    cleared, alarms, missed, found = np.bincount(2 * test.is_lesion + np.asarray(test.flags, bool), minlength=4)
+    sensitivity = found / (found + missed)
+    specificity = cleared / (cleared + alarms)
+    values = predictive_values(found, missed, cleared, alarms)
+    if prevalence is not None:
+        values = by_bayes(sensitivity, specificity, prevalence)
+    return OperatingPoint(
+        threshold=test.rule.threshold,
+        normal=list(test.rule.normal),
+        sensitivity=known(sensitivity),
+        lesion_images=int(found + missed),
+        specificity=known(specificity),
+        normal_images=int(cleared + alarms),
+        true_positives=int(found),
+        false_positives=int(alarms),
+        false_negatives=int(missed),
+        true_negatives=int(cleared),
+        ppv=known(values["ppv"]),
+        npv=known(values["npv"]),
+        prevalence=prevalence,
+        threshold_between=list(test.rule.between) if test.rule.between else None,
+        auroc=None if test.scores is None else known(auroc(test.is_lesion, test.scores)),
+    )
+
+
+def draw_clinical(
+    test: TestSet, pseudo_scale: float = 1.0, prevalence: float | None = None, ranking: bool = False
+) -> Draws:
+    """Those of CLINICAL and, with `ranking`, the AUROC: the images are scored as the two classes LESION and NORMAL."""
+    labels = np.where(test.is_lesion, LESION, NORMAL)
+    answers = np.where(np.asarray(test.flags, bool), LESION, NORMAL)
+    probabilities = {} if test.scores is None else {LESION: test.scores, NORMAL: 1 - test.scores}
+    draws = draw_scores(TestSet(labels, answers, test.groups, probabilities), pseudo_scale, ranking)
+    keys = {"sensitivity": ("recall", LESION), "specificity": ("recall", NORMAL), "auroc": ("auroc", LESION)}
+    drawn: Draws = {name: draws[key] for name, key in keys.items() if key in draws}
+    if all(rate in drawn for rate in RATES):
+        lesions = draws["share", LESION] if prevalence is None else prevalence
+        drawn.update(by_bayes(drawn["sensitivity"], drawn["specificity"], lesions).items())
+    return drawn
+
+
+def operating_point(test: TestSet, prevalence: float | None = None) -> OperatingPoint:
+    """Of a test set that has flags, and its normal classes in its rule."""
+    point = count_flags(test, prevalence)
+    drawn = draw_clinical(test, prevalence=prevalence, ranking=True)
+    for key in (*CLINICAL, "auroc"):
+        setattr(point, f"{key}_interval", interval(drawn.get(key), getattr(point, key)))
+    return point
+
+
+def threshold_words(threshold: float | None, between: Sequence[float] | None) -> str:
+    if between and threshold == between[1]:
+        low, high = between
         digits = next(n for n in range(3, 18) if f"{low:.{n}g}" != f"{high:.{n}g}")
         return f"by the column flagged, whose threshold lies between {low:.{digits}g} and {high:.{digits}g}"
-    return "by the column flagged" if point.threshold is None else f"at the threshold {point.threshold:.6g}"
+    return "by the column flagged" if threshold is None else f"at the threshold {threshold:.6g}"
 
 
 def count_words(point: OperatingPoint, key: str) -> str:
@@ -247,8 +192,9 @@ def prevalence_words(point: OperatingPoint) -> str:
 
 def format_operating_point(point: OperatingPoint) -> str:
     """For the terminal."""
+    rule = threshold_words(point.threshold, point.threshold_between)
     lines = [
-        f"Lesion against {', '.join(point.normal)}, {threshold_words(point)}, with 95% intervals:",
+        f"Lesion against {', '.join(point.normal)}, {rule}, with 95% intervals:",
         f"  true positives {point.true_positives:,}, false negatives {point.false_negatives:,}, "
         f"false positives {point.false_positives:,}, true negatives {point.true_negatives:,}",
     ]

@@ -3,17 +3,19 @@
 import itertools
 import json
 from array import array
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from .stored import infer_normal_classes, read_notices, read_sentence, shown
+from ..migrations_results import UNKNOWN, read_sentence, without_harmless
 
 Lines = Iterable[tuple[int, dict[str, str]]]  # each row's line number and cells
 BETWEEN_WARNINGS = " | "  # in a cell of the column `warning`
+ROUNDING = 0.002  # by which a table's `score` may miss the sum of its probabilities
 FLAGS = {  # the cells of the column `flagged`
     **dict.fromkeys(("1", "1.0", "1,0", "true", "yes"), True),
     **dict.fromkeys(("0", "0.0", "0,0", "false", "no"), False),
@@ -93,15 +95,30 @@ class ScoreTable:
             recorded = set()
         if recorded and recorded < set(classes):
             return [name for name in classes if name in recorded]
-        scores = self.scores()
-        return [] if scores is None else infer_normal_classes(classes, probabilities, scores)
+        if (scores := self.scores()) is None or not probabilities.size:
+            return []
+        weights = np.linalg.lstsq(probabilities, scores, rcond=None)[0].round()  # 1 for each class that the score sums
+        if set(weights) != {0, 1} or np.abs(probabilities @ weights - scores).max() > ROUNDING:
+            return []
+        return [name for name, weight in zip(classes, weights, strict=True) if not weight]
 
     def notices(self) -> list[list[Notice]]:
         """Each row's warnings: as data where `predict` wrote them so, and else from their sentences."""
         blank = [""] * len(self)
         pairs = list(zip(self.cells.get("warning", blank), self.cells.get("notices", blank), strict=True))
-        notices = {pair: shown(read_warning_cells(*pair)) for pair in set(pairs)}
+        notices = {pair: without_harmless(read_warning_cells(*pair)) for pair in set(pairs)}
         return [notices[pair] for pair in pairs]
+
+
+def read_notices(stored: Iterable[Mapping[str, Any]]) -> list[Notice]:
+    """Warnings that were stored as data."""
+    return [Notice(each["kind"], each["text"], tuple(each["names"]), each["count"]) for each in stored]
+
+
+def config_notices(config: Mapping[str, Any]) -> list[Notice]:
+    """The warnings of a run or a screen. Its `notices`, if it has any, say what its sentences are made of."""
+    known = {str(notice): notice for notice in read_notices(config.get("notices", [])) if notice.kind != UNKNOWN}
+    return without_harmless(known.get(sentence) or read_sentence(sentence) for sentence in config.get("warnings", []))
 
 
 def read_warning_cells(sentences: str, data: str) -> list[Notice]:

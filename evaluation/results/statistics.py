@@ -7,58 +7,23 @@ independent images and a pseudo-count of 1, that is Clopper and Pearson's exact 
 measures the coverage.
 """
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .ranking import RANKING, class_rankings, fewer_ranks, rank_counts, ranking_scores
-from .scores import TestSet
+from .scores import RANKING, TestSet, class_ranking, confusion_scores, rank_counts, ranking_scores
 
 RESAMPLES = 1000
 PERCENTILES = (2.5, 97.5)  # of the draws, for 95%
 PSEUDO_COUNT = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; in a mean of K classes, over sqrt(K)
 PAIRED_SCALE = 0.2  # of the pseudo-count in a difference, where it counts against both models at once
 MOST_WEIGHTS = 10**6  # that are held at once, to bound the memory
-CONFIDENCE_BINS = 10
 OVER_IMAGES = ["accuracy", "majority_accuracy", "gain_over_majority"]  # the scores that are no means over classes
+FAVOURED = np.array([0, 1])  # the share of the pseudo-count that is in a score's favour, at its lower and upper bound
 
 Interval = list[float]  # its lower and its upper end
-Drawn = dict[str, np.ndarray]  # each score's value in each draw
-
-
-@dataclass
-class Draws:
-    """Each score's lower and upper value in each draw, [draws, 2]. A score that has no interval is left out."""
-
-    overall: Drawn
-    per_class: dict[str, Drawn]  # by the class's name: `recall`, its `share` of the images, and those of RANKING
-
-
-@np.errstate(invalid="ignore", divide="ignore")
-def confusion_scores(counts: np.ndarray, tested: np.ndarray) -> Drawn:
-    """The scripts' `classification_metrics`, for many matrices [draws, classes, classes] at once."""
-    right = counts.diagonal(0, 1, 2)
-    actual = counts.sum(2)
-    predicted = counts.sum(1)
-    total = actual.sum(1)
-    recall = right / actual
-    f1 = np.nan_to_num(2 * right / (actual + predicted))
-    specificity = 1 - (predicted - right) / (total[:, None] - actual)
-    variances = (total**2 - (predicted**2).sum(1)) * (total**2 - (actual**2).sum(1))
-    covariance = right.sum(1) * total - (actual * predicted).sum(1)
-    return {
-        "accuracy": right.sum(1) / total,
-        "balanced_accuracy": recall[:, tested].mean(1),
-        "macro_f1": f1[:, tested].mean(1),
-        "mcc": np.where(variances > 0, covariance / np.sqrt(variances), 0),
-        "macro_precision": np.nan_to_num(right / predicted)[:, tested].mean(1),
-        "macro_recall": recall[:, tested].mean(1),
-        "macro_specificity": specificity[:, tested].mean(1),
-        "weighted_f1": (f1 * actual).sum(1) / total,
-    }
+# Each score's lower and upper bound in each draw, [draws, 2]. A class's own score has a key like ("recall", "polyp").
+Draws = dict[str | tuple[str, str], np.ndarray]
 
 
 class Cells:
@@ -77,104 +42,96 @@ class Cells:
         return result
 
 
-def confusion_bounds(test: TestSet, confusion: np.ndarray, pseudo: np.ndarray) -> list[Drawn]:
+def ranked_cells(test: TestSet, name: str) -> Cells:
+    """Neighbouring ranks that hold only negatives are joined. That changes neither AUROC nor average precision."""
+    cells = class_ranking(test, name)
+    has_positive = rank_counts(cells)[:, 1] > 0
+    starts = has_positive | np.roll(has_positive, 1)
+    joined = 2 * starts.cumsum()[cells // 2] + cells % 2
+    return Cells(test.units, joined, rank_counts(joined).size)
+
+
+def confusion_bounds(confusion: np.ndarray, pseudo: np.ndarray, majority: int) -> dict[str, np.ndarray]:
     """With the pseudo-counts [draws, classes] all wrong, evenly over the other classes; then all right."""
-    right = np.eye(len(test.classes))
+    right = np.eye(pseudo.shape[1])
     wrong = (1 - right) / max(1, len(right) - 1)
-    lower = confusion_scores(confusion + pseudo[..., None] * wrong, test.tested)
-    upper = confusion_scores(confusion + pseudo[..., None] * right, test.tested)
-    majority = np.bincount(test.labels).argmax()
-    largest = confusion[:, majority].sum(1)
-    total = confusion.sum((1, 2)) + pseudo.sum(1)
-    lower["majority_accuracy"] = largest / total
-    upper["majority_accuracy"] = (largest + pseudo.sum(1)) / total
-    for bound in (lower, upper):
-        bound["gain_over_majority"] = bound["accuracy"] - (largest + pseudo[:, majority]) / total
-    return [lower, upper]
+    bounds = confusion_scores(confusion[:, None] + pseudo[:, None, :, None] * [wrong, right])[0]
+    added = pseudo.sum(1, keepdims=True)
+    largest = confusion[:, majority].sum(1, keepdims=True)
+    total = confusion.sum((1, 2))[:, None] + added
+    bounds["majority_accuracy"] = (largest + added * FAVOURED) / total
+    bounds["gain_over_majority"] = bounds["accuracy"] - (largest + pseudo[:, [majority]]) / total
+    return bounds
 
 
-def recall_bounds(confusion: np.ndarray, pseudo: np.ndarray, c: int) -> list[Drawn]:
-    """With class c's pseudo-count all missed; then all found."""
-    right = confusion[:, c, c]
-    images = confusion[:, c].sum(1) + pseudo[:, c]
-    share = confusion[:, c].sum(1) / confusion.sum((1, 2))
-    return [{"recall": right / images, "share": share}, {"recall": (right + pseudo[:, c]) / images, "share": share}]
+def recall_bounds(confusion: np.ndarray, pseudo: np.ndarray, c: int) -> dict[str, np.ndarray]:
+    """With class c's pseudo-count all missed; then all found. Its `share` of the images needs none."""
+    images = confusion[:, c].sum(1, keepdims=True)
+    recall = (confusion[:, c, [c]] + pseudo[:, [c]] * FAVOURED) / (images + pseudo[:, [c]])
+    return {"recall": recall, "share": images / confusion.sum((1, 2))[:, None]}
 
 
-def ranking_bounds(counts: np.ndarray, pseudo: np.ndarray, c: int) -> list[Drawn]:
+def ranking_bounds(counts: np.ndarray, pseudo: np.ndarray, c: int) -> dict[str, np.ndarray]:
     """With class c's pseudo-count ranked last, and those mistaken for it first; then the other way round."""
     negative, positive = np.eye(2)
     own = pseudo[:, c, None, None] * positive
     others = (pseudo.sum(1) - pseudo[:, c])[:, None, None] * negative
     mistaken = others / max(1, pseudo.shape[1] - 1)
-    worst = np.hstack([mistaken, counts, others - mistaken, own])
-    best = np.hstack([own, counts, others])
-    return [ranking_scores(worst), ranking_scores(best)]
+    worst = ranking_scores(np.hstack([mistaken, counts, others - mistaken, own]))
+    best = ranking_scores(np.hstack([own, counts, others]))
+    return {key: np.column_stack([worst[key], best[key]]) for key in RANKING}
 
 
-def pseudo_counts(test: TestSet, units: np.ndarray, scale: float, rng: np.random.Generator) -> list[np.ndarray]:
+def pseudo_counts(test: TestSet, scale: float, rng: np.random.Generator) -> list[np.ndarray]:
     """In images, as two arrays [draws, classes]: for a class's own sensitivity, and for every other score."""
-    sizes = [np.bincount(units[test.labels == c]) for c in test.tested]
+    sizes = [np.bincount(test.units[test.labels == name]) for name in test.tested]
     typical = np.array([size @ size / size.sum() for size in sizes])  # images of the class in an image's unit
     shapes = [[PSEUDO_COUNT], [PSEUDO_COUNT / np.sqrt(len(sizes))]]
     images = np.zeros((RESAMPLES, 2, len(test.classes)))
-    images[..., test.tested] = scale * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
+    is_tested = [name in test.tested for name in test.classes]
+    images[..., is_tested] = scale * typical * rng.gamma(shapes, size=(RESAMPLES, 2, len(sizes)))
     return [images[:, 0], images[:, 1]]
 
 
-def stacked(parts: list[list[Drawn]]) -> Drawn:
-    """From the lower and the upper scores of each part of the draws to [draws, 2]."""
-    keys = parts[0][0] if parts else ()
-    return {key: np.vstack([np.column_stack([low[key], high[key]]) for low, high in parts]) for key in keys}
+def draw_scores(test: TestSet, pseudo_scale: float = 1.0, ranking: bool = True) -> Draws:
+    """The same groups get the same draws, which pairs models. The scores of a `ranking` take most of the time.
 
-
-def without_lone_classes(draws: Draws, test: TestSet, units: np.ndarray) -> Draws:
-    """One unit says nothing of how units vary, so no score that rests on a class in one unit has an interval."""
-    spread = [test.classes[c] for c in test.tested if len(np.unique(units[test.labels == c])) > 1]
-    if len(spread) < len(test.tested):
-        overall = OVER_IMAGES if spread else []
-    else:
-        overall = list(draws.overall) if len(spread) > 1 else [*OVER_IMAGES, "balanced_accuracy", "macro_recall"]
-    per_class = {name: draws.per_class[name] for name in spread}
-    if len(spread) == 1:  # a ranking needs a second class
-        per_class = {name: {"recall": own["recall"]} for name, own in per_class.items()}
-    return Draws({key: draws.overall[key] for key in overall}, per_class)
-
-
-def draw_scores(test: TestSet, units: np.ndarray, pseudo_scale: float = 1.0, ranking: bool = True) -> Draws:
-    """The same units get the same draws, which pairs models."""
+    One unit says nothing of how units vary, so a score that rests on a class in one unit is left out.
+    """
+    spread = [name for name in test.tested if len(np.unique(test.units[test.labels == name])) > 1]
+    if not spread:
+        return {}
     rng = np.random.default_rng(0)
     classes = len(test.classes)
-    tested = test.tested.tolist()
-    for_recall, for_others = pseudo_counts(test, units, pseudo_scale, rng)
-    confusion = Cells(units, test.labels * classes + test.predicted, classes**2)
-    ranks = {}
-    if ranking:
-        for c, cells in class_rankings(test).items():
-            joined = fewer_ranks(cells)
-            ranks[c] = Cells(units, joined, rank_counts(joined).size)
+    for_recall, for_others = pseudo_counts(test, pseudo_scale, rng)
+    confusion = Cells(test.units, test.cells, classes**2)
+    majority = int(np.bincount(test.cells // classes).argmax())
+    is_ranked = ranking and test.probabilities and len(spread) > 1
+    ranks = {name: ranked_cells(test, name) for name in spread if is_ranked}
 
-    overall = []
-    recalls = defaultdict(list)
-    rankings = defaultdict(list)
-    at_once = max(1, MOST_WEIGHTS // max(len(units), classes**2))
+    parts: list[Draws] = []
+    at_once = max(1, MOST_WEIGHTS // max(len(test), classes**2))
     for start in range(0, RESAMPLES, at_once):
-        part = slice(start, start + at_once)
-        weights = rng.exponential(size=(len(for_recall[part]), units.max() + 1))
+        draws = slice(start, start + at_once)
+        weights = rng.exponential(size=(len(for_recall[draws]), test.units.max() + 1))
         matrices = confusion.sums(weights).reshape(-1, classes, classes)
-        overall.append(confusion_bounds(test, matrices, for_others[part]))
-        for c in tested:
-            recalls[c].append(recall_bounds(matrices, for_recall[part], c))
-        for c, ranked in ranks.items():
-            counts = ranked.sums(weights).reshape(len(weights), -1, 2)
-            # Half the images at the far end cost AUROC as much as all of them at random ranks.
-            rankings[c].append(ranking_bounds(counts, for_others[part] / 2, c))
+        parts.append(dict(confusion_bounds(matrices, for_others[draws], majority).items()))
+        for name in spread:
+            c = test.classes.index(name)
+            own = recall_bounds(matrices, for_recall[draws], c)
+            if is_ranked:
+                counts = ranks[name].sums(weights).reshape(len(weights), -1, 2)
+                # Half the images at the far end cost AUROC as much as all of them at random ranks.
+                own |= ranking_bounds(counts, for_others[draws] / 2, c)
+            parts[-1] |= {(key, name): bounds for key, bounds in own.items()}
 
-    draws = Draws(stacked(overall), {test.classes[c]: stacked(recalls[c]) | stacked(rankings[c]) for c in tested})
-    if ranks:
-        for key in RANKING:
-            draws.overall[key] = np.mean([scores[key] for scores in draws.per_class.values()], axis=0)
-    return without_lone_classes(draws, test, units)
+    drawn = {key: np.vstack([part[key] for part in parts]) for key in parts[0]}
+    if is_ranked:
+        drawn |= {key: np.mean([drawn[key, name] for name in spread], axis=0) for key in RANKING}
+    if spread == test.tested and len(spread) > 1:
+        return drawn
+    kept = [*OVER_IMAGES, "balanced_accuracy", "macro_recall"] if spread == test.tested else OVER_IMAGES
+    return {key: bounds for key, bounds in drawn.items() if isinstance(key, tuple) or key in kept}
 
 
 def interval(draws: np.ndarray | None, score: float | None) -> Interval | None:
@@ -189,24 +146,6 @@ def interval(draws: np.ndarray | None, score: float | None) -> Interval | None:
 def difference_draws(ours: np.ndarray | None, control: np.ndarray | None) -> np.ndarray | None:
     """From draws with PAIRED_SCALE: our lower bound meets the control's upper one."""
     return None if ours is None or control is None else ours - control[:, ::-1]
-
-
-@dataclass
-class ConfidenceBin:
-    images: int
-    confidence: float
-    accuracy: float
-
-
-def calibration(confidence: np.ndarray, right: np.ndarray) -> dict[str, Any]:
-    """The expected calibration error of the predicted class, and the bins of equal width that it is summed over."""
-    which = np.searchsorted(np.linspace(0, 1, CONFIDENCE_BINS + 1)[1:-1], confidence)
-    bins = []
-    for number in np.unique(which):
-        chosen = which == number
-        bins.append(ConfidenceBin(int(chosen.sum()), confidence[chosen].mean(), right[chosen].mean()))
-    error = sum(each.images * abs(each.accuracy - each.confidence) for each in bins) / len(right)
-    return {"calibration_error": error, "reliability": bins}
 
 
 def places(share: float) -> int:

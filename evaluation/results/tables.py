@@ -1,8 +1,7 @@
-"""A table of labelled predictions, a run's own or any tool's, as rows that can be scored."""
+"""A table of labelled predictions, a run's own or any tool's, as a test set."""
 
 import itertools
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from .reader import ScoreTable, is_off_one, read_score_table
-from .stored import config_notices
+from .reader import ScoreTable, config_notices, is_off_one, read_score_table
+from .scores import Rule, TestSet
 
 # Why a row is no fair test of the model.
 SEEN_IMAGE = Notice("seen_image", "The model has learned from some of these images, so this is no outside test")
@@ -19,7 +18,7 @@ SEEN_GROUP = Notice(
     "seen_group",
     "The model has learned from groups with some of these ids. If they are the same patients, this is no outside test",
 )
-SEEN = {"seen_image": SEEN_IMAGE, "seen_by_folds": SEEN_IMAGE, "seen_group": SEEN_GROUP}  # by the kind in a table
+SEEN = {"seen_image", "seen_by_folds", "seen_group"}  # their kinds in a table
 READ_COLUMNS = {"filename", "label", "predicted", "score", "flagged", "threshold", "normalclasses", "imageroot"}
 READ_COLUMNS |= {"group", "notices", "warning"}
 
@@ -34,40 +33,17 @@ class Columns:
     by: str | None = None  # that of `report --by`
 
 
-@dataclass(frozen=True)
-class Flagging:
-    """What a table tells of the rule behind its columns `score` and `flagged`."""
-
-    normal: tuple[str, ...] = ()
-    threshold: float | None = None
-
-
-@dataclass(slots=True)
-class Prediction:
-    filename: str
-    label: str
-    group: str
-    predicted: str
-    probabilities: dict[str, float]
-    source: Path  # the table that it came from
-    seen: Notice | None = None  # one of SEEN, if the image is no fair test of the model
-    score: float | None = None  # these three come from a calibrated model
-    flagged: bool | None = None
-    flagging: Flagging = Flagging()
-    subgroup: str = ""  # its cell in the column `Columns.by`
-
-
 @dataclass
 class Result:
     """A run folder, finished or not, or a predictions table alone."""
 
     path: Path
-    rows: list[Prediction] = field(default_factory=list)
+    test: TestSet = field(default_factory=TestSet)  # empty if it has no predictions
     config: dict[str, Any] = field(default_factory=dict)
     log: list[dict[str, Any]] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
     is_table: bool = False
-    image_root: Path = Path()  # where the rows' file names start from
+    image_root: Path = Path()  # where the file names start from
     unscored: set[str] = field(default_factory=set)  # the file names of the rows that were no fair test
 
 
@@ -85,11 +61,11 @@ class LabelMap:
         self.met.add(name)
         return self.names.get(datasets.folded(name), name)
 
-    def join(self, probabilities: Iterable[tuple[str, float]]) -> dict[str, float]:
-        joined: dict[str, float] = defaultdict(float)
-        for name, value in probabilities:
-            joined[self(name)] += value
-        return dict(joined)
+    def join(self, probabilities: Iterable[tuple[str, Any]]) -> dict[str, Any]:
+        joined: dict[str, Any] = {}
+        for name, values in probabilities:
+            joined[self(name)] = joined.get(self(name), 0) + values
+        return joined
 
     def normal(self, normal: Iterable[str], classes: Iterable[str]) -> tuple[str, ...]:
         """The normal classes under their new names. None are left if one is joined with a finding."""
@@ -142,19 +118,20 @@ def exclusive_probabilities(table: ScoreTable, classes: list[str]) -> np.ndarray
     return probabilities
 
 
-def read_groups(result: Result, columns: dict[str, str], table: ScoreTable, chosen: str | None) -> list[str]:
+def read_groups(
+    result: Result, columns: dict[str, str], table: ScoreTable, filenames: list[str], chosen: str | None
+) -> list[str]:
     if result.config and not chosen:
-        return table.cells.get("group", [""] * len(table))
+        return table.cells.get("group", [])
     ids = {name: table.cells[key] for key, name in columns.items() if key in table.cells}
-    names = map(datasets.clean_filename, table.cells.get("filename", [""] * len(table)))  # which tell a review's rows
-    data = datasets.Data(records=[datasets.Record(name, "") for name in names], notices=result.notices)
+    data = datasets.Data(records=[datasets.Record(name, "") for name in filenames], notices=result.notices)
     datasets.group_rows(data, result.path, ids, list(table.lines), chosen)
     return [record.group for record in data.records]
 
 
 def read_subgroups(header: list[str], table: ScoreTable, chosen: Columns) -> list[str]:
     if chosen.by is None:
-        return [""] * len(table)
+        return []
     keys = {datasets.column_key(name): name for name in header if name}
     key = datasets.column_key(chosen.by)
     if key not in keys or key.startswith("p_"):
@@ -172,9 +149,47 @@ def read_subgroups(header: list[str], table: ScoreTable, chosen: Columns) -> lis
     return table.cells[key]
 
 
-def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None) -> Result:
+def read_predicted(table: ScoreTable, rename: LabelMap, by_class: dict[str, np.ndarray], classes: int) -> list[str]:
+    """The table's own answers, unless --label-map has joined classes, which may outweigh the predicted one."""
+    if "predicted" in table.cells and len(by_class) == classes:
+        return list(map(rename, table.cells["predicted"]))
+    names = sorted(by_class)
+    return [names[best] for best in np.argmax([by_class[name] for name in names], axis=0)]
+
+
+def first_of_each_file(test: TestSet, seen: np.ndarray, table: ScoreTable) -> list[int]:
+    """A row may be repeated, but not contradicted."""
+    columns = [*test.arrays().values(), *test.probabilities.values(), seen]
+    rows: dict[str | int, int] = {}
+    for row, name in enumerate(test.filenames):
+        first = rows.setdefault(name or row, row)
+        if first != row and any(column[first] != column[row] for column in columns):
+            cause = f"{name} stands twice, with different values"
+            raise UserError(f"{table.path}, line {table.lines[row]}: {cause}. Keep one row.")
+    return list(rows.values())
+
+
+def leave_out_seen(test: TestSet, kinds: Sequence[str] | np.ndarray) -> tuple[TestSet, list[Notice]]:
+    """The images that test the model, and why the others do not. Each image has one of the kinds of SEEN, or ""."""
+    seen = np.array(kinds, object)
+    is_learned = (seen != "") & (seen != SEEN_GROUP.kind)
+    learned_groups = set(test.groups[is_learned]) - {""}
+    is_beside = np.array([group in learned_groups for group in test.groups], bool)
+    notices = []
+    if count := int(is_learned.sum()):
+        text = "The model has learned from {count} of these images, so they and their groups get no metrics"
+        notices.append(Notice("unscored", text, count=count))
+    if count := int(np.sum((seen == SEEN_GROUP.kind) & ~is_beside)):
+        text = (
+            "The model has learned from groups with some of these ids, so their {count} images get no metrics. "
+            "If the same ids name other patients here, give predict --other-patients"
+        )
+        notices.append(Notice("unscored", text, count=count))
+    return test[(seen == "") & ~is_beside], notices
+
+
+def read_predictions(path: Path, rename: LabelMap, chosen: Columns) -> Result:
     """Any tool's table: `label`, with `predicted` or a column `p_<class>` for each class."""
-    chosen = chosen or Columns()
     header, lines = datasets.read_table(path, "label", filename=chosen.filename, label=chosen.label)
     id_columns = datasets.id_columns(path, header, chosen.group)
     table = read_score_table(path, lines, {*READ_COLUMNS, *id_columns, datasets.column_key(chosen.by or "label")})
@@ -184,33 +199,28 @@ def read_predictions(path: Path, rename: LabelMap, chosen: Columns | None = None
         return result
     result.image_root = Path(config.get("data_root") or path.parent / table.common_cell("imageroot"))
     classes = read_classes(table, rename, is_own=bool(config))
-    groups = read_groups(result, id_columns, table, chosen.group)
-    subgroups = read_subgroups(header, table, chosen)
+    filenames = list(map(datasets.clean_filename, table.cells.get("filename", []))) or [""] * len(table)
     probabilities = exclusive_probabilities(table, classes)
-    notices = table.notices()
-    flags = table.flags(result.notices)
-    scores = table.scores()
-    flagging = Flagging()
-    if flags is not None:
-        flagging = Flagging(rename.normal(table.normal_classes(classes, probabilities), classes), table.threshold())
+    by_class = rename.join(zip(classes, probabilities.T, strict=True))
+    test = TestSet(
+        labels=np.array(list(map(rename, table.cells["label"])), object),
+        predicted=np.array(read_predicted(table, rename, by_class, len(classes)), object),
+        groups=np.array(read_groups(result, id_columns, table, filenames, chosen.group), object),
+        probabilities=by_class,
+        filenames=np.array(filenames, object),
+        subgroups=np.array(read_subgroups(header, table, chosen), object),
+        flags=table.flags(result.notices),
+        source=str(path),
+    )
+    if test.flags is not None:
+        test.scores = table.scores()
+        test.rule = Rule(rename.normal(table.normal_classes(classes, probabilities), classes), table.threshold())
 
-    rows: dict[str | int, Prediction] = {}
-    for place, line in enumerate(table.lines):
-        by_class = rename.join(zip(classes, probabilities[place].tolist(), strict=True))
-        if "predicted" in table.cells and len(by_class) == len(classes):
-            predicted = rename(table.cells["predicted"][place])
-        else:  # joined classes may outweigh the predicted one
-            predicted = max(sorted(by_class), key=by_class.__getitem__)
-        filename = datasets.clean_filename(table.cells["filename"][place]) if "filename" in table.cells else ""
-        row = Prediction(filename, rename(table.cells["label"][place]), groups[place], predicted, by_class, path)
-        row.subgroup = subgroups[place]
-        row.seen = next((SEEN[notice.kind] for notice in notices[place] if notice.kind in SEEN), None)
-        if flags is not None:
-            row.score = None if scores is None else float(scores[place])
-            row.flagged = bool(flags[place])
-            row.flagging = flagging
-        if rows.setdefault(filename or line, row) != row:
-            raise UserError(f"{path}, line {line}: {filename} stands twice, with different values. Keep one row.")
-    result.rows = list(rows.values())
-    result.notices += dict.fromkeys(itertools.chain.from_iterable(notices))
+    by_row = table.notices()
+    seen = np.array([next((notice.kind for notice in row if notice.kind in SEEN), "") for row in by_row])
+    rows = first_of_each_file(test, seen, table)
+    result.test, unscored = leave_out_seen(test[rows], seen[rows])
+    result.unscored = set(filenames) - set(result.test.filenames)
+    others = [notice for notice in dict.fromkeys(itertools.chain(*by_row)) if notice.kind not in SEEN]
+    result.notices = unscored + result.notices + others
     return result

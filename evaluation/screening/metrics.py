@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 
 from .. import Notice, UserError, datasets
-from ..results.stored import config_notices
+from ..results.reader import config_notices
 from .counting import Counts
 from .examination import Examination
 

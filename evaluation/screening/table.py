@@ -8,8 +8,7 @@ import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..results.normal import is_place_or_view, normal_classes, says_no_finding, sounds_normal
-from ..results.reader import ScoreTable, is_off_one, read_score_table
-from ..results.stored import config_notices
+from ..results.reader import ScoreTable, config_notices, is_off_one, read_score_table
 from .examination import Examination
 from .frame_table import FrameTable
 from .names import refuse_sequences, row_order, sequences_in

@@ -8,7 +8,8 @@ import torch
 
 from ... import Notice, datasets
 from ...results.cautions import sentences
-from ..calibration import Calibration, Measured, calibration_error
+from ...results.scores import calibration_error
+from ..calibration import Calibration, Measured
 from ..classifier import Classifier
 from ..history import read_history
 from ..saved import Fold, SavedModel, union

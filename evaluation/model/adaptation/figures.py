@@ -1,17 +1,15 @@
 """What `adapt` has gained: before and after, on groups that had no part in the fit."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ... import Notice, datasets
-from ...results.operating import operating_point
-from ...results.ranking import rank_counts, ranking_cells, ranking_scores
-from ...results.scores import TestSet
-from ...results.statistics import Interval, decimal, draw_scores, interval, span
-from ...results.tables import Prediction
+from ...results.estimates import scores_with_intervals
+from ...results.operating import count_flags, operating_point
+from ...results.scores import Rule, TestSet, auroc
+from ...results.statistics import Interval, decimal, span
 
 FEW_GROUPS = 10  # with fewer, an interval over groups is too wide to show most gains
 FROM_A_REVIEW = Notice(
@@ -43,20 +41,21 @@ def performance(
     scores: np.ndarray,
     normal: list[str],
 ) -> Performance:
-    rows = [Prediction("", r.label, r.group, name, {}, Path()) for r, name in zip(records, predicted, strict=True)]
-    point = operating_point(rows, flagged, normal, None)
-    by_class = operating_point(rows, [name not in normal for name in predicted], normal, None)
-    test = TestSet(rows)
-    balanced = test.metrics()["balanced_accuracy"]
-    is_lesion = np.array([record.label not in normal for record in records])
+    labels = np.array([record.label for record in records])
+    test = TestSet(
+        labels, np.array(predicted), np.array([record.group for record in records]), rule=Rule(tuple(normal))
+    )
+    point = operating_point(replace(test, flags=flagged))
+    by_class = count_flags(replace(test, flags=~np.isin(predicted, normal)))
+    overall = scores_with_intervals(test)
     return Performance(
         sensitivity=point.sensitivity,
         sensitivity_interval=point.sensitivity_interval,
         specificity=point.specificity,
         specificity_interval=point.specificity_interval,
-        balanced_accuracy=balanced,
-        balanced_accuracy_interval=interval(draw_scores(test, test.units).overall.get("balanced_accuracy"), balanced),
-        auroc=float(ranking_scores(rank_counts(ranking_cells(is_lesion, scores)))["auroc"]),
+        balanced_accuracy=overall.balanced_accuracy,
+        balanced_accuracy_interval=overall.intervals["balanced_accuracy"],
+        auroc=auroc(test.is_lesion, scores),
         sensitivity_by_class=by_class.sensitivity,
         specificity_by_class=by_class.specificity,
     )
