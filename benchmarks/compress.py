@@ -34,9 +34,12 @@ from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.model.saved import read_model  # noqa: E402
 from evaluation.model.sharing import write_model  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
-from evaluation.screening.counting import overlapping, peaks_of  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
-from evaluation.screening.truth import joined  # noqa: E402
+from evaluation.screening.truth import (  # noqa: E402
+    joined,  # noqa: E402
+    overlapping,
+    peaks_of,
+)
 
 TIMELINE = "39"  # 6.9% of its first frames show a lesion. The median over all timelines is 6.7%
 FRAMES = 50_360

@@ -23,14 +23,22 @@ import datasets  # noqa: E402
 from evaluation.model.calibration import fit_threshold  # noqa: E402
 from evaluation.results.normal import is_place_or_view  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
-from evaluation.screening.counting import Lesion, Mark  # noqa: E402
-from evaluation.screening.examination import Examination  # noqa: E402
-from evaluation.screening.findings import GAP  # noqa: E402
-from evaluation.screening.frame_table import FrameTable  # noqa: E402
-from evaluation.screening.steps import as_marks, find_all  # noqa: E402
-from evaluation.screening.truth import joined  # noqa: E402
+from evaluation.screening.examination import (
+    Examination,  # noqa: E402
+    FrameTable,  # noqa: E402
+)
+from evaluation.screening.findings import (  # noqa: E402
+    GAP,  # noqa: E402
+    Mark,  # noqa: E402
+    as_marks,
+    extract_findings,
+)
+from evaluation.screening.truth import (
+    Lesion,  # noqa: E402
+    joined,  # noqa: E402
+)
 from evaluation.study import froc  # noqa: E402
-from evaluation.study.index import with_interval  # noqa: E402
+from evaluation.study.froc_chart import with_interval  # noqa: E402
 
 CLASSES = ["bleeding", "normal"]
 RUN = 66  # consecutive test frames that are taken at a time, as many as a group has
@@ -82,7 +90,7 @@ def findings_of(probabilities: np.ndarray, threshold: float) -> list[Mark]:
     count = len(probabilities)
     frames = FrameTable([], np.arange(count), np.full(count, np.nan), probabilities)
     exam = Examination(frames, CLASSES, ["normal"], "", threshold)
-    return as_marks(exam, find_all(exam, threshold, GAP))
+    return as_marks(exam, extract_findings(exam))
 
 
 def best_possible(lesions: list[Lesion], peaks: int) -> int:
@@ -127,7 +135,7 @@ def write_tables(folder: Path, exams: list[Assembled]) -> list[Path]:
     for exam in exams:
         rows = ([f"frame_{number:06}.PNG", *p] for number, p in enumerate(exam.probabilities.tolist()))
         datasets.write_table(folder / f"{exam.name}.csv", ["filename", *(f"p_{name}" for name in CLASSES)], rows)
-    rows = ([exam.name, *run] for exam in exams for run in exam.runs)
+    rows = ([exam.name, *run] for exam in exams for run in exam.runs or [("", "", "")])
     datasets.write_table(folder / "truth.csv", ["examination", "first_frame", "last_frame", "label"], rows)
     return [folder / f"{exam.name}.csv" for exam in exams]
 

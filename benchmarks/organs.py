@@ -25,8 +25,8 @@ sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import evaluate  # noqa: E402
 from evaluation.results.normal import ORGANS  # noqa: E402
-from evaluation.screening.counting import Lesion  # noqa: E402
 from evaluation.screening.organs import reach_notices, sampled_path, viterbi_path  # noqa: E402
+from evaluation.screening.truth import Lesion  # noqa: E402
 
 WRONG, LONGEST_BURST, CONFIDENCE = 0.2, 50, 0.9
 BORDERS = ("small intestine", "colon")

@@ -9,7 +9,7 @@ from real_data import REAL_DATA
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import datasets  # noqa: E402
-from evaluation.screening.counting import Lesion  # noqa: E402
+from evaluation.screening.truth import Lesion  # noqa: E402
 
 EVENTS = REAL_DATA / "galar" / "events.csv"
 

@@ -6,20 +6,18 @@ from pathlib import Path
 import numpy as np
 from support import save_image
 
-from evaluation.screening.examination import Examination, Section
+from evaluation.screening.examination import Examination, FrameTable
 from evaluation.screening.findings import Finding
-from evaluation.screening.frame_table import FrameTable
 from evaluation.screening.review.page import Review, render
-from evaluation.screening.settings import Settings
 from evaluation.screening.source import Source
 
 BLEEDING = '=<img src=x onerror="document.title=1"></script>'
 THREE = [(0, 60, 69, 64, 0.95), (1, 70, 72, 70, 0.8), (0, 9, 9, 9, 0.7)]  # class, first, last, peak and its score
-SECTIONS = [Section("stomach", 0, 19, 10.0), Section("small intestine", 20, 89, 35.0), Section("colon", 90, 99, 5.0)]
+SECTIONS = {"stomach": 20, "small intestine": 70, "colon": 10}  # each organ's frames
 ARROWS = {"<": "ArrowLeft", ">": "ArrowRight", "v": "ArrowDown", "^": "ArrowUp"}
 
 
-def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames=False, **fields):
+def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames=False, sections=None, **fields):
     """The page's address. A finding's other frames score a tenth less than its peak, and there are two a second."""
     fields = {"classes": [BLEEDING, "ulcer", "normal"], "normal": ["normal"]} | fields
     probabilities = np.zeros((count, len(fields["classes"])))
@@ -29,6 +27,7 @@ def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames
     probabilities[:, -1] = 1 - probabilities.sum(1)
     names = [f"f{number}.png" for number in range(count)]
     exam = Examination(FrameTable(names, np.arange(count), np.arange(count) / 2, probabilities), model="m", **fields)
+    exam.organs = [organ for organ, length in (sections or {}).items() for _ in range(length)]
     flagged = [span for span in spans if span[-1] >= exam.threshold]
     findings = [Finding(kind, np.arange(first, last + 1), peak) for kind, first, last, peak, _ in flagged]
     source, out = folder / "exam", folder / "out"
@@ -37,8 +36,8 @@ def rendered(folder, spans=THREE, count=100, top=None, pictures=True, all_frames
         for name in names:
             (source / name).write_bytes(picture)
     out.mkdir(parents=True, exist_ok=True)
-    settings = Settings(top=top, all_frames=all_frames)
-    render(out, Review(source, exam, findings, settings, Source(source) if pictures else None, None))
+    files = Source(source) if pictures else None
+    render(out, Review(source, exam, findings, findings[:top], files, None, all_frames=all_frames))
     return (out / "review.html").as_uri()
 
 

@@ -1,6 +1,7 @@
 """Screens and studies that are run again: with a new truth, with more examinations, or after their inputs changed."""
 
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from support import VIT, cli, make_examination, read_json, save_image, train, wr
 import datasets
 from datasets import UserError
 from evaluation.results import normal
-from evaluation.screening import organ_table
+from evaluation.screening import organs
 
 RANGES = ["first_frame", "last_frame", "label"]
 COUNTS = ("lesions", "lesions_hit", "false_peaks", "lesions_found", "lesions_shown", "false_findings")
@@ -28,7 +29,16 @@ def test_a_new_truth_gives_the_counts_of_a_fresh_screen_also_of_an_unreadable_fr
     (make_examination(tmp_path / "exam") / "f30.png").write_text("broken")
     rows = [["f9.png", "bleeding"], ["f30.png", "ulcer"]]
     truth = ["--truth", write_csv(tmp_path / "truth.csv", [["picture no", "label"], *rows])]
-    words = ["screen", folds, tmp_path / "exam", "--threshold", 0.6, "--filename-column", "picture no", "--resume"]
+    words = [
+        "screen",
+        folds / "fold0",
+        tmp_path / "exam",
+        "--threshold",
+        0.6,
+        "--filename-column",
+        "picture no",
+        "--resume",
+    ]
     for name, flags in (("fresh", truth), ("later", []), ("later", truth)):
         with pytest.raises(SystemExit, match="3"):
             cli(capsys, *words, "--out", tmp_path / name, *flags)
@@ -43,16 +53,16 @@ def test_a_new_truth_leaves_the_page_and_its_pictures_alone_after_a_move_too(tmp
 
         source = film(source, tmp_path / "here/exam.mp4")
     flags = ["--out", tmp_path / "out", "--threshold", 0.6, "--frame-numbers", "name", "--resume"]
-    cli(capsys, "screen", folds, source, *flags)
+    cli(capsys, "screen", folds / "fold0", source, *flags)
     before = all_but_counts(tmp_path / "out")
     moved = (tmp_path / "here").rename(tmp_path / "there") / source.name
     truth = write_csv(tmp_path / "truth.csv", [RANGES, [60, 69, "bleeding"], [500, 500, "ulcer"]])
     with pytest.raises(UserError, match="past the last frame"):
-        cli(capsys, "screen", folds, moved, *flags, "--truth", truth)
+        cli(capsys, "screen", folds / "fold0", moved, *flags, "--truth", truth)
     write_csv(truth, [RANGES, [60, 69, "bleeding"], [30, 30, "ulcer"]])
-    cli(capsys, "screen", folds, moved, *flags, "--truth", truth)
+    cli(capsys, "screen", folds / "fold0", moved, *flags, "--truth", truth)
     assert all_but_counts(tmp_path / "out") == before and counts(tmp_path / "out")[:2] == [2, 1]
-    cli(capsys, "screen", folds, moved, *flags)
+    cli(capsys, "screen", folds / "fold0", moved, *flags)
     assert "lesions" not in read_json(tmp_path / "out/metrics.json")
 
 
@@ -64,25 +74,18 @@ def test_frames_that_are_replaced_by_others_of_the_same_names_and_size_are_notic
     save_image(tmp_path / "exam/1.bmp", 1)
     cli(capsys, *words)
     save_image(tmp_path / "exam/1.bmp", 99)
-    with pytest.raises(UserError, match="another examination, whose files had the same names"):
+    with pytest.raises(UserError, match="another examination"):
         cli(capsys, *words)
 
 
 @pytest.mark.parametrize("given", ["case/1.mkv", "case"])
-def test_a_video_whose_middle_has_changed_fails_and_one_that_was_only_copied_stands(
-    tmp_path, folds, capsys, monkeypatch, given
-):
+def test_a_video_whose_middle_has_changed_fails_and_one_that_was_only_copied_stands(tmp_path, folds, capsys, given):
     from test_video import write_video
 
-    monkeypatch.setattr("evaluation.screening.source.SAMPLE", 64)  # so that a small video has a middle
     (tmp_path / "case").mkdir()
     video = write_video(tmp_path / "case/1.mkv", "ffv1", range(3), pixels="bgr0")
     words = ["study", folds / "fold0", tmp_path / given, "--out", tmp_path / "out"]
     cli(capsys, *words)
-    [path] = (tmp_path / "out").glob("*/screen.json")
-    record = read_json(path)
-    del record["revision"]
-    datasets.write_json(path, record | {"contents": record["contents"][:16]})  # as release 0.4 stored it
     content = bytearray(video.read_bytes())
     video.write_bytes(content)
     cli(capsys, *words)
@@ -90,7 +93,18 @@ def test_a_video_whose_middle_has_changed_fails_and_one_that_was_only_copied_sta
     video.write_bytes(content)
     with pytest.raises(SystemExit, match="3"):
         cli(capsys, *words)
-    assert list(read_json(tmp_path / "out/metrics.json")["failed"]) == [path.parent.name]
+    assert list(read_json(tmp_path / "out/metrics.json")["failed"]) == [Path(given).stem]
+
+
+def test_files_that_are_renamed_are_counted_by_the_names_that_they_were_screened_under(tmp_path, folds, capsys):
+    files = [save_image(tmp_path / f"exam/{10 + n}.bmp", 900 + n, channel=int(n != 1)) for n in range(3)]
+    words = ["screen", folds / "fold0", tmp_path / "exam", "--out", tmp_path / "out", "--frame-numbers", "name"]
+    cli(capsys, *words)
+    for file in files:
+        file.rename(file.with_name(f"5{file.name}"))
+    truth = write_csv(tmp_path / "truth.csv", [["filename", "label"], ["11.bmp", "bleeding"]])
+    cli(capsys, *words, "--resume", "--truth", truth)
+    assert counts(tmp_path / "out")[:3] == [1, 1, 0]
 
 
 @pytest.fixture
@@ -113,8 +127,8 @@ def study(tmp_path, capsys):
 def test_a_third_examination_and_its_organs_are_added_and_their_table_is_read_once(study, tmp_path, monkeypatch):
     study("ab", {"a": 4, "b": 5})
     before = all_but_counts(tmp_path / "out/a")
-    reads, read = [], organ_table.read_score_table
-    monkeypatch.setattr(organ_table, "read_score_table", lambda *given: reads.append(1) or read(*given))
+    reads, read = [], organs.read_score_table
+    monkeypatch.setattr(organs, "read_score_table", lambda *given: reads.append(1) or read(*given))
     metrics = study("abc", {"c": 6, "a": 4, "b": 5})
     assert (metrics["examinations"], metrics["failed"], len(reads)) == (3, {}, 1)
     assert all_but_counts(tmp_path / "out/a") == before
@@ -149,6 +163,16 @@ def test_a_damaged_metrics_file_fails_only_its_examination_until_it_is_removed(s
     assert study("ab")["examinations"] == 2
 
 
+def test_a_table_of_frames_that_was_cut_short_changes_no_count(study, tmp_path):
+    study("ab")
+    table = tmp_path / "out/a/frames.csv"
+    table.write_text("".join(table.read_text().splitlines(keepends=True)[:3]))
+    with pytest.raises(SystemExit, match="3"):
+        study("ab")
+    assert list(read_json(tmp_path / "out/metrics.json")["failed"]) == ["a"]
+    assert read_json(tmp_path / "out/a/metrics.json")["frames"] == 10
+
+
 def test_one_video_under_two_names_is_counted_once(tmp_path, folds, capsys):
     from test_video import write_video
 
@@ -166,7 +190,7 @@ def test_a_model_that_trained_on_a_pages_download_is_warned_of_on_that_video(tmp
     from test_screen import film
 
     video = film(make_examination(tmp_path / "exam"), tmp_path / f"{name}.mp4")
-    cli(capsys, "screen", folds, video, "--out", tmp_path / "a", "--threshold", 0.6)
+    cli(capsys, "screen", folds / "fold0", video, "--out", tmp_path / "a", "--threshold", 0.6)
     group = f"{name} {datasets.digest(bytes(video.resolve())) % 16**6:06x}"
     assert group in (tmp_path / "a/review.html").read_text("utf-8")
     pictures = sorted((tmp_path / "a/frames").iterdir())

@@ -10,7 +10,6 @@ from support import cli, make_examination, probabilities, read_csv, read_json, s
 from test_video import picture, write_video  # it skips without PyAV
 
 from datasets import Framing, UserError
-from evaluation.inputs import contents
 from evaluation.screening.source import Source
 
 
@@ -79,7 +78,7 @@ def test_only_videos_that_are_named_as_parts_are_joined_unasked(tmp_path, names,
     if not are_parts:
         with pytest.raises(UserError, match=r" study\..*--as-one"):
             Source(tmp_path)
-    assert contents.read_contents(tmp_path, as_one=not are_parts).files == names
+    assert Source(tmp_path, as_one=not are_parts).names == names
 
 
 def test_a_part_that_is_cut_or_empty_is_named_and_the_next_keeps_its_times(tmp_path):
@@ -101,13 +100,12 @@ def test_a_folder_with_nothing_to_read_says_why(tmp_path):
 
 def test_frames_stay_the_examination_beside_a_shorter_video_and_many_need_no_extra(tmp_path, monkeypatch):
     names = [save_image(tmp_path / f"{number}.png").name for number in range(5)]
-    before = Source(tmp_path).digest()
     write_video(tmp_path / "preview.mp4", "mpeg4", range(5))
     touch(tmp_path, ["notes.txt", "raw.gvf", "Thumbs.db"])
     for most in (1000, 4):
-        monkeypatch.setattr(contents, "MOST_SNAPSHOTS", most)
+        monkeypatch.setattr("evaluation.screening.source.MOST_SNAPSHOTS", most)
         source = Source(tmp_path)
-        assert (source.names, source.digest(), source.video) == (names, before, False)
+        assert source.names == names
         assert [notice.names for notice in source.left_out + source.notices] == [("preview.mp4", "raw.gvf")]
         monkeypatch.setitem(sys.modules, "av", None)
 

@@ -1,7 +1,6 @@
 """DICOM as archives hold it. The files are written with pydicom, and checked against the pixels that it decodes."""
 
 import io
-import json
 import re
 import shutil
 import sys
@@ -14,7 +13,6 @@ from support import ROOT, cli, make_examination, probabilities, read_csv, read_j
 
 import evaluate
 from datasets import Framing, UserError
-from evaluation.inputs.contents import read_contents
 from evaluation.screening.source import Source
 
 pydicom = pytest.importorskip("pydicom")
@@ -294,7 +292,7 @@ def test_files_of_two_patients_or_two_studies_are_refused(tmp_path, length, othe
     write_frames(tmp_path / "part2", NOISE[:length], **{"StudyInstanceUID": "1.2.8"} | other)
     with pytest.raises(UserError, match=r"part1, part2.* study .*--as-one"):
         Source(tmp_path)
-    assert read_contents(tmp_path, as_one=True).files == ["part1", "part2"]
+    assert Source(tmp_path, as_one=True).names == ["part1", "part2"]
 
 
 TIMES = ["235958", "235959.25", "235959.5", "000001"]
@@ -381,7 +379,7 @@ def test_a_study_of_dicom_gives_the_scores_of_its_images_and_holds_no_tag(tmp_pa
     names = ["images", "stills", "clip"]
     rows = ([name, "0:00:30", "0:00:34.5", "bleeding"] for name in names)
     truth = write_csv(tmp_path / "truth.csv", [["examination", "start", "end", "label"], *rows])
-    words = ["study", folds, *archive.iterdir(), "--out", tmp_path / "out", "--threshold", 0.6, "--fps", 2]
+    words = ["study", folds / "fold0", *archive.iterdir(), "--out", tmp_path / "out", "--threshold", 0.6, "--fps", 2]
     said = cli(capsys, *words, "--truth", truth)
     scores = [list(probabilities(tmp_path / "out" / name / "frames.csv").values()) for name in names]
     assert scores[0] == scores[1] == scores[2]
@@ -403,28 +401,6 @@ def test_predict_and_embed_give_a_row_for_each_still_and_each_frame(tmp_path, fo
     cli(capsys, *words, "--out", tmp_path / "two.csv")
     assert probabilities(tmp_path / "two.csv")["IM90"] == pytest.approx(rows["images/f9.png"], abs=1e-5)
     assert_no_secret(tmp_path, said)
-
-
-def test_a_screen_that_release_0_4_stopped_keeps_its_order_and_not_its_scores(tmp_path, folds, capsys):
-    """That release went by the names here, and could have scored wrong colours."""
-    exam = tmp_path / "exam"
-    out = tmp_path / "out"
-    words = ["screen", folds / "fold0", exam, "--out", out, "--resume"]
-    for number, name in enumerate("AB"):
-        write_frames(exam / name, NOISE[number : number + 1], ContentTime=f"090{number}")
-    cli(capsys, *words)
-    wanted = probabilities(out / "frames.csv")
-    record = read_json(out / "screen.json")
-    shutil.rmtree(out)
-    out.mkdir()
-    stopped = {"inputs": record["inputs"], "settings": record["settings"]}
-    (out / "screen.json").write_text(json.dumps(stopped))
-    scored = {"positions": [0], "seconds": [None], "digests": [0], "remarks": [0], "probabilities": [[0, 1, 0]]}
-    (out / "scores.partial.jsonl").write_text(json.dumps(scored | {"organs": [None], "signals": {}}) + "\n")
-    write_frames(exam / "A", NOISE[:1], ContentTime="0902")
-    cli(capsys, *words)
-    assert Source(exam).names == ["B", "A"]
-    assert list(probabilities(out / "frames.csv").items()) == list(wanted.items())
 
 
 def test_no_caller_gets_only_the_first_of_several_frames(tmp_path, folds, capsys):
@@ -457,12 +433,14 @@ def test_predict_reads_a_stream_to_its_end_and_says_if_it_is_cut(tmp_path, folds
 def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, folds, capsys):
     made = dataset(NOISE[:5], FrameTime=500, PhotometricInterpretation="YBR_FULL_422")
     encapsulate(made, uid.JPEGBaseline8Bit, [b"no picture" if n == 1 else as_jpeg(NOISE[n]) for n in range(5)])
-    truth = write_csv(tmp_path / "truth.csv", [["start", "end", "label"], [1.5, 2, "ulcer"]])
+    truth = write_csv(tmp_path / "truth.csv", [["start", "end", "label"], [0.5, 0.5, "ulcer"], [1.5, 2, "ulcer"]])
+    words = ["screen", folds / "fold0", save(made, tmp_path / "a.dcm"), "--threshold", 0]
     with pytest.raises(SystemExit, match="3"):
-        cli(capsys, "screen", folds, save(made, tmp_path / "a.dcm"), "--out", tmp_path / "out", "--truth", truth)
+        cli(capsys, *words, "--out", tmp_path / "out", "--truth", truth)
     assert [row["frame"] for row in read_csv(tmp_path / "out/frames.csv")] == list("0234")
     assert notices(tmp_path / "out")["unreadable"] == ["a_000001.jpg"]
-    assert read_json(tmp_path / "out/screen.json")["lesions"] == [[3, 4, "ulcer"]]
+    metrics = read_json(tmp_path / "out/metrics.json")
+    assert (metrics["lesions"], metrics["lesions_shown"]) == (2, 1)  # the first lies in the damaged frame
 
 
 @pytest.mark.parametrize(

@@ -3,22 +3,18 @@
 import numpy as np
 import pytest
 
-from evaluation.screening.examination import Examination
+from evaluation.screening.examination import Examination, FrameTable
 from evaluation.screening.findings import extract_findings
-from evaluation.screening.frame_table import FrameTable
 
 
-def examination(probabilities):
-    numbers = np.arange(len(probabilities))
-    return Examination(FrameTable([], numbers, numbers, probabilities), ["a", "normal"], ["normal"], "")
-
-
-def found(scores, threshold=0.5, kinds=None, gap=20, numbers=None):
+def found(scores, threshold=0.5, kinds=None, gap=20, numbers=None, normal=None):
+    """Each frame's score lies in the one of ten classes that `kinds` gives it."""
     scores = np.asarray(scores, float)
-    exam = examination(np.column_stack([scores, 1 - scores]))
     kinds = np.zeros(len(scores), int) if kinds is None else kinds
     numbers = np.arange(len(scores)) if numbers is None else numbers
-    return extract_findings(numbers, exam.scores(), exam.log_odds(), kinds, threshold, gap)
+    probabilities = np.column_stack([np.eye(10)[kinds] * scores[:, None], 1 - scores if normal is None else normal])
+    frames = FrameTable([], numbers, numbers, probabilities)
+    return extract_findings(Examination(frames, [*"abcdefghij", "normal"], ["normal"], "", threshold), gap)
 
 
 def spans(*given, **options):
@@ -100,9 +96,8 @@ def test_one_long_bleed_is_one_finding_however_its_log_odds_swing():
 def test_saturated_scores_are_ranked_by_their_log_odds():
     normal = np.ones(200)
     normal[[10, 11, 60, 120, 180]] = 1e-20, 1e-25, 1e-30, 1e-18, 0
-    exam = examination(np.column_stack([1 - normal, normal]))
-    findings = extract_findings(np.arange(200), exam.scores(), exam.log_odds(), np.zeros(200, int), 0.5)
-    assert set(exam.scores()) == {0, 1} and [finding.peak for finding in findings] == [180, 60, 11, 120]
+    assert set(1 - normal) == {0, 1}
+    assert [finding.peak for finding in found(1 - normal, normal=normal)] == [180, 60, 11, 120]
 
 
 def test_close_lesions_of_different_classes_stay_apart_and_strays_are_one_finding():

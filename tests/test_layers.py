@@ -6,7 +6,8 @@ import sys
 import pytest
 from support import ROOT, python, write_csv
 
-LAYERS = ["migrations_results", "console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
+LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
+LAYERS = ["migrations_results", "migrations_screens", *LAYERS]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 COPIES = {
     "model/files.py": ["save_file"],

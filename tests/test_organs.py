@@ -33,7 +33,9 @@ def screened(tmp_path, capsys):
         organs = write_csv(tmp_path / "o.csv", [[key, *(f"p_{name}" for name in ORGANS)], *rows[::-1]])
         cli(capsys, "screen", table, "--organs", organs, "--fps", 2, "--out", tmp_path / "out", *flags)
         metrics = read_json(tmp_path / "out/metrics.json")
-        return [tuple(section.values()) for section in metrics["sections"]], metrics["warnings"]
+        return [tuple(section.values()) for section in metrics["sections"]], [
+            (own["kind"], own["count"]) for own in metrics["notices"]
+        ]
 
     return run
 
@@ -55,18 +57,17 @@ def test_stray_frames_move_no_border_and_each_finding_has_its_organ(screened, tm
 
 
 @pytest.mark.parametrize(
-    "lengths, words",
-    [((10, 0, 990), "not seen to reach the colon, so the small bowel may be"), ((10, 0, 985, 5), "last 5 frames")],
+    "lengths, notice", [((10, 0, 990), ("not_reached", 0)), ((10, 0, 985, 5), ("barely_reached", 5))]
 )
-def test_an_organ_may_be_skipped_and_a_colon_that_is_not_reached_is_said(screened, lengths, words):
-    sections, [warning] = screened(answers(*lengths))
-    assert [section[0] for section in sections[:2]] == ["oesophagus", "Small_Intestine"] and words in warning
+def test_an_organ_may_be_skipped_and_a_colon_that_is_not_reached_is_said(screened, lengths, notice):
+    sections, notices = screened(answers(*lengths))
+    assert [section[0] for section in sections[:2]] == ["oesophagus", "Small_Intestine"] and notices == [notice]
 
 
 def test_a_table_of_some_frames_puts_a_border_midway_and_a_long_gap_is_said(screened):
     some = {number: organ for number, organ in answers(0, 0, 305, 695).items() if number % 20 == 0 and number < 700}
-    sections, [warning] = screened(some)
-    assert [section[1:3] for section in sections] == [(0, 310), (311, 999)] and "lacks 319 frames in a row" in warning
+    sections, notices = screened(some)
+    assert [section[1:3] for section in sections] == [(0, 310), (311, 999)] and notices == [("organs", 319)]
 
 
 def test_the_order_can_be_given_and_a_wrong_one_is_refused(screened, tmp_path):
@@ -108,7 +109,8 @@ def test_a_wrong_table_of_organs_costs_no_score(tmp_path, folds, capsys):
         cli(capsys, *words, write_csv(tmp_path / "o.csv", [["filename", "p_stomach", "p_colon"], ["b.bmp", 0, 1]]))
     assert (tmp_path / "out/scores.partial.jsonl").exists()
     table = write_csv(tmp_path / "o.csv", [["filename", "p_stomach", "p_colon"], ["a.bmp", 0, 1]])
-    assert "colon: frames 0 to 0" in cli(capsys, *words, table)
+    cli(capsys, *words, table)
+    assert read_csv(tmp_path / "out/frames.csv")[0]["organ"] == "colon"
 
 
 def test_a_table_that_is_numbered_as_the_file_names_are_is_read_so_and_strays_are_named(tmp_path, capsys):
@@ -119,8 +121,8 @@ def test_a_table_that_is_numbered_as_the_file_names_are_is_read_so_and_strays_ar
     metrics = read_json(tmp_path / "a/metrics.json")
     assert [(section["first_frame"], section["last_frame"]) for section in metrics["sections"]] == [(0, 69), (70, 99)]
     cli(capsys, *words, "--out", tmp_path / "b", "--frame-numbers", "position")
-    warning = read_json(tmp_path / "b/metrics.json")["warnings"][0]
-    assert warning == "80 rows of the table of organs match no frame of the examination: 100, 105, 110 and 77 more."
+    notice = read_json(tmp_path / "b/metrics.json")["notices"][0]
+    assert (notice["kind"], notice["count"], notice["names"]) == ("organs", 80, ["100", "105", "110"])
 
 
 def test_rows_beyond_the_files_or_between_them_move_no_border_in_silence(tmp_path, capsys):

@@ -4,7 +4,6 @@ import pytest
 from reviewing import SECTIONS, THREE, click, click_timeline, download, frame, press, rendered, words
 
 from datasets import Notice
-from evaluation.screening.examination import Section
 
 pytest_plugins = ["browser"]
 
@@ -33,7 +32,7 @@ def test_organs_lie_on_the_timeline_and_narrow_the_list_with_the_count_in_view(t
 
 
 def test_a_finding_across_a_border_is_listed_under_both_and_each_frame_has_its_own_organ(tmp_path, page):
-    page.goto(rendered(tmp_path, sections=[Section("small intestine", 0, 65, 33.0), Section("colon", 66, 99, 17.0)]))
+    page.goto(rendered(tmp_path, sections={"small intestine": 66, "colon": 34}))
     assert words(page, "#organs") == "All organs (3) small intestine (2) colon (2)"
     press(page, ">")
     assert "small intestine and colon" in page.inner_text("#facts") and "small intestine" in page.inner_text("#place")
@@ -63,7 +62,7 @@ def test_the_times_follow_a_border_that_the_reader_moves(tmp_path, page):
 
 
 def test_a_recording_that_ends_in_the_small_bowel_has_no_transit_time_until_the_reader_finds_the_colon(tmp_path, page):
-    sections = [SECTIONS[0], Section("small intestine", 20, 99, 40.0)]
+    sections = {"stomach": 20, "small intestine": 80}
     page.goto(rendered(tmp_path, sections=sections, notices=[Notice("not_reached", "It does not reach the colon")]))
     press(page, "a p")
     report = words(page, "#report")

@@ -8,8 +8,7 @@ import pytest
 from reviewing import BLEEDING, SECTIONS, click_timeline, download, press, rendered, words
 
 from datasets import Notice
-from evaluation.screening.examination import Section
-from evaluation.screening.settings import Settings
+from evaluation.screening.findings import GAP
 
 pytest_plugins = ["browser"]
 
@@ -47,11 +46,7 @@ def test_the_report_has_what_was_accepted_and_counts_the_rest(tmp_path, page):
 
 def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
     spans = [(0, at, at, at, 0.9) for at in range(20, 620, 20)]
-    sections = [
-        Section("stomach", 0, 9, 5.0),
-        Section("small intestine", 10, 629, 310.0),
-        Section("colon", 630, 639, 5),
-    ]
+    sections = {"stomach": 10, "small intestine": 620, "colon": 10}
     page.goto(rendered(tmp_path, spans, 640, classes=["bleeding", "normal"], sections=sections))
     press(page, "a " * 30 + "p")
     page.locator("#report-findings textarea").nth(4).fill("A long comment. " * 40 + "Finis")
@@ -75,7 +70,7 @@ def test_a_report_of_30_findings_prints_whole_on_a4(tmp_path, page):
 
 def test_findings_that_join_keep_both_their_comments(tmp_path, page):
     page.goto(rendered(tmp_path, all_frames=True))
-    for number, comment in [(30, "first"), (30 + Settings().gap + 2, "second")]:
+    for number, comment in [(30, "first"), (30 + GAP + 2, "second")]:
         click_timeline(page, number)
         press(page, "2")
         page.fill("#comment", comment)

@@ -12,7 +12,7 @@ from datasets import UserError, decode
 from evaluation.console import owning
 from evaluation.model.classifier import Classifier
 from evaluation.screening import scoring
-from evaluation.screening.review.selection import CHECKS, NEAR_MISSES
+from evaluation.screening.review.data import CHECKS, NEAR_MISSES
 from evaluation.screening.source import Source
 
 
@@ -25,6 +25,10 @@ def listed(folder):
     return [
         (row["class"], int(row["first_frame"]), int(row["last_frame"])) for row in read_csv(folder / "findings.csv")
     ]
+
+
+def kinds(folder):
+    return [notice["kind"] for notice in read_json(folder / "metrics.json")["notices"]]
 
 
 LESIONS = [("bleeding", 9, 9), ("bleeding", 60, 69), ("ulcer", 70, 72)]
@@ -129,7 +133,7 @@ def test_flagging_most_frames_is_warned_of_until_the_threshold_is_higher(tmp_pat
     cli(capsys, "screen", write_csv(tmp_path / "t.csv", [["filename", "score"], *rows]), "--out", tmp_path / "a")
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "b")
     cli(capsys, "screen", tmp_path / "a/frames.csv", "--out", tmp_path / "c", "--threshold", 0.8)
-    assert [(tmp_path / name / "review.html").read_text("utf-8").count(">Over half") for name in "abc"] == [1, 1, 0]
+    assert [kinds(tmp_path / name) for name in "abc"] == [["flooded"], ["flooded"], []]
     assert listed(tmp_path / "c") == [("finding", 40, 40)]
 
 
@@ -138,7 +142,7 @@ def test_a_models_threshold_needs_no_warning_and_is_not_dropped_for_other_normal
     words = ["screen", tmp_path / "m.pt", exam, "--top", 1, "--out"]
     cli(capsys, *words, tmp_path / "a")
     metrics = read_json(tmp_path / "a/metrics.json")
-    assert metrics["threshold"] != 0.5 and "threshold" not in [notice["kind"] for notice in metrics["notices"]]
+    assert metrics["threshold"] != 0.5 and "threshold" not in kinds(tmp_path / "a")
     with pytest.raises(UserError, match="give --threshold"):
         cli(capsys, *words, tmp_path / "b", "--normal", "normal,ulcer")
     cli(capsys, *words, tmp_path / "b", "--normal", "normal,ulcer", "--threshold", 0.6)
@@ -193,8 +197,7 @@ def test_a_stopped_screen_goes_on_and_gives_the_same_files(tmp_path, folds, exam
     words = ["screen", folds, source, "--out", out, "--batch-size", 16, "--resume"]
     words += ["--organs", folds, "--organ-order", "normal,ulcer"]
     printed, whole = cli(capsys, *words), files(out)
-    kinds = {notice["kind"] for notice in json.loads(whole["metrics.json"])["notices"]}
-    assert "unfamiliar" in kinds
+    assert "unfamiliar" in kinds(out)
 
     shutil.rmtree(out)
     batches[:] = [None]
@@ -234,8 +237,7 @@ def test_learned_frames_are_warned_of_also_by_way_of_a_table(tmp_path, folds, ca
     cli(capsys, "predict", folds / "fold0", frames, "--out", tmp_path / "t.csv")
     cli(capsys, "screen", tmp_path / "t.csv", "--out", tmp_path / "a", "--truth", truth)
     cli(capsys, "screen", folds, frames, "--out", tmp_path / "b", "--truth", truth, "--top", 1)
-    for name, words in {"a": "learned from some of these", "b": "learned from 120 of these"}.items():
-        assert sum(words in text for text in read_json(tmp_path / name / "metrics.json")["warnings"]) == 1
+    assert (kinds(tmp_path / "a").count("seen_image"), kinds(tmp_path / "b").count("seen")) == (1, 1)
 
 
 def test_a_released_screen_is_a_source(tmp_path, capsys):

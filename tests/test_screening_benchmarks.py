@@ -7,7 +7,7 @@ import numpy as np
 import organs
 import pytest
 
-from evaluation.screening.counting import Lesion
+from evaluation.screening.truth import Lesion
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -10,9 +10,10 @@ from support import cli, make_examination, read_csv, read_json, save_image, writ
 
 from datasets import UserError
 from evaluation.model import loading
+from evaluation.model.classifier import Classifier
 from evaluation.pages.charts import log_axis
-from evaluation.screening import steps
-from evaluation.screening.counting import Lesion, Mark
+from evaluation.screening.findings import Mark
+from evaluation.screening.truth import Lesion
 from evaluation.study import froc
 from evaluation.study.froc_chart import interval_band
 
@@ -124,7 +125,7 @@ def test_the_interval_is_over_examinations_and_holds_the_truth():
     assert ((low <= 0.5) & (high >= 0.5)).sum() >= 92 and np.mean(high - low) < 0.45
 
 
-def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, tables, tmp_path, monkeypatch):
+def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, tables, tmp_path):
     whole = tables[1].read_text()
     tables[1].write_text(whole.replace("0.7", "high"))
     with pytest.raises(SystemExit, match="3"):
@@ -134,12 +135,16 @@ def test_a_failure_stops_nothing_and_a_second_run_does_only_what_is_left(study, 
     assert read_json(tmp_path / "out/events.json")["videos"][1] == {"video_id": "007", "events": []}
 
     tables[1].write_text(whole)
-    read, score = [], steps.score
-    monkeypatch.setattr(steps, "score", lambda job, truth: read.append(job.table) or score(job, truth))
+
+    def written():
+        return {path.parent.name: path.stat().st_mtime_ns for path in tmp_path.glob("out/*/frames.csv")}
+
+    before = written()
     metrics = study()
-    assert (read, metrics["lesions"], metrics["failed"]) == ([tables[1]], 4, {})
-    assert (study(), read) == (metrics, [tables[1]])
-    assert (study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"], read) == (5, [tables[1]])
+    after = written()
+    assert (metrics["lesions"], metrics["failed"]) == (4, {}) and before.items() < after.items()
+    assert study() == metrics
+    assert study(truth=[*TRUTH, ["d", 70, 70, "polyp"]])["lesions"] == 5 and written() == after
     with pytest.raises(UserError, match="made with no --threshold"):
         study("--threshold", 0.7)
     assert "lesions" not in study(truth=None) and not (tmp_path / "out/froc.csv").exists()
@@ -182,8 +187,8 @@ def test_events_hold_each_examinations_ranked_findings_and_sections(study, tmp_p
     write_csv(tmp_path / "organs.csv", [["examination", *header], *every])
     for name in PEAKS:
         write_csv(tmp_path / f"organs-{name}.csv", [header, *organ_rows(name)])
-    [warning] = study("--organs", tmp_path / path, "--top", 2)["warnings"]
-    assert warning.startswith("In 007: The capsule is not seen to reach the colon") and warning.endswith(f": {ODD}, d.")
+    [notice] = study("--organs", tmp_path / path, "--top", 2)["notices"]
+    assert (notice["kind"], notice["names"]) == ("not_reached", [ODD, "d"]) and "007" in notice["text"]
     videos = read_json(tmp_path / "out/events.json")["videos"]
     events = [
         (10, 10, "lesion"),
@@ -206,10 +211,12 @@ def test_a_model_is_loaded_once_and_what_it_has_learned_from_is_not_counted(tmp_
     with pytest.raises(SystemExit, match="3"):
         cli(capsys, *command)
     metrics = read_json(tmp_path / "out/metrics.json")
-    learned = [text.split(":")[0] for text in metrics["warnings"] if "has learned from" in text]
-    assert (len(loads), learned, list(metrics["failed"])) == (1, ["In Video_03", "In frames"], ["gone"])
+    assert (len(loads), list(metrics["failed"])) == (1, ["gone"])
+    for name, wanted in {"new": set(), "Video_03": {"seen_group"}, "frames": {"seen"}}.items():
+        kinds = {notice["kind"] for notice in read_json(tmp_path / "out" / name / "metrics.json")["notices"]}
+        assert kinds & {"seen", "seen_group"} == wanted
 
-    monkeypatch.setattr(steps, "score_frames", None)  # a truth that comes later needs no frame scored again
+    monkeypatch.delattr(Classifier, "assess")  # a truth that comes later needs no frame scored again
     rows = [[name, 60, 69, "bleeding"] for name in ("new", "Video_03", "frames")] + [["new", 30, 30, "ulcer"]]
     truth = ["--truth", write_csv(tmp_path / "truth.csv", [TRUTH[0], *rows])]
     before = (tmp_path / "out/new/frames.csv").read_bytes()

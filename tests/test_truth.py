@@ -7,8 +7,8 @@ import pytest
 from support import cli, read_csv, read_json, write_csv
 
 from datasets import UserError
-from evaluation.screening.counting import Lesion, Mark, count_against
-from evaluation.screening.truth import read_truth
+from evaluation.screening.findings import Mark
+from evaluation.screening.truth import Lesion, count_against
 
 RANGES = ["first_frame", "last_frame", "label"]
 
@@ -50,9 +50,11 @@ def test_a_table_of_two_patients_frames_is_no_examination_unless_asked(screened)
     assert screened([RANGES], "--as-one", name=name)["frames"] == 200
 
 
-def test_another_examination_with_a_like_name_is_no_misspelling(tmp_path):
-    rows = [["examination", *RANGES], ["patientA", 1, 2, "polyp"], ["patientB", 3, 4, "polyp"]]
-    assert read_truth(write_csv(tmp_path / "l.csv", rows), ["patientA"], 0, None, None).others == {"patientB"}
+def test_another_examination_with_a_like_name_is_no_misspelling(tmp_path, capsys):
+    rows = [["examination", *RANGES], ["patientA", 0, 0, "polyp"], ["patientB", 3, 4, "polyp"]]
+    table = write_csv(tmp_path / "patientA.csv", [["filename", "score"], ["0.jpg", 1]])
+    cli(capsys, "screen", table, "--truth", write_csv(tmp_path / "l.csv", rows), "--out", tmp_path / "out")
+    assert counts(read_json(tmp_path / "out/metrics.json")) == [1, 1, 0]
 
 
 def test_a_long_finding_finds_two_lesions_but_hits_only_that_of_its_peak(screened):
@@ -158,7 +160,8 @@ def test_files_in_another_examinations_folder_are_not_this_ones(screened, own):
     with pytest.raises(UserError, match="not in the examination: p1/frame_150.png"):
         screened([["filename", "label"], ["p1/frame_150.png", "polyp"]])
     metrics = screened([["filename", "label"], ["p1/frame_150.png", "polyp"], [f"{own}/frame_52.png", "polyp"]])
-    assert counts(metrics) == [1, 1, 1] and "other folders, and are not counted: p1/frame_150" in metrics["warnings"][0]
+    assert counts(metrics) == [1, 1, 1]
+    assert [(notice["kind"], notice["names"]) for notice in metrics["notices"]] == [("truth", ["p1/frame_150.png"])]
 
 
 @pytest.mark.parametrize("header", [RANGES, ["filename", "label"], ["examination", "start", "end", "label"]])
@@ -179,10 +182,15 @@ def test_a_truth_with_no_rows_has_no_lesions_in_a_study_too(screened, tmp_path, 
         (0.01, "1:26:40", "01:26:40", [52, 52]),
     ],
 )
-def test_lesions_go_by_their_times(screened, tmp_path, fps, start, end, wanted):
-    metrics = screened([["start", "end", "label"], [start, end, "polyp"]], "--fps", fps)
-    assert read_json(tmp_path / "out/screen.json")["lesions"] == [[*wanted, "polyp"]]
-    assert metrics["lesions_hit"] == 1 and not metrics["warnings"]
+def test_lesions_go_by_their_times(tmp_path, capsys, fps, start, end, wanted):
+    """A peak at either end of the lesion hits it, and those just outside are false."""
+    truth = write_csv(tmp_path / "l.csv", [["start", "end", "label"], [start, end, "polyp"]])
+    first, last = wanted
+    for name, peaks, expected in [("first", [first], 0), ("last", [last], 0), ("beside", [first - 1, last + 1], 2)]:
+        table = write_csv(tmp_path / "t.csv", [["filename", "score"], *([n, int(n in peaks)] for n in range(200))])
+        cli(capsys, "screen", table, "--truth", truth, "--fps", fps, "--gap", 0, "--out", tmp_path / name)
+        metrics = read_json(tmp_path / name / "metrics.json")
+        assert counts(metrics) == [1, int(not expected), expected] and not metrics["notices"]
 
 
 @pytest.mark.parametrize(

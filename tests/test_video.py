@@ -102,7 +102,8 @@ def test_a_harmed_video_gives_what_can_be_read_and_says_from_when(tmp_path, suff
     video = Video(path)
     count = len(list(video.frames(Framing(8))))
     assert count > 25 and (count > 75) == (harm == "damaged") and 1 <= video.damaged_from < 3
-    assert f"cut short from 0:00:0{video.damaged_from:.1f}" in str(video.notices()[0])
+    [notice] = video.notices()
+    assert notice.kind == "damaged" and f"0:00:0{video.damaged_from:.1f}" in notice.text
 
 
 @pytest.mark.parametrize("suffix, codec", [*VIDEOS[:3], ("wmv", "wmv2")])

@@ -10,10 +10,10 @@ import numpy as np
 from PIL import Image
 
 from .. import Notice, UserError, datasets
-from ..console import ProgressLine, note
+from ..console import ProgressLine, natural_order, note
 from .dicom import import_pydicom, read_header, read_headers, try_header
 from .dicom_frames import DicomFrames, DicomVideo, open_still
-from .listing import is_dicom, list_folder, natural_order
+from .listing import is_dicom, list_folder
 from .recording import Frame, Recording, work_ahead
 from .video import Video, import_av
 

@@ -6,8 +6,13 @@ threshold, or so far below both peaks that the lower one has enough prominence.
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+
+from .. import datasets
+from .examination import Examination
 
 GAP = 20  # two thirds of the gaps between the runs of a real lesion are no longer
 MIN_PROMINENCE = 10  # as a ratio of odds, between the lower peak and the valley
@@ -28,6 +33,17 @@ class Finding:
     @property
     def last(self) -> int:
         return int(self.rows[-1])
+
+
+class Mark(NamedTuple):
+    """A finding in the frames' own numbers."""
+
+    first: int
+    last: int
+    peak: int
+    label: str
+    score: float
+    seconds: float | None
 
 
 def split_at_valleys(numbers: np.ndarray, heights: np.ndarray, highest_valley: float, gap: int) -> np.ndarray:
@@ -68,11 +84,13 @@ def split_by_class(stretch: np.ndarray, numbers: np.ndarray, kinds: np.ndarray, 
     return [*parts, np.sort(np.concatenate(strays))] if strays else parts
 
 
-def extract_findings(
-    numbers: np.ndarray, scores: np.ndarray, log_odds: np.ndarray, kinds: np.ndarray, threshold: float, gap: int = GAP
-) -> list[Finding]:
-    """All findings, the highest peak first. `kinds` gives each frame's most probable class of finding."""
-    suspicious = np.flatnonzero(scores >= threshold)
+def extract_findings(exam: Examination, gap: int = GAP) -> list[Finding]:
+    """All findings, the highest peak first."""
+    numbers = exam.frames.numbers
+    threshold = exam.threshold
+    log_odds = exam.log_odds()
+    kinds = exam.most_probable(normal=False)
+    suspicious = np.flatnonzero(exam.scores() >= threshold)
     if not len(suspicious):
         return []
     odds = max(1, threshold / (1 - threshold)) if threshold < 1 else math.inf
@@ -83,3 +101,27 @@ def extract_findings(
             peak = int(rows[log_odds[rows].argmax()])
             findings.append(Finding(int(kinds[peak]), rows, peak))
     return sorted(findings, key=lambda finding: (-log_odds[finding.peak], finding.peak))
+
+
+def as_marks(exam: Examination, findings: list[Finding]) -> list[Mark]:
+    scores = exam.scores()
+    marks = []
+    for finding in findings:
+        first, last, peak = exam.frames.numbers[[finding.first, finding.last, finding.peak]].tolist()
+        label = exam.classes[finding.kind]
+        marks.append(Mark(first, last, peak, label, float(scores[finding.peak]), exam.frames.time(finding.peak)))
+    return marks
+
+
+def write_findings(path: Path, exam: Examination, listed: list[Finding]) -> None:
+    header = ["rank", "class", "first_frame", "last_frame", "peak_frame", "peak_filename", "seconds", "score"]
+    if exam.organs:
+        header.append("organ")
+    rows = []
+    for rank, (finding, mark) in enumerate(zip(listed, as_marks(exam, listed), strict=True), 1):
+        name = exam.frames.names[finding.peak]
+        row = [rank, mark.label, mark.first, mark.last, mark.peak, name, mark.seconds, mark.score]
+        if exam.organs:
+            row.append(exam.organs[finding.peak])
+        rows.append(row)
+    datasets.write_table(path, header, rows)

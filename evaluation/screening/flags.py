@@ -1,8 +1,12 @@
-"""The flags that `screen` and `study` share, and the plain values that they become."""
+"""The flags that `screen` and `study` share, and what they come to: settings, models and tables."""
+
+from __future__ import annotations
 
 import argparse
+import functools
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from .. import UserError, datasets, some
 from ..inputs.frames import with_crop
@@ -10,12 +14,13 @@ from ..model.flags import add_crop, add_running_flags
 from ..results.flags import Add, add_normal, add_table_flags
 from ..results.normal import ORGANS
 from .findings import GAP
-from .organ_table import OrganTables
-from .organs import choose_order, refuse_unplaced
-from .record import CROP, file_digest, holds_work
-from .settings import Settings
-from .steps import Models
+from .organs import OrganTables, choose_order, refuse_unplaced
+from .record import CROP, Settings, holds_work, input_digest
 from .table import is_table
+from .truth import read_truth
+
+if TYPE_CHECKING:
+    from ..model.classifier import Classifier
 
 
 def add_screening_flags(add: Add) -> None:
@@ -39,49 +44,74 @@ def add_screening_flags(add: Add) -> None:
     add_running_flags(add)
 
 
-def read_settings(args: argparse.Namespace) -> Settings:
+def refuse_unusable(args: argparse.Namespace, exams: list[Path]) -> None:
+    """Flags that cannot be used together. There are no `exams` where only tables of scores are given."""
+    has_organ_model = args.organs and not is_table(args.organs)
     if args.organ_order and not args.organs:
         raise UserError("--organ-order needs --organs.")
-    return Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)})
+    if has_organ_model and not exams:
+        raise UserError("A model of organs needs the examination. With only a table of scores, give --organs a table.")
+    if args.all_frames and not exams:
+        raise UserError("--all-frames needs the examination: a table of scores has no pictures.")
+    if args.crop and is_table(args.model) and not has_organ_model:
+        raise UserError("--crop needs a model. A table's scores are already made.")
+    if holding := [exam for exam in exams if args.out.resolve().is_relative_to(exam.resolve())]:
+        raise UserError(f"--out {args.out} lies within the examination {holding[0]}. Give a folder outside it.")
 
 
-def refuse_doubts(models: Models, args: argparse.Namespace) -> None:
-    model = models.findings
-    if model and model.calibration and args.threshold is None and model.normal(args.normal) != model.calibration.normal:
-        raise UserError(
-            f"The model's threshold is for the normal classes {some(model.calibration.normal)}. "
-            "Calibrate it with this --normal, or give --threshold."
-        )
-    if models.organs:
-        refuse_unplaced(models.organs.classes, args.organ_order)
-    if models.organ_tables:
-        models.organ_tables.refuse_doubts(args.organ_order)
+class Setup:
+    """What is read and loaded once for the examinations with these names. Its faults are said before any work."""
 
+    def __init__(self, args: argparse.Namespace, names: list[str]) -> None:
+        self.settings = Settings(**{field.name: getattr(args, field.name) for field in fields(Settings)})
+        self.batch_size: int = args.batch_size
+        self.as_one: bool = args.as_one
+        self.truths, self.only_in_truth = read_truth(args, names) if args.truth else ({}, set())
+        self.inputs = {"model": "", "model of organs": ""}  # their digests
+        if args.crop:
+            self.inputs[CROP] = ",".join(map(str, args.crop))
+        self.digest = functools.cache(input_digest)  # as one table of organs may serve every examination
 
-def load_models(path: Path | None, names: list[str], args: argparse.Namespace) -> Models:
-    """The model at `path`, and what --organs names, for these examinations. Their faults are said before any work."""
-    models = Models(batch_size=args.batch_size, digests={"model": "", "model of organs": ""})
-    if args.organs and is_table(args.organs):
-        models.organ_tables = OrganTables(args.organs, names, args.filename_column)
-    organ_model = None if models.organ_tables else args.organs
-    if args.crop:
-        if not (path or organ_model):
-            raise UserError("--crop needs a model. A table's scores are already made.")
-        models.digests[CROP] = ",".join(map(str, args.crop))
-    if path or organ_model:
+        self.model = None
+        self.normal: list[str] = []  # the model's normal classes
+        if not is_table(args.model):
+            self.model = self.load("model", args.model, args)
+            self.normal = self.model.normal(args.normal)
+            if (calibration := self.model.calibration) and args.threshold is not None:
+                calibration.threshold = min(calibration.threshold, args.threshold)  # which a cascade then protects
+        self.organ_model = self.organ_tables = None
+        if args.organs and is_table(args.organs):
+            self.organ_tables = OrganTables(args.organs, names, args.filename_column)
+        elif args.organs:
+            self.organ_model = self.load("model of organs", args.organs, args)
+            choose_order(self.organ_model.classes, args.organ_order)
+        if not holds_work(args.out):  # work that was begun goes on as it began, since it could take no new flag
+            self.refuse_doubts(args)
+
+    def load(self, role: str, path: Path, args: argparse.Namespace) -> Classifier:
         from ..model.loading import load_model
-    if path:
-        models.findings = load_model(path, args.script, args.device)
-        models.findings.framing = with_crop(models.findings.framing, args.crop)
-        models.digests["model"] = file_digest(path)
-        models.findings.normal(args.normal)
-        if (calibration := models.findings.calibration) and args.threshold is not None:
-            calibration.threshold = min(calibration.threshold, args.threshold)  # which a cascade then protects
-    if organ_model:
-        models.organs = load_model(organ_model, args.script, args.device)
-        models.organs.framing = with_crop(models.organs.framing, args.crop)
-        models.digests["model of organs"] = file_digest(organ_model)
-        choose_order(models.organs.classes, args.organ_order)
-    if not holds_work(args.out):  # work that was begun goes on as it began, since it could take no new flag
-        refuse_doubts(models, args)
-    return models
+
+        model = load_model(path, args.script, args.device)
+        model.framing = with_crop(model.framing, args.crop)
+        self.inputs[role] = input_digest(path)
+        return model
+
+    def refuse_doubts(self, args: argparse.Namespace) -> None:
+        calibration = self.model.calibration if self.model else None
+        if calibration and args.threshold is None and self.normal != calibration.normal:
+            raise UserError(
+                f"The model's threshold is for the normal classes {some(calibration.normal)}. "
+                "Calibrate it with this --normal, or give --threshold."
+            )
+        if self.organ_model:
+            refuse_unplaced(self.organ_model.classes, args.organ_order)
+        if self.organ_tables:
+            self.organ_tables.refuse_doubts(args.organ_order)
+
+    def organ_table_digest(self, name: str) -> str:
+        return self.digest(self.organ_tables.path(name)) if self.organ_tables else ""
+
+    def keep_precisions(self, earlier: dict[str, str]) -> dict[str, str]:
+        """So that all of an examination's frames are scored alike, if its screen was stopped."""
+        models = {"findings": self.model, "organs": self.organ_model}
+        return {role: model.keep_precision(earlier.get(role, "")) for role, model in models.items() if model}

@@ -4,12 +4,12 @@ import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
 from .. import UserError, datasets, some
-from ..inputs.listing import VIDEO_SUFFIXES
-from .names import numbers_in
+from ..inputs.listing import VIDEO_SUFFIXES, numbers_in, stem_of
 
 # Folders that say nothing of whose frames they hold.
 PLAIN_FOLDERS = {"", "data", "frame", "frames", "image", "images", "img", "imgs", "jpg", "png", "pictures"}
@@ -18,6 +18,20 @@ TIME_ROUNDING = 0.05  # seconds: a time that is noted to a tenth may lie this fa
 
 
 # ---- Which examination
+
+
+def name_of(path: Path) -> str:
+    """An examination's: that of its folder, or its file's stem. A screen's own table goes by its folder."""
+    whole = path.resolve() if path.name in ("", "..") else path.absolute()
+    if whole.name.casefold() == "frames.csv":
+        return whole.resolve().parent.name
+    return whole.name if whole.is_dir() else stem_of(whole)
+
+
+def telling_name(path: Path) -> str:
+    """p1, for p1/frames too."""
+    names = [name_of(path), *(folder.name for folder in path.resolve().parents)]
+    return next((name for name in names if datasets.loose(name) not in PLAIN_FOLDERS), "")
 
 
 def id_keys(header: Sequence[str]) -> dict[str, str]:
@@ -96,6 +110,7 @@ class FrameIndex:
     names: Sequence[str]
     numbers: np.ndarray
     seconds: np.ndarray
+    is_settled: bool  # --frame-numbers has said how tables number the frames
 
 
 def path_key(name: str) -> str:
@@ -141,7 +156,7 @@ def match_files(listed: Sequence[str], index: FrameIndex, labels: Sequence[str] 
 
 def match_numbers(what: str, spans: np.ndarray, index: FrameIndex) -> np.ndarray:
     """Spans [N, 2] as the frames are numbered. They are taken as the file names' numbers where only that fits."""
-    named = numbers_in(index.names) if len(spans) and len(index.names) else None
+    named = numbers_in(index.names) if len(spans) and not index.is_settled else None
     if named is None or np.array_equal(named, index.numbers):
         return spans
     starts = np.searchsorted(named, spans[:, 0])

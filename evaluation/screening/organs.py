@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
 
-from .. import Notice, UserError, some
+from .. import Notice, UserError, datasets, some
 from ..results.normal import COLON, ORGANS, is_place_or_view, organ_key, sounds_normal
-from .examination import Examination, Section
+from ..results.reader import Lines, ScoreTable, is_off_one, read_score_table
+from .examination import Examination
+from .matching import FrameIndex, Shares, id_keys, match_files, match_numbers, share_rows
 from .source import Source
+from .table import read_numbers
 
 if TYPE_CHECKING:
     from ..model.classifier import Classifier
@@ -20,6 +25,7 @@ if TYPE_CHECKING:
 EVERY = 10  # a model of organs sees every tenth frame, and then all frames at the borders
 LEAST = 1e-4  # no probability counts as less, so that one overconfident frame outweighs only a few others
 FEW_FRAMES, FEW_SHARE = 100, 0.02  # a last section under both may be one burst of errors
+EACH = "{examination}"  # in the path, where each examination has a table of its own
 OrganProbabilities = dict[int, list[float]]  # of some frames, by their rows
 
 
@@ -60,6 +66,30 @@ def refuse_unplaced(classes: Sequence[str], chosen: str | None) -> None:
         raise UserError(f"--organs has {some(others)}, whose place is not known. Name the organs with --organ-order.")
 
 
+def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
+    """A path over some rows, in their order, as one over all: each takes the organ of the nearest."""
+    return path[np.searchsorted(np.add(rows[:-1], rows[1:]) / 2, np.arange(count))]
+
+
+def reach_notices(path: np.ndarray, order: list[str]) -> list[Notice]:
+    """Whether the capsule got to the colon, or to the last organ of another order."""
+    goal = next((place for place, name in enumerate(order) if organ_key(name) == COLON), len(order) - 1)
+    risk = ", so the small bowel may be incompletely seen" if organ_key(order[goal]) == COLON else ""
+    frames = int((path >= goal).sum())
+    if not frames:
+        return [Notice("not_reached", f"The capsule is not seen to reach the {order[goal]}{risk}")]
+    if frames < min(FEW_FRAMES, FEW_SHARE * len(path)):
+        text = f"Only the last {{count}} frames are taken for the {order[goal]}. Check that the capsule got there"
+        return [Notice("barely_reached", text, count=frames)]
+    return []
+
+
+def set_organs(exam: Examination, path: np.ndarray, order: list[str]) -> None:
+    """`path` has each row's place in the order."""
+    exam.organs = [order[place] for place in path.tolist()]
+    exam.notices += reach_notices(path, order)
+
+
 # ---- From a model
 
 
@@ -98,7 +128,7 @@ def sampled_path(
 def decode_model(
     exam: Examination, source: Source, model: Classifier, known: OrganProbabilities, chosen: str | None, batch_size: int
 ) -> None:
-    """Give `exam` its sections. `known` holds any rows that the model saw while the frames were scored."""
+    """Give `exam` its organs. `known` holds any rows that the model saw while the frames were scored."""
     order = choose_order(model.classes, chosen)
     exam.notices += [Notice("organs", f"For the organs: {str(notice)[:-1]}") for notice in model.notices]
 
@@ -108,43 +138,92 @@ def decode_model(
     def look(rows: Sequence[int]) -> OrganProbabilities:
         return in_order(organ_probabilities(model, source.pictures(exam.frames, rows), batch_size))
 
-    set_sections(exam, sampled_path(len(exam.frames), in_order(known), look), order)
+    set_organs(exam, sampled_path(len(exam.frames), in_order(known), look), order)
 
 
-def spread(rows: Sequence[int], path: np.ndarray, count: int) -> np.ndarray:
-    """A path over some rows, in their order, as one over all: each takes the organ of the nearest."""
-    return path[np.searchsorted(np.add(rows[:-1], rows[1:]) / 2, np.arange(count))]
+# ---- From a table
 
 
-# ---- Sections
+def open_table(path: Path, filename_column: str | None) -> tuple[list[str], Lines]:
+    """Frames go by `filename`, or else by `frame`."""
+    try:
+        return datasets.read_table(path, "filename", filename=filename_column)
+    except UserError:
+        with suppress(UserError):
+            return datasets.read_table(path, "frame")
+        raise
 
 
-def sections_of(organs: Sequence[str], seconds: np.ndarray) -> list[Section]:
-    """From each row's organ. A section lasts until the next begins, and the last frame as long as the one before."""
-    starts = np.append(seconds, 2 * seconds[-1] - seconds[-2:][0])
-    sections, first = [], 0
-    for organ, run in itertools.groupby(organs):
-        end = first + len(list(run))
-        length = starts[end] - starts[first]
-        sections.append(Section(organ, first, end - 1, None if np.isnan(length) else round(float(length), 6)))
-        first = end
-    return sections
+class OrganTables:
+    """The tables of these examinations. One may serve a whole study, and is then read once."""
+
+    def __init__(self, pattern: Path, names: list[str], filename_column: str | None) -> None:
+        self.pattern = pattern
+        self.names = names
+        self.filename_column = filename_column
+        self.last_read: tuple[ScoreTable, Shares | None] | None = None
+
+    def path(self, name: str) -> Path:
+        return Path(str(self.pattern).replace(EACH, name))
+
+    def read(self, name: str) -> tuple[ScoreTable, Shares | None]:
+        path = self.path(name)
+        if not self.last_read or self.last_read[0].path != path:
+            header, lines = open_table(path, self.filename_column)
+            keys = id_keys(header)
+            table = read_score_table(path, lines, ["filename", "frame", *keys])
+            if not table.classes:
+                raise UserError(f"{path} needs rows with a column p_<class> for each organ.")
+            self.last_read = table, share_rows(str(path), table.cells, keys, self.names)
+        return self.last_read
+
+    def refuse_doubts(self, order: str | None) -> None:
+        table, _ = self.read(self.names[0])
+        if len(self.names) > 1 and EACH not in str(self.pattern) and not id_keys(list(table.cells)):
+            raise UserError(f"{self.pattern} needs a column examination. Or give each its own table, with {EACH}.")
+        if not is_off_one(table.probabilities).any():  # independent columns are often findings and organs together
+            refuse_unplaced(table.classes, order)
+
+    def rows(self, name: str) -> ScoreTable:
+        """Those of this examination."""
+        table, shares = self.read(name)
+        if shares and name not in shares.rows:
+            raise UserError(f"{table.path} has no row of the examination {name}, only of {some(shares.rows, 3)}.")
+        return table.select(shares.rows[name]) if shares else table
 
 
-def reach_notices(path: np.ndarray, order: list[str]) -> list[Notice]:
-    """Whether the capsule got to the colon, or to the last organ of another order."""
-    goal = next((place for place, name in enumerate(order) if organ_key(name) == COLON), len(order) - 1)
-    risk = ", so the small bowel may be incompletely seen" if organ_key(order[goal]) == COLON else ""
-    frames = int((path >= goal).sum())
-    if not frames:
-        return [Notice("not_reached", f"The capsule is not seen to reach the {order[goal]}{risk}")]
-    if frames < min(FEW_FRAMES, FEW_SHARE * len(path)):
-        text = f"Only the last {{count}} frames are taken for the {order[goal]}. Check that the capsule got there"
-        return [Notice("barely_reached", text, count=frames)]
-    return []
+def match_rows(table: ScoreTable, index: FrameIndex, notices: list[Notice]) -> np.ndarray:
+    """The number of the frame that each of the table's rows stands for, or -1."""
+    written = table.cells.get("filename", [])
+    rows = match_files(written, index)
+    numbers = np.where(rows < 0, -1, index.numbers[rows])
+    if (rows < 0).all() and "frame" in table.cells:
+        written = table.cells["frame"]
+        numbers = read_numbers(table, "frame", whole=True).astype(int)
+        numbers = match_numbers("the table of organs", np.column_stack([numbers, numbers]), index)[:, 0]
+        numbers = np.where(np.isin(numbers, index.numbers), numbers, -1)
+    if (numbers < 0).all():
+        raise UserError(f"{table.path} names none of the examination's frames, of which the first is {index.names[0]}.")
+    if unmatched := [written[row] for row in np.flatnonzero(numbers < 0)]:
+        text = "{count} rows of the table of organs match no frame of the examination"
+        notices.append(Notice("organs", text, tuple(unmatched[:3]), len(unmatched)))
+    return numbers
 
 
-def set_sections(exam: Examination, path: np.ndarray, order: list[str]) -> None:
-    """`path` has each row's place in the order."""
-    exam.sections = sections_of([order[place] for place in path.tolist()], exam.frames.seconds)
-    exam.notices += reach_notices(path, order)
+def decode_table(exam: Examination, table: ScoreTable, index: FrameIndex, chosen: str | None) -> None:
+    """Give `exam` its organs. The table need not hold every frame, nor keep their order."""
+    order = choose_order(table.classes, chosen)
+    numbers = match_rows(table, index, exam.notices)
+    places = np.flatnonzero(np.isin(numbers, exam.frames.numbers))
+    places = places[np.argsort(numbers[places])]
+    rows = np.searchsorted(exam.frames.numbers, numbers[places])
+    if not len(rows):
+        raise UserError(f"{table.path} names only frames that cannot be read.")
+    if twice := {exam.frames.names[row] for row in rows[1:][np.diff(rows) == 0]}:
+        raise UserError(f"In {table.path}, frames stand twice: {some(twice, 3)}. Keep one row of each.")
+    unseen = int(np.diff(rows, prepend=-1, append=len(exam.frames)).max()) - 1
+    if unseen > max(FEW_FRAMES, FEW_SHARE * len(exam.frames)):
+        text = "The table of organs lacks {count} frames in a row, so a border there would be missed or misplaced"
+        exam.notices.append(Notice("organs", text, count=unseen))
+    path = viterbi_path(table.probabilities[places][:, [table.classes.index(name) for name in order]])
+    set_organs(exam, spread(rows.tolist(), path, len(exam.frames)), order)

@@ -2,50 +2,70 @@
 
 import hashlib
 import json
-from dataclasses import asdict, dataclass, field, fields
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
-from .. import UserError, datasets
+from .. import UserError, datasets, migrations_screens
 from ..console import LOCK
-from .counting import Lesion, Mark
-from .settings import Settings
+from ..inputs.dicom import import_pydicom
+from ..inputs.listing import in_frame_order
+from .findings import GAP, Mark
+from .source import Source, look_into
 
 RECORD = "screen.json"
+JOURNAL = "scores.partial.jsonl"  # not frames.csv, which a reader would take for the whole examination
+EXAMINATION = "examination"  # its fingerprint, among the inputs
 ORGAN_TABLE = "table of organs"  # the one input that no stored score depends on
 CROP = "--crop"  # an input only if it is given, and then as it is given
-REVISION = 1  # before it, DICOM could get wrong times and colours, and only a recording's ends were in `contents`
+REVISION = 2  # earlier records have other digests of the examination
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each has its flag's name. A finished screen keeps them, and is never done again with others."""
+
+    top: int | None = None
+    threshold: float | None = None
+    gap: int = GAP
+    normal: str | None = None
+    fps: float | None = None
+    frame_numbers: str | None = None
+    organ_order: str | None = None
+    filename_column: str | None = None
+    all_frames: bool = False
+
+    def going_on_from(self, stored: "Settings") -> "Settings":
+        """Without --top, finished work keeps its own. Release 0.4 stored 100 there when none was given."""
+        return replace(self, top=self.top or stored.top)
 
 
 @dataclass
-class ScreenRecord:
+class Record:
     inputs: dict[str, str] = field(default_factory=dict)  # a digest of each: the model, the examination and so on
     settings: Settings = Settings()
     precisions: dict[str, str] = field(default_factory=dict)  # of the model of findings, and of that of organs
-    truth: str = ""  # a digest of what it was counted against
+    stamp: str = ""  # of the examination's files. While it stays the same, their bytes need not be read again
     is_finished: bool = False
-    has_all_pictures: bool = True
     findings: list[Mark] = field(default_factory=list)  # all, listed or not
-    lesions: list[Lesion] = field(default_factory=list)
-    shown: list[int] | None = None  # the frames to read. Release 0.3 kept neither this nor the next two
-    contents: str = ""  # a digest of the bytes of the examination's files
-    stamp: str = ""  # and one of their times. While it stays the same, the bytes need not be read again
-    revision: int = 0  # REVISION. Up to release 0.4 there is none
+    shown: list[int] = field(default_factory=list)  # the frames to read
+    revision: int = REVISION
 
 
-def read_record(folder: Path, name: str = RECORD) -> ScreenRecord:
+def read_record(folder: Path, name: str = RECORD) -> Record:
     """An empty one, if the folder has none."""
-    stored = datasets.read_json(folder / name)
     try:
-        record = ScreenRecord(**{key.name: stored[key.name] for key in fields(ScreenRecord) if key.name in stored})
+        stored = migrations_screens.screen_record(datasets.read_json(folder / name), folder / "review.html")
+        record = Record(**{key.name: stored[key.name] for key in fields(Record) if key.name in stored})
         record.settings = Settings(**stored.get("settings", {}))
         record.findings = list(map(Mark._make, record.findings))
-        record.lesions = list(map(Lesion._make, record.lesions))
     except (TypeError, AttributeError):
         raise UserError(f"{folder / name} is damaged, or was written by a newer CleanEndo.") from None
     return record
 
 
-def write_record(folder: Path, record: ScreenRecord, name: str = RECORD) -> None:
+def write_record(folder: Path, record: Record, name: str = RECORD) -> None:
     content = vars(record) | {"settings": asdict(record.settings)}
     datasets.write_text(folder / name, json.dumps(content, separators=(",", ":")) + "\n")
 
@@ -56,20 +76,57 @@ def holds_work(folder: Path, name: str = RECORD) -> bool:
     return bool(files) and not (files == {name} and read_record(folder, name).inputs)
 
 
+# ---- Knowing the inputs again
+
+
 def digest_of(content: object) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()[:16]
 
 
-def file_digest(path: Path) -> str:
+def bytes_digest(file: Path) -> str:
+    """Blank for a file that cannot be read. Whoever needs its contents says so."""
+    with suppress(OSError), file.open("rb") as opened:
+        return hashlib.file_digest(opened, "sha256").hexdigest()
+    return ""
+
+
+def fingerprint(files: Iterable[Path]) -> str:
+    """Of their bytes, in their order. It stays the same when they are moved, copied or renamed."""
+    return digest_of(list(map(bytes_digest, files)))
+
+
+def stamp_of(files: Iterable[Path]) -> str:
+    """A digest that changes whenever a file is written, and costs no reading."""
+    states = ((file.name, file.stat()) for file in files if file.is_file())
+    return digest_of([(name, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for name, state in states])
+
+
+def input_digest(path: Path) -> str:
     """Of a file, or of the models in a run's folder or a folder of folds."""
     if not path.exists():
         raise UserError(f"{path} does not exist.")
-    files = sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path]
-    digests = []
-    for file in files:
-        with file.open("rb") as opened:
-            digests.append(hashlib.file_digest(opened, "sha256").hexdigest())
-    return digest_of(digests)
+    return fingerprint(sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path])
+
+
+def upgrade_record(folder: Path, record: Record, source: Source) -> None:
+    """Give an earlier release's record today's fingerprint, if its screen was made from this examination."""
+    readings = [source.names]
+    if source.path.is_dir():
+        listing, headers = look_into(source.path)
+        if headers:
+            kinds = migrations_screens.dicom_readings(source.path, listing.dicom, listing.videos, import_pydicom())
+            readings += kinds
+            readings += [[name for name in names if name in source.names] for names in kinds]  # without broken parts
+        if not record.is_finished:
+            readings.append(in_frame_order(listing.images))
+    stored = datasets.read_json(folder / RECORD)
+    for names in readings:
+        if migrations_screens.was_made_from(stored, source.path, names):
+            if source.headers or names != source.names:  # its scores may be of other frames, times or colours
+                (folder / JOURNAL).unlink(missing_ok=True)
+            record.stamp = stamp_of(source.files)
+            record.inputs[EXAMINATION] = fingerprint(source.files)
+            return
 
 
 def refuse_changed(folder: Path, changes: list[str]) -> None:
@@ -80,16 +137,14 @@ def refuse_changed(folder: Path, changes: list[str]) -> None:
         )
 
 
-def refuse_changes(folder: Path, stored: ScreenRecord, wanted: ScreenRecord, is_finished: bool) -> None:
-    """Work that is there is added to only by the command that began it. Until it is finished, only its scores bind."""
+def refuse_changes(folder: Path, stored: Record, wanted: Record, is_finished: bool) -> None:
+    """Work that is there is added to only by the command that began it. Its settings are free until it is finished."""
     if not stored.inputs:
         raise UserError(f"--out {folder} is not empty, and nothing in it is replaced. Give a new folder.")
     fixed = [key for key in wanted.inputs if key not in (ORGAN_TABLE, CROP)]
     changes = [f"another {key}" for key in fixed if stored.inputs.get(key) != wanted.inputs[key]]
     if (crop := stored.inputs.get(CROP)) != wanted.inputs.get(CROP):
         changes.append(f"{CROP} {crop}" if crop else f"no {CROP}")
-    if not changes and not wanted.contents.startswith(stored.contents):
-        changes.append("another examination, whose files had the same names")
     for key, value in asdict(stored.settings).items():
         values = {value, getattr(wanted.settings, key)}
         if is_finished and len(values) > 1 and values != {None, "position"}:  # which only settles how a truth is read

@@ -1,54 +1,105 @@
-"""A model's scores for an examination's frames, by way of the journal."""
+"""A model's scores for an examination's frames. Each batch goes into a journal, so a kill loses no more than one."""
 
 from __future__ import annotations
 
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import Notice, UserError, datasets
+from .. import Notice, UserError, datasets, migrations_screens
 from ..console import note
-from ..inputs.frames import Frame, in_batches
+from ..inputs.frames import in_batches
 from ..model.ood import distant_notices, ood_notices, sample_step
-from .examination import Examination
-from .frame_table import FrameTable
-from .journal import JOURNAL, Batch, append_batch, read_journal
+from .examination import Examination, FrameTable
+from .matching import name_of
 from .organs import EVERY, OrganProbabilities, organ_probabilities
-from .signals import NEIGHBOR_DISTANCE, OUT_OF_DISTRIBUTION, measure_signals
-from .source import Source, name_of, review_group
+from .source import Source, review_group
 
 if TYPE_CHECKING:
-    from ..model.classifier import Classifier
+    from ..model.classifier import Assessed, Classifier
 
 STEP_IF_UNCOUNTED = 32  # between the sampled frames of a video whose header does not count them
+OUT_OF_DISTRIBUTION = "out_of_distribution"  # 1 where a frame's OOD score passes the model's limit, else 0
+NEIGHBOR_DISTANCE = "neighbor_distance"  # to the nearest training image, for a sample of the frames
 
 
-def score_batch(
-    frames: list[Frame], pixels: np.ndarray, model: Classifier, organ_model: Classifier | None, step: int
-) -> Batch:
-    assessed = model.assess(pixels, np.array([frame.number % step == 0 for frame in frames]))
-    kept = [(frame.number, frame.image) for frame in frames if frame.image]
-    organs = organ_probabilities(organ_model, kept, len(frames)) if organ_model else {}
-    return Batch(
-        positions=[frame.number for frame in frames],
-        seconds=[frame.seconds for frame in frames],
-        digests=[frame.digest for frame in frames],
-        probabilities=assessed.probabilities.tolist(),
-        organs=[organs.get(frame.number) for frame in frames],
-        signals={name: values.tolist() for name, values in measure_signals(pixels, assessed).items()},
-    )
+def measure_signals(pixels: np.ndarray, assessed: Assessed) -> dict[str, np.ndarray]:
+    """What is measured of each frame, beside its probabilities. `pixels` are uint8 [N, 3, size, size].
+
+    To add a signal, give it a name and N numbers here. Nothing else needs to know it: it reaches the journal, a column
+    of frames.csv, the review page's data, and a screen that is made from that frames.csv.
+    """
+    signals = {}
+    if assessed.is_ood is not None:
+        signals[OUT_OF_DISTRIBUTION] = assessed.is_ood
+    if assessed.neighbor_distances is not None:
+        signals[NEIGHBOR_DISTANCE] = assessed.neighbor_distances
+    return signals
 
 
-def fill_journal(path: Path, source: Source, model: Classifier, organ_model: Classifier | None, size: int) -> None:
-    """It goes on at a batch's border, as a frame's last digits can depend on its batch."""
-    start = max((batch.positions[-1] + 1 for batch in read_journal(path)), default=0)
+@dataclass
+class Batch:
+    """A line of the journal. Each list has an entry for each frame."""
+
+    positions: list[int]
+    seconds: list[float | None]
+    digests: list[int]
+    probabilities: list[list[float]]
+    organs: list[list[float] | None]  # of the frames that the model of organs saw
+    signals: dict[str, list[float]]
+
+
+def append_batch(path: Path, batch: Batch) -> None:
+    with path.open("a", encoding="ascii", newline="\n") as file:
+        file.write(json.dumps(vars(batch), separators=(",", ":")) + "\n")
+
+
+def read_journal(path: Path) -> Iterator[Batch]:
+    """Its whole lines. What a kill or a power cut left after them is cut off."""
+    if not path.exists():
+        return
+    with path.open("r+b") as file:
+        whole = 0
+        for line in iter(file.readline, b""):
+            try:
+                batch = Batch(**migrations_screens.journal_batch(json.loads(line[: line.rindex(b"\n")])))
+            except (ValueError, TypeError):
+                break
+            whole += len(line)
+            yield batch
+        file.truncate(whole)
+
+
+def scored_batches(
+    journal: Path, source: Source, model: Classifier, organ_model: Classifier | None, size: int
+) -> Iterator[Batch]:
+    """The journal's, and then the rest. It goes on at a batch's border, as a frame's last digits can depend on that."""
+    start = 0
+    for batch in read_journal(journal):
+        start = batch.positions[-1] + 1
+        yield batch
     if start:
         note(f"Going on from frame {start:,}.")
-    frames = source.frames(model.framing, start, EVERY if organ_model else 0)
+    coming = source.frames(model.framing, start, EVERY if organ_model else 0)
     step = sample_step(source.count) if source.count else STEP_IF_UNCOUNTED
-    for batch, pixels in in_batches(frames, size, source.count, start):
-        append_batch(path, score_batch(batch, pixels, model, organ_model, step))
+    for frames, pixels in in_batches(coming, size, source.count, start):
+        assessed = model.assess(pixels, np.array([frame.number % step == 0 for frame in frames]))
+        kept = [(frame.number, frame.image) for frame in frames if frame.image]
+        organs = organ_probabilities(organ_model, kept, len(frames)) if organ_model else {}
+        batch = Batch(
+            positions=[frame.number for frame in frames],
+            seconds=[frame.seconds for frame in frames],
+            digests=[frame.digest for frame in frames],
+            probabilities=assessed.probabilities.tolist(),
+            organs=[organs.get(frame.number) for frame in frames],
+            signals={name: values.tolist() for name, values in measure_signals(pixels, assessed).items()},
+        )
+        append_batch(journal, batch)
+        yield batch
 
 
 def as_table(batch: Batch, source: Source) -> FrameTable:
@@ -80,14 +131,13 @@ def out_of_distribution(frames: FrameTable) -> list[Notice]:
 
 
 def score_frames(
-    source: Source, model: Classifier, organ_model: Classifier | None, normal: list[str], size: int, out: Path
+    journal: Path, source: Source, model: Classifier, organ_model: Classifier | None, normal: list[str], size: int
 ) -> tuple[Examination, OrganProbabilities]:
     """The examination, with its frames numbered by position, and what the model of organs made of some rows."""
-    fill_journal(out / JOURNAL, source, model, organ_model, size)
     parts = []
     organs: OrganProbabilities = {}
     digests: list[int] = []
-    for batch in read_journal(out / JOURNAL):
+    for batch in scored_batches(journal, source, model, organ_model, size):
         parts.append(as_table(batch, source))
         organs |= {row: own for row, own in enumerate(batch.organs, len(digests)) if own}
         digests += batch.digests

@@ -1,40 +1,26 @@
 """Where an examination's pictures come from: a recording, or a folder with a file for each frame."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
 from PIL import Image
 
-from .. import Notice, UserError, datasets
-from ..inputs.contents import read_contents
-from ..inputs.frames import Frame, open_file, read_files
-from ..inputs.listing import stem_of
-from ..inputs.video import MISCOUNT
-from .examination import Examination
-from .frame_table import FrameTable
-from .matching import PLAIN_FOLDERS, FrameIndex
-from .names import in_time_order, number_in, numbered_by_name, refuse_sequences
-from .record import digest_of, file_digest, read_record
-from .settings import Settings
+from .. import Notice, UserError, datasets, some
+from ..console import note
+from ..inputs.dicom import Header, read_headers, try_header
+from ..inputs.frames import open_file, open_recording, read_files
+from ..inputs.listing import Listing, in_frame_order, is_dicom, list_folder, number_in, refuse_sequences
+from ..inputs.recording import Frame, Parts, Recording
+from ..inputs.video import MISCOUNT, import_av
+from .examination import Examination, FrameTable
 
-SAMPLE = 2**20  # bytes at each end of a video, for a digest that costs no long reading
-LONGEST_VIDEO = 10**6  # frames, as their names have six digits
-
-
-def name_of(path: Path) -> str:
-    """An examination's: that of its folder, or its file's stem. A screen's own table goes by its folder."""
-    whole = path.resolve() if path.name in ("", "..") else path.absolute()
-    if whole.name.casefold() == "frames.csv":
-        return whole.resolve().parent.name
-    return whole.name if whole.is_dir() else stem_of(whole)
-
-
-def telling_name(path: Path) -> str:
-    """p1, for p1/frames too."""
-    names = [name_of(path), *(folder.name for folder in path.resolve().parents)]
-    return next((name for name in names if datasets.loose(name) not in PLAIN_FOLDERS), "")
+MOST_SNAPSHOTS = 1000  # more image files than this are the examination, and nothing beside them is opened
+PART = re.compile(r"[ _.-]*(part|segment|chapter|chunk)[ _.-]*\d+")  # a bare number may count patients as well
+BURNED_IN = Notice(
+    "burned_in", "The DICOM tags say that the pictures show text about the patient, so the page does too"
+)
 
 
 def review_group(origin: Path) -> str:
@@ -43,64 +29,94 @@ def review_group(origin: Path) -> str:
     return f"{name} {datasets.digest(bytes(origin)) % 16**6:06x}"
 
 
-def sample_of(video: Path) -> tuple[int, int]:
-    size = video.stat().st_size
-    with video.open("rb") as file:
-        start = file.read(SAMPLE)
-        file.seek(max(0, size - SAMPLE))
-        return size, datasets.digest(start + file.read())
+def look_into(folder: Path) -> tuple[Listing, dict[str, Header]]:
+    """Its files, and the headers of those that are DICOM. It stops if reading them needs a package that is missing."""
+    listing = list_folder(folder)
+    if len(listing.images) > MOST_SNAPSHOTS:
+        return Listing(listing.images, others=listing.videos + listing.dicom + listing.others), {}
+    headers = read_headers(folder, listing.dicom)
+    if listing.videos or any(header.is_video for header in headers.values()):
+        import_av()
+    return listing, headers
+
+
+def require_extras(path: Path) -> None:
+    if path.is_dir():
+        look_into(path)
+    elif path.is_file() and (not is_dicom(path) or try_header(path).is_video):
+        import_av()
+
+
+def open_parts(folder: Path, names: list[str]) -> Parts | None:
+    """A part that cannot be opened, as a recorder's last one often is, does not take the others with it."""
+    parts = {}
+    for name in names:
+        try:
+            parts[name] = open_recording(folder / name)
+        except UserError as error:
+            note(str(error))
+    return Parts(folder, parts) if parts else None
+
+
+def refuse_several(folder: Path, parts: list[str], headers: dict[str, Header]) -> None:
+    """DICOM files belong together by their tags, and other recordings by their names."""
+    studies = {header.study: name for name, header in headers.items() if header.study}
+    if len(studies) > 1:
+        raise UserError(
+            f"{folder} holds DICOM files of {len(studies):,} patients or studies, as in {some(studies.values(), 3)}. "
+            "Give the command study a file or a folder for each. If they are one examination, add --as-one."
+        )
+    recordings = {"" if name in headers else PART.sub("", name.casefold()): name for name in parts}
+    if len(recordings) > 1:
+        raise UserError(
+            f"{folder} holds videos that may be {len(recordings):,} examinations: {some(recordings.values(), 3)}. "
+            "If they are, give the videos to the command study. If they are the parts of one, add --as-one."
+        )
 
 
 class Source:
-    def __init__(self, path: Path, as_one: bool = False, by_time: bool = True) -> None:
+    def __init__(self, path: Path, as_one: bool = False) -> None:
         if not path.exists():
             raise UserError(f"{path} does not exist.")
-        contents = read_contents(path, as_one, by_time)
         self.path = path
-        self.recording = contents.recording
-        self.names = contents.files  # of a folder's frames, or of its parts
-        self.video = not contents.are_images  # so its frames have no files that a page may show or copy
-        self.is_dicom = contents.is_dicom
-        self.left_out = contents.left_out
-        self.remarks = contents.remarks
-        if contents.are_images:
-            self.names = in_time_order(self.names)
-            if not as_one:
-                refuse_sequences(path, self.names)
+        self.recording: Recording | None = None  # None where each file is one frame
+        self.names: list[str] = []  # of a folder's frames or parts, in their order
+        self.headers: list[Header] = []  # of those that are DICOM
+        self.left_out: list[Notice] = []  # why the frames are not all that is there
+        if path.is_dir():
+            self.choose_files(as_one)
+        else:
+            self.headers = [try_header(path)] if is_dicom(path) else []
+            self.recording = open_recording(path)
+        self.files = [path / name for name in self.names] or [path]
+        self.has_image_files = not (self.recording or self.headers)  # which a page may show or copy
         self.count = self.recording.count if self.recording else len(self.names)
 
-    # ---- Knowing it again
-
-    def files(self) -> dict[str, Path]:
-        """A folder's, without links that lead nowhere."""
-        return {name: self.path / name for name in self.names if (self.path / name).is_file()}
-
-    def digest(self) -> str:
-        """Of its names and sizes. It stays the same when the examination is moved or copied."""
-        if self.path.is_file():
-            return digest_of([self.path.stem, *sample_of(self.path)])
-        sizes = {name: file.stat().st_size for name, file in self.files().items()}
-        return digest_of([(name, sizes.get(name, 0)) for name in self.names])
-
-    def contents(self) -> str:
-        """A digest of its bytes, whatever its name. A recording's begins with all that release 0.4 stored of it."""
-        if self.path.is_file():
-            return digest_of(sample_of(self.path)) + file_digest(self.path)
-        if self.recording:
-            files = self.files().values()
-            return digest_of(list(map(sample_of, files))) + digest_of(list(map(file_digest, files)))
-        digests = []
-        for file in self.files().values():
-            with suppress(OSError):  # it is named when its turn comes to be scored
-                digests.append(datasets.digest(file.read_bytes()))
-        return digest_of(digests)
-
-    def stamp(self) -> str:
-        """A digest that changes whenever a file is written, and costs no reading."""
-        states = map(Path.stat, [self.path] if self.path.is_file() else self.files().values())
-        return digest_of([(state.st_mtime_ns, state.st_ctime_ns) for state in states])
-
-    # ---- Its frames
+    def choose_files(self, as_one: bool) -> None:
+        """Of a folder's image files, DICOM stills and recordings, the kind with the most frames. The rest is named."""
+        listing, headers = look_into(self.path)
+        reports = [name for name, header in headers.items() if not header.count]
+        stills = [name for name, header in headers.items() if header.count and not header.is_recording]
+        recordings = listing.videos + [name for name, header in headers.items() if header.is_recording]
+        taken = self.names = max(in_frame_order(listing.images), stills, key=len)
+        parts = open_parts(self.path, recordings)
+        if parts and (parts.count or max(parts.duration * (parts.rate or 0), len(parts.parts))) > len(taken):
+            taken = recordings
+            self.recording = parts
+            self.names = list(parts.parts)
+        if not taken:
+            if recordings:
+                open_recording(self.path / recordings[0])  # which says why it cannot be read
+            datasets.only_images(self.path, listing.others)  # and this, that there are none
+        self.headers = [headers[name] for name in taken if name in headers]
+        if not as_one:
+            refuse_several(self.path, self.names if self.recording else [], headers)
+            if not (self.recording or self.headers):
+                refuse_sequences(self.path, self.names)
+        if unopened := set(taken) - set(self.names):
+            text = "{count} parts cannot be opened. Later times and frame numbers leave them out"
+            self.left_out.append(Notice.about("unreadable_parts", text, unopened, 3))
+        self.left_out += listing.left_out(taken + reports)
 
     def frames(self, framing: datasets.Framing, start: int, keep_every: int) -> Iterator[Frame]:
         if self.recording:
@@ -109,22 +125,6 @@ class Source:
 
     def frame_name(self, position: int) -> str:
         return self.recording.name(position) if self.recording else self.names[position]
-
-    def index(self, frames: FrameTable | None, listed: Sequence[str], settings: Settings) -> FrameIndex:
-        """A video's length is not known before it is read, and it may be cut short. So it has every `listed` name."""
-        if self.recording:
-            last_listed = max((number for number in map(number_in, listed) if number < LONGEST_VIDEO), default=0)
-            numbers = np.arange(max(last_listed, frames.numbers[-1] if frames else 1) + 1)
-            names = list(map(self.recording.name, range(len(numbers))))
-            if frames:
-                seconds = np.interp(numbers, frames.numbers, frames.seconds)
-            else:
-                seconds = numbers / (settings.fps or self.recording.rate or np.nan)
-        else:
-            names = self.names
-            numbers = numbered_by_name(names) if settings.frame_numbers == "name" else np.arange(len(names))
-            seconds = numbers / (settings.fps or np.nan)
-        return FrameIndex(telling_name(self.path), names, numbers, seconds)
 
     def unread_notices(self, frames: FrameTable) -> list[Notice]:
         """Once the frames are read: why they are not the whole examination, if they are not."""
@@ -139,7 +139,8 @@ class Source:
     @property
     def notices(self) -> list[Notice]:
         """Once the frames are read: what else a reader should know of them."""
-        return self.remarks + (self.recording.remarks() if self.recording else [])
+        remarks = [BURNED_IN] if any(header.has_burned_in_text for header in self.headers) else []
+        return remarks + (self.recording.remarks() if self.recording else [])
 
     def pictures(self, frames: FrameTable, rows: Sequence[int]) -> Iterator[tuple[int, Image.Image]]:
         """Those of these rows that can be read, at full size."""
@@ -172,12 +173,3 @@ class Source:
             text = f"The table has {len(frames):,} frames and the examination {self.count:,}, so they may not match"
             return [Notice("mismatch", text)]
         return []
-
-
-def open_source(path: Path, out: Path, as_one: bool) -> Source:
-    """A screen that was begun in `out` keeps its examination, and the order of its files."""
-    begun = read_record(out).inputs.get("examination")
-    source = Source(path, as_one or bool(begun))
-    if begun and source.is_dicom and begun != source.digest():  # release 0.4 ordered them by their numbers alone
-        return Source(path, as_one=True, by_time=False)
-    return source

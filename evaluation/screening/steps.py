@@ -1,45 +1,44 @@
 """One examination, from its source to its folder, in four steps: score, find, render, count."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, field, replace
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
+
+import numpy as np
 
 from .. import Notice, UserError, datasets
-from .counting import Lesion, Mark, count_against
-from .examination import Examination, write_frames_table
-from .findings import Finding, extract_findings
-from .frame_table import FrameTable
-from .journal import JOURNAL
-from .matching import FrameIndex
-from .metrics import METRICS, ScreenMetrics, read_metrics, screen_metrics, section_metrics, write_metrics
-from .names import numbered_by_name
-from .organ_table import OrganTables, decode_table
-from .organs import OrganProbabilities, choose_order, decode_model, sections_of
+from ..inputs.listing import number_in, numbered_by_name
+from ..results.reader import config_notices
+from .examination import Examination, FrameTable, write_frames_table
+from .findings import Mark, as_marks, extract_findings, write_findings
+from .flags import Setup
+from .matching import FrameIndex, name_of, telling_name
+from .organs import OrganProbabilities, choose_order, decode_model, decode_table
 from .record import (
+    EXAMINATION,
+    JOURNAL,
     ORGAN_TABLE,
     RECORD,
     REVISION,
-    ScreenRecord,
-    digest_of,
-    file_digest,
+    Record,
+    fingerprint,
     holds_work,
+    input_digest,
     read_record,
     refuse_changed,
     refuse_changes,
+    stamp_of,
+    upgrade_record,
     write_record,
 )
-from .review.page import Review, frames_on_page, render
+from .review.page import Review, render
 from .scoring import score_frames
-from .settings import Settings
-from .source import Source, name_of, telling_name
+from .source import Source
 from .table import read_frames_table
-from .truth import Truth, refuse_beyond, true_lesions
+from .truth import Counts, Lesion, count_against, refuse_beyond, true_lesions
 
-if TYPE_CHECKING:
-    from ..model.classifier import Classifier
-
+MOST_FLAGGED = 0.5  # of the frames, above which a screen is FLOODED
 FLOODED = Notice(
     "flooded",
     "Over half the frames reach the threshold, so lesions can hide within long findings. "
@@ -47,286 +46,281 @@ FLOODED = Notice(
 )
 OF_ONE_LIST = ("flooded", "truth", "missing_pictures", "threshold")  # kinds of notices that no table hands on
 OF_ORGANS = ("organs", "not_reached", "barely_reached")
+METRICS = "metrics.json"
 FILES = ("frames.csv", "findings.csv", "review.html", METRICS)
+READ_BACK = {"frames": int, "threshold": float, "normal": list, "model": str, "whole": bool}  # keys of METRICS
+LONGEST_VIDEO = 10**6  # frames, as their names have six digits
 
 
-@dataclass
-class Models:
-    """What is loaded once, however many examinations there are."""
-
-    findings: Classifier | None = None  # None where the scores come from tables
-    organs: Classifier | None = None
-    organ_tables: OrganTables | None = None
-    batch_size: int = 32
-    digests: dict[str, str] = field(default_factory=dict)
-    normal: list[str] = field(default_factory=list)  # of a study's finished screens, for the others to match
-
-    def keep_precisions(self, earlier: dict[str, str]) -> dict[str, str]:
-        """So that all of an examination's frames are scored alike, if its screen was stopped."""
-        models = {"findings": self.findings, "organs": self.organs}
-        return {role: model.keep_precision(earlier.get(role, "")) for role, model in models.items() if model}
-
-
-@dataclass
 class Job:
-    """One examination to screen into the folder `out`. Its scores are those of `table`, or else of the model."""
+    """One examination to screen into `out`, which the caller owns. Its scores are those of `table`, or the model's."""
 
-    out: Path
-    table: Path | None
-    source: Source | None
-    models: Models
-    settings: Settings
-    is_in_study: bool = False
-    as_one: bool = False  # the table is one examination, whatever its file names suggest
+    def __init__(self, setup: Setup, out: Path, exam: Path | None, table: Path | None, is_in_study: bool) -> None:
+        origin = exam or table
+        assert origin
+        self.origin = origin
+        self.name = name_of(origin)
+        self.setup = setup
+        self.out = out
+        self.table = table
+        self.is_in_study = is_in_study
+        self.truth = setup.truths.get(self.name)
+        self.has_work = holds_work(out)
+        self.stored = read_record(out) if self.has_work else Record()
+        self.settings = setup.settings
+        if self.stored.is_finished:
+            self.settings = setup.settings.going_on_from(self.stored.settings)
+        self.as_one = setup.as_one or self.has_work  # a screen that was begun keeps its examination
+        self.source = Source(exam, self.as_one) if exam else None
+
+    def source_index(self, source: Source, frames: FrameTable | None) -> FrameIndex:
+        """Before a model has scored them, `frames` are None."""
+        fps = self.settings.fps
+        if recording := source.recording:
+            # Its length is not known before it is read, and it may be cut short. So it has every name of the truth.
+            listed = [number_in(name) for name, _ in self.truth.files] if self.truth else []
+            last = max([frames.numbers[-1] if frames else 1, *(number for number in listed if number < LONGEST_VIDEO)])
+            numbers = np.arange(last + 1)
+            names = list(map(recording.name, range(last + 1)))
+            fps = fps or recording.rate
+        else:
+            names = source.names
+            numbers = numbered_by_name(names) if self.settings.frame_numbers == "name" else np.arange(len(names))
+        seconds = numbers / (fps or np.nan)
+        if recording and frames:
+            seconds = np.interp(numbers, frames.numbers, frames.seconds)
+        return FrameIndex(telling_name(self.origin), names, numbers, seconds, bool(self.settings.frame_numbers))
+
+    def index(self, frames: FrameTable) -> FrameIndex:
+        """With the unreadable frames, unless the files have had other names or another order since they were scored."""
+        if self.source and not self.table:
+            index = self.source_index(self.source, frames)
+            numbers = dict(zip(index.names, index.numbers.tolist(), strict=True))
+            if list(map(numbers.get, frames.names)) == frames.numbers.tolist():
+                return index
+        is_settled = bool(self.settings.frame_numbers)
+        return FrameIndex(telling_name(self.origin), frames.names, frames.numbers, frames.seconds, is_settled)
+
+
+@dataclass
+class Screen:
+    """What a screen comes to."""
+
+    exam: Examination
+    marks: list[Mark]  # all findings
+    listed: list[Mark]  # those within --top
+    shown: list[int]  # the frames to read
+    fingerprint: str  # blank without the examination
+    lesions: list[Lesion]
+    counts: Counts | None  # with --truth
 
     @property
-    def origin(self) -> Path:
-        origin = self.source.path if self.source else self.table
-        assert origin
-        return origin
+    def is_complete(self) -> bool:
+        """Whether every frame, and every picture of the page, could be read."""
+        return self.exam.is_whole and all(notice.kind != "missing_pictures" for notice in self.exam.notices)
 
-    def index(self, frames: FrameTable | None, truth: Truth | None = None) -> FrameIndex:
-        """Before a model has scored them, `frames` are None."""
-        if self.table:
-            assert frames
-            return FrameIndex(telling_name(self.origin), frames.names, frames.numbers, frames.seconds)
-        assert self.source
-        listed = [name for name, _ in truth.files] if truth else []
-        return self.source.index(frames, listed, self.settings)
-
-
-@dataclass
-class Outcome:
-    metrics: ScreenMetrics
-    marks: list[Mark]  # all findings, of which the first `metrics.findings` are listed
-    lesions: list[Lesion]
-    is_complete: bool  # every frame, and every picture of the page, could be read
-    identity: str  # the same for one video or folder under two names
+    def sizes(self) -> dict[str, int]:
+        """By their keys in metrics.json."""
+        return {
+            "frames": len(self.exam.frames),
+            "findings": len(self.listed),
+            "findings_left_out": len(self.marks) - len(self.listed),
+            "frames_to_read": len(self.shown),
+        }
 
 
 # ---- Score
 
 
-def from_table(job: Job, table: Path, truth: Truth) -> Examination:
-    exam, organs = read_frames_table(table, job.settings, job.as_one)
-    exam.notices = [notice for notice in exam.notices if notice.kind not in OF_ONE_LIST]
-    if job.settings.frame_numbers == "position" and exam.is_numbered_by_name:
+def from_table(job: Job, table: Path) -> Examination:
+    settings = job.settings
+    exam = read_frames_table(table, settings.filename_column, settings.normal, settings.threshold, job.as_one)
+    exam.drop_notices(*OF_ONE_LIST)
+    if settings.frame_numbers == "position" and exam.is_numbered_by_name:
         raise UserError(f"{table} was written with --frame-numbers name, so it has no positions.")
-    if job.settings.frame_numbers == "name":
-        exam.frames.numbers = numbered_by_name(exam.frames.names)
-        exam.is_numbered_by_name = True
-    if job.source:
-        exam.notices += job.source.check_table(exam)
-    if job.settings.fps:
-        exam.frames.seconds = exam.frames.numbers / job.settings.fps
-    exam.sections = sections_of(organs, exam.frames.seconds)
-    index = job.index(exam.frames)
-    lesions, _ = true_lesions(truth, index, exam.classes, exam.normal, job.settings)  # to refuse it before writing
-    if exam.is_whole:
-        refuse_beyond(lesions, index)
     return exam
 
 
-def from_model(job: Job, source: Source, model: Classifier, truth: Truth) -> tuple[Examination, OrganProbabilities]:
+def from_model(job: Job) -> tuple[Examination, OrganProbabilities]:
     """With what the model of organs made of some rows."""
+    setup = job.setup
+    source = job.source
+    assert source and setup.model
+    index = job.source_index(source, None)
+    if job.truth:  # to refuse it before the long part
+        lesions, _ = true_lesions(job.truth, index, setup.model.classes, setup.normal)
+        if not source.recording and not source.left_out:
+            refuse_beyond(lesions, index.numbers[-1])
+    return score_frames(job.out / JOURNAL, source, setup.model, setup.organ_model, setup.normal, setup.batch_size)
+
+
+def score(job: Job) -> Examination:
+    """Each frame's probabilities, number, time and organ."""
+    setup = job.setup
     settings = job.settings
-    index = job.index(None, truth)
-    normal = job.models.normal or model.normal(settings.normal)
-    lesions, _ = true_lesions(truth, index, model.classes, normal, settings)  # to refuse it before the long part
-    if not source.recording and not source.left_out:
-        refuse_beyond(lesions, index)
-    exam, organs = score_frames(source, model, job.models.organs, normal, job.models.batch_size, job.out)
-    if settings.frame_numbers == "name" and not source.recording:
-        exam.frames.numbers = index.numbers[exam.frames.numbers]
+    organ_rows = setup.organ_tables.rows(job.name) if setup.organ_tables else None
+    if organ_rows:
+        choose_order(organ_rows.classes, settings.organ_order)  # to refuse it before the long part
+    exam, known = (from_table(job, job.table), {}) if job.table else from_model(job)
+
+    if settings.threshold is not None:
+        exam.threshold = settings.threshold
+    if settings.frame_numbers == "name" and (job.table or (job.source and not job.source.recording)):
+        exam.frames.numbers = numbered_by_name(exam.frames.names)
         exam.is_numbered_by_name = True
     if settings.fps:
         exam.frames.seconds = exam.frames.numbers / settings.fps
-    return exam, organs
+    if job.table and job.source:
+        exam.notices += job.source.check_table(exam)
 
-
-def score(job: Job, truth: Truth) -> Examination:
-    """Each frame's probabilities, time and organ."""
-    models = job.models
-    organ_rows = models.organ_tables.rows(name_of(job.origin)) if models.organ_tables else None
     if organ_rows:
-        choose_order(organ_rows.classes, job.settings.organ_order)  # to refuse it before the long part
-    known: OrganProbabilities = {}
-    if job.table:
-        exam = from_table(job, job.table, truth)
-    else:
-        assert job.source and models.findings
-        exam, known = from_model(job, job.source, models.findings, truth)
-
-    if organ_rows or models.organs:
-        exam.notices = [notice for notice in exam.notices if notice.kind not in OF_ORGANS]
-    if organ_rows:
-        decode_table(exam, organ_rows, job.index(exam.frames), job.settings)
-    elif models.organs:
-        assert job.source
-        decode_model(exam, job.source, models.organs, known, job.settings.organ_order, models.batch_size)
+        exam.drop_notices(*OF_ORGANS)
+        decode_table(exam, organ_rows, job.index(exam.frames), settings.organ_order)
+    elif setup.organ_model and job.source:
+        exam.drop_notices(*OF_ORGANS)
+        decode_model(exam, job.source, setup.organ_model, known, settings.organ_order, setup.batch_size)
     return exam
 
 
-# ---- Find
+# ---- Find and render
 
 
-def find_all(exam: Examination, threshold: float | None, gap: int) -> list[Finding]:
-    if threshold is not None:
-        exam.threshold = threshold
-    scores = exam.scores()
-    if (scores >= exam.threshold).mean() > 0.5:
+def find_and_render(job: Job, exam: Examination, record: Record) -> None:
+    """Write the tables and the page, which do not depend on the truth. The record gets what is needed to count."""
+    settings = job.settings
+    findings = extract_findings(exam, settings.gap)
+    if (exam.scores() >= exam.threshold).mean() > MOST_FLAGGED:
         exam.notices.append(FLOODED)
-    kinds = exam.most_probable(normal=False)
-    return extract_findings(exam.frames.numbers, scores, exam.log_odds(), kinds, exam.threshold, gap)
-
-
-def as_marks(exam: Examination, findings: list[Finding]) -> list[Mark]:
-    scores = exam.scores()
-    marks = []
-    for finding in findings:
-        first, last, peak = exam.frames.numbers[[finding.first, finding.last, finding.peak]].tolist()
-        label = exam.classes[finding.kind]
-        marks.append(Mark(first, last, peak, label, float(scores[finding.peak]), exam.frames.time(finding.peak)))
-    return marks
-
-
-# ---- Render
-
-
-def write_findings(path: Path, exam: Examination, listed: list[Finding]) -> None:
-    header = ["rank", "class", "first_frame", "last_frame", "peak_frame", "peak_filename", "seconds", "score"]
-    if exam.sections:
-        header.append("organ")
-    rows = []
-    for rank, (finding, mark) in enumerate(zip(listed, as_marks(exam, listed), strict=True), 1):
-        name = exam.frames.names[finding.peak]
-        row = [rank, mark.label, mark.first, mark.last, mark.peak, name, mark.seconds, mark.score]
-        if exam.sections:
-            row.append(exam.organ(finding.peak))
-        rows.append(row)
-    datasets.write_table(path, header, rows)
-
-
-def write_screen(job: Job, exam: Examination, record: ScreenRecord) -> None:
-    """The tables, the page, and metrics.json without counts. Then the record, which says that they are whole."""
-    findings = find_all(exam, job.settings.threshold, job.settings.gap)
     exam.notices = list(dict.fromkeys(exam.notices))
+    listed = findings[: settings.top]
     write_frames_table(job.out / "frames.csv", exam)
+    write_findings(job.out / "findings.csv", exam, listed)
     review = Review(
-        job.origin.resolve(), exam, findings, job.settings, job.source, job.models.findings, job.is_in_study
+        job.origin.resolve(),
+        exam,
+        findings,
+        listed,
+        job.source,
+        job.setup.model,
+        settings.gap,
+        settings.all_frames,
+        job.is_in_study,
     )
-    write_findings(job.out / "findings.csv", exam, review.listed)
-    shown = render(job.out, review)
-    write_metrics(job.out, screen_metrics(exam, len(review.listed), review.left_out, len(shown.rows)))
+    record.shown = exam.frames.numbers[render(job.out, review)].tolist()
     record.findings = as_marks(exam, findings)
-    record.shown = exam.frames.numbers[shown.rows].tolist()
-    record.has_all_pictures = not shown.missing
-    record.truth = digest_of(None)
-    record.is_finished = True
-    write_record(job.out, record)
-
-
-def read_screen(out: Path) -> Examination:
-    return read_frames_table(out / "frames.csv", Settings())[0]
 
 
 # ---- Count
 
 
-def truth_digest(truth: Truth | None, settings: Settings) -> str:
-    return digest_of((truth, settings.frame_numbers) if truth else None)
-
-
-def count(job: Job, exam: Examination, truth: Truth | None, record: ScreenRecord, metrics: ScreenMetrics) -> None:
-    """Rewrite the counts, and nothing else: the page and the tables do not depend on the truth."""
-    index = job.index(exam.frames, truth)
-    record.lesions, doubts = true_lesions(truth or Truth(), index, exam.classes, exam.normal, job.settings)
-    if metrics.whole:
-        refuse_beyond(record.lesions, replace(index, numbers=exam.frames.numbers))
-    if beyond := sum(lesion.first > int(exam.frames.numbers[-1]) for lesion in record.lesions):
+def place_lesions(job: Job, exam: Examination) -> tuple[list[Lesion], list[Notice]]:
+    """The true lesions, with any doubts about them."""
+    if not job.truth:
+        return [], []
+    lesions, doubts = true_lesions(job.truth, job.index(exam.frames), exam.classes, exam.normal)
+    last_frame = int(exam.frames.numbers[-1])
+    if exam.is_whole:
+        refuse_beyond(lesions, last_frame)
+    if beyond := sum(lesion.first > last_frame for lesion in lesions):
         text = "{count} lesions of --truth lie past the last frame, and count as missed"
         doubts.append(Notice("truth", text, count=beyond))
-    if record.shown is None:
-        record.shown = frames_on_page(job.out)
-    listed = record.findings[: metrics.findings]
-    metrics.counts = count_against(record.lesions, listed, record.shown) if truth else None
-    metrics.notices = [notice for notice in metrics.notices if notice.kind != "truth"] + doubts
-    write_record(
-        job.out, replace(record, truth="")
-    )  # a kill between the two files then leaves them to be counted again
-    write_metrics(job.out, metrics)
-    record.truth = truth_digest(truth, job.settings)
-    write_record(job.out, record)
+    return lesions, doubts
+
+
+def write_metrics(out: Path, screen: Screen) -> None:
+    exam = screen.exam
+    content: dict[str, Any] = screen.sizes() | {
+        "threshold": float(exam.threshold),
+        "normal": exam.normal,
+        "model": exam.model,
+        "whole": exam.is_whole,
+        "independent": exam.is_independent,
+        "numbered_by_name": exam.is_numbered_by_name,
+    }
+    if exam.organs:
+        content["sections"] = list(map(asdict, exam.sections()))
+    if screen.counts:
+        content |= asdict(screen.counts)
+    content["warnings"] = list(map(str, exam.notices))
+    content["notices"] = list(map(asdict, exam.notices))
+    datasets.write_json(out / METRICS, content)
 
 
 # ---- What is left to do
 
 
-def wanted_record(job: Job, stored: ScreenRecord) -> ScreenRecord:
-    tables = job.models.organ_tables
-    record = ScreenRecord(dict(job.models.digests), job.settings, revision=REVISION)
-    record.inputs["examination"] = job.source.digest() if job.source else ""
-    record.inputs["table"] = file_digest(job.table) if job.table else ""
-    record.inputs[ORGAN_TABLE] = tables.digest(name_of(job.origin)) if tables else ""
-    if job.source:
-        record.stamp = job.source.stamp()
-        is_known = record.stamp == stored.stamp and stored.revision == REVISION
-        record.contents = stored.contents if is_known else job.source.contents()
-    return record
-
-
-def refuse_other_organs(job: Job, stored: ScreenRecord) -> None:
-    """A finished screen keeps its organs. Their table may change, as by another examination's rows, if they stay."""
-    tables = job.models.organ_tables
-    name = name_of(job.origin)
-    then = stored.inputs.get(ORGAN_TABLE, "")
-    if then == (tables.digest(name) if tables else ""):
-        return
-    if then and tables:
-        exam = read_screen(job.out)
-        decode_table(exam, tables.rows(name), job.index(exam.frames), job.settings)
-        if section_metrics(exam) == read_metrics(job.out).sections:
-            stored.inputs[ORGAN_TABLE] = tables.digest(name)
-            write_record(job.out, stored)
-            return
-    refuse_changed(job.out, [f"another {ORGAN_TABLE}" if then else f"no {ORGAN_TABLE}"])
-
-
-def is_finished(out: Path, record: ScreenRecord) -> bool:
+def is_finished(out: Path, record: Record) -> bool:
     return record.is_finished and all((out / file).exists() for file in FILES)
 
 
-def screen_examination(job: Job, truth: Truth | None) -> Outcome:
-    """Do what is left to do in `job.out`, which the caller owns."""
-    has_work = holds_work(job.out)
-    stored = read_record(job.out) if has_work else ScreenRecord()
-    if stored.is_finished:
-        job = replace(job, settings=job.settings.going_on_from(stored.settings))
-    record = wanted_record(job, stored)
-    if has_work:
+def read_metrics(out: Path) -> dict[str, Any]:
+    stored = datasets.read_json(out / METRICS)
+    with suppress(KeyError, TypeError):
+        if all(isinstance(stored[key], kind) for key, kind in READ_BACK.items()):
+            config_notices(stored)
+            return stored
+    raise UserError(f"{out / METRICS} is damaged. Remove it, and the examination is screened again.")
+
+
+def read_finished(job: Job) -> Examination:
+    """A finished screen keeps its organs. Their table may change, as by another examination's rows, if they stay."""
+    metrics = read_metrics(job.out)
+    exam = read_frames_table(job.out / "frames.csv")
+    if (len(exam.frames), exam.normal) != (metrics["frames"], metrics["normal"]):
+        raise UserError(f"{job.out / 'frames.csv'} has been changed. Remove it, and the examination is screened again.")
+    then = job.stored.inputs.get(ORGAN_TABLE, "")
+    if then != job.setup.organ_table_digest(job.name):
+        decoded = replace(exam, organs=[], notices=[])
+        if then and (tables := job.setup.organ_tables):
+            decode_table(decoded, tables.rows(job.name), job.index(exam.frames), job.settings.organ_order)
+        if not then or decoded.organs != exam.organs:
+            refuse_changed(job.out, [f"another {ORGAN_TABLE}" if then else f"no {ORGAN_TABLE}"])
+    return exam
+
+
+def check_inputs(job: Job) -> Record:
+    """The record of this job. It is refused if the folder holds the work of another."""
+    stored = job.stored
+    record = Record(dict(job.setup.inputs), job.settings)
+    record.inputs[EXAMINATION] = ""
+    record.inputs["table"] = input_digest(job.table) if job.table else ""
+    record.inputs[ORGAN_TABLE] = job.setup.organ_table_digest(job.name)
+    if job.source:
+        if stored.inputs and stored.revision < REVISION:
+            upgrade_record(job.out, stored, job.source)
+        record.stamp = stamp_of(job.source.files)
+        is_known = record.stamp == stored.stamp
+        record.inputs[EXAMINATION] = stored.inputs[EXAMINATION] if is_known else fingerprint(job.source.files)
+    if job.has_work:
         refuse_changes(job.out, stored, record, stored.is_finished)
-    exam = None
-    if is_finished(job.out, stored):
-        refuse_other_organs(job, stored)
-        record = replace(stored, contents=record.contents, stamp=record.stamp, revision=REVISION)
-        if record != stored:
-            write_record(job.out, record)
+    return record
+
+
+def screen_examination(job: Job) -> Screen:
+    """Do what is left to do. Of a finished screen, that is only to count."""
+    record = check_inputs(job)
+    if is_finished(job.out, job.stored):
+        record = replace(job.stored, inputs=record.inputs, stamp=record.stamp, revision=REVISION)
+        exam = read_finished(job)
+        lesions, doubts = place_lesions(job, exam)
     else:
-        if job.source and job.source.is_dicom and stored.revision < REVISION:
-            (job.out / JOURNAL).unlink(missing_ok=True)
-        record.precisions = job.models.keep_precisions(stored.precisions)
+        record.precisions = job.setup.keep_precisions(job.stored.precisions)
         write_record(job.out, record)
         try:
-            exam = score(job, truth or Truth())
+            exam = score(job)
+            lesions, doubts = place_lesions(job, exam)
         except UserError:
             if not holds_work(job.out):  # a refusal leaves nothing behind
                 (job.out / RECORD).unlink()
             raise
-        write_screen(job, exam, record)
-    (job.out / JOURNAL).unlink(missing_ok=True)
+        find_and_render(job, exam, record)
 
-    metrics = read_metrics(job.out)
-    if record.truth != truth_digest(truth, job.settings):
-        count(job, exam or read_screen(job.out), truth, record, metrics)
-    is_complete = metrics.whole and record.has_all_pictures
-    return Outcome(metrics, record.findings, record.lesions, is_complete, record.contents)
+    exam.drop_notices("truth")
+    exam.notices += doubts
+    listed = record.findings[: job.settings.top]
+    counts = count_against(lesions, listed, record.shown) if job.truth else None
+    screen = Screen(exam, record.findings, listed, record.shown, record.inputs[EXAMINATION], lesions, counts)
+    write_metrics(job.out, screen)
+    write_record(job.out, replace(record, is_finished=True))  # which says that the other files are whole
+    (job.out / JOURNAL).unlink(missing_ok=True)
+    return screen

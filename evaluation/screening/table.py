@@ -7,12 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
+from ..inputs.listing import refuse_sequences, row_order, sequences_in
 from ..results.normal import is_place_or_view, normal_classes, says_no_finding, sounds_normal
 from ..results.reader import ScoreTable, config_notices, is_off_one, read_score_table
-from .examination import Examination
-from .frame_table import FrameTable
-from .names import refuse_sequences, row_order, sequences_in
-from .settings import Settings
+from .examination import Examination, FrameTable
 
 WHOLE = re.compile(r"\d{1,9}([.,]0{1,2})?")
 DECIMAL = re.compile(r"\d+([.,]\d+)?([eE][+-]?\d+)?")
@@ -130,17 +128,17 @@ def independent_classes(table: ScoreTable, chosen: str | None, stored: list[str]
     return Examination(read_frames(table, probabilities), classes, normal, about, notices=notices, is_independent=True)
 
 
-def take_flags(table: ScoreTable, exam: Examination, settings: Settings) -> None:
+def take_flags(table: ScoreTable, exam: Examination, normal: str | None, threshold: float | None) -> None:
     """A calibrated model's table gives its threshold: as recorded, or else as its lowest flagged score."""
     scores = exam.scores()
     stated = table.scores()
     if stated is not None and not np.allclose(stated, scores, atol=SCORE_ROUNDING):
-        if settings.normal or exam.is_independent:
+        if normal or exam.is_independent:
             return
         raise UserError(
             f"The scores in {table.path} take other classes for normal than {some(exam.normal)}. Give --normal."
         )
-    if settings.threshold is not None:
+    if threshold is not None:
         return
     unread: list[Notice] = []
     if (flags := table.flags(unread)) is None:
@@ -152,9 +150,15 @@ def take_flags(table: ScoreTable, exam: Examination, settings: Settings) -> None
         exam.threshold = float(scores[flags].min(initial=np.nextafter(scores.max(), 2)))
 
 
-def read_frames_table(path: Path, settings: Settings, as_one: bool = True) -> tuple[Examination, list[str]]:
-    """The examination and, from a screen with --organs, each row's organ. A screen's table keeps what it was told."""
-    header, lines = datasets.read_table(path, "filename", filename=settings.filename_column)
+def read_frames_table(
+    path: Path,
+    filename_column: str | None = None,
+    normal: str | None = None,
+    threshold: float | None = None,
+    as_one: bool = True,
+) -> Examination:
+    """The arguments are the flags of those names. A screen's own table keeps what its metrics.json says."""
+    header, lines = datasets.read_table(path, "filename", filename=filename_column)
     keys = set(map(datasets.column_key, header))
     earlier = datasets.read_json(path.with_name("metrics.json")) if "frame" in keys else {}
     table = read_score_table(path, lines, None if "whole" in earlier else COLUMNS)
@@ -165,7 +169,7 @@ def read_frames_table(path: Path, settings: Settings, as_one: bool = True) -> tu
         earlier = {}
     is_independent = len(table.classes) > 1 and (earlier.get("independent") or is_off_one(table.probabilities).any())
     read_classes = independent_classes if is_independent else exclusive_classes
-    exam = read_classes(table, settings.normal, earlier.get("normal", []))
+    exam = read_classes(table, normal, earlier.get("normal", []))
     names = exam.frames.names
     has_order = as_one or "frame" in table.cells or "seconds" in table.cells
     if not has_order and sum(len(sequence) > 1 for sequence in sequences_in(names)) > 1:  # lone files go by their rows
@@ -176,10 +180,12 @@ def read_frames_table(path: Path, settings: Settings, as_one: bool = True) -> tu
         exam.model = earlier["model"]
         exam.is_whole = earlier["whole"]
         exam.is_numbered_by_name = earlier.get("numbered_by_name", False)
+        if "sections" in earlier:
+            exam.organs = table.cells.get("organ", [])
         if earlier["normal"] == exam.normal:
             exam.threshold = earlier["threshold"]
         exam.notices += config_notices(earlier)
     exam.notices += dict.fromkeys(notice for row in table.notices() for notice in row)
     if "flagged" in table.cells:
-        take_flags(table, exam, settings)
-    return exam, table.cells.get("organ", []) if "sections" in earlier else []
+        take_flags(table, exam, normal, threshold)
+    return exam

@@ -1,5 +1,6 @@
-"""Reading --truth, and placing its lesions among an examination's frames."""
+"""The true lesions: reading --truth, placing its lesions among the frames, and counting the findings against them."""
 
+import argparse
 import itertools
 import math
 import posixpath
@@ -7,14 +8,14 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
 from ..results.normal import is_place_or_view, organ_key, says_no_finding, sounds_normal
-from .counting import Lesion
+from .findings import Mark
 from .matching import FrameIndex, Shares, frame_seconds, id_keys, match_files, match_numbers, match_times, share_rows
-from .settings import Settings
 from .table import DECIMAL, read_number
 
 CLOCK = re.compile(r"(\d{1,3}):([0-5]?\d):([0-5]?\d(?:[.,]\d+)?)")
@@ -31,20 +32,28 @@ PLACES = ("firstframe", "lastframe", "filename", "start", "end")  # the columns 
 Rows = list[tuple[int, dict[str, str]]]  # each row's line number and cells
 
 
+class Lesion(NamedTuple):
+    first: int  # frames, both included
+    last: int
+    label: str
+
+
+Span = Lesion | Mark | tuple[int, int]  # each begins with its first and its last frame
+
+
 @dataclass
 class Truth:
     """One examination's rows of --truth, the normal ones too: which those are depends on the model."""
 
     join: int = 0
+    is_normal_given: bool = False  # by --normal. Else a label that sounds normal is so
+    organs: Sequence[str] = ()  # of --organ-order, which are no lesions either
     ranges: list[tuple[int, int, str]] = field(default_factory=list)  # first frame, last frame, label
     times: list[tuple[float, float, str]] = field(default_factory=list)  # start, end, label
     files: list[tuple[str, str]] = field(default_factory=list)  # file name, label
 
 
-@dataclass
-class Truths:
-    by_name: dict[str, Truth]  # of every examination that was asked for
-    others: set[str] = field(default_factory=set)  # those that only the table names
+# ---- Reading
 
 
 def read_time(path: Path, line: int, cell: str) -> float:
@@ -134,44 +143,42 @@ def refuse_unmatched(names: Sequence[str], shares: Shares) -> None:
         )
 
 
-def read_truth(
-    path: Path, names: Sequence[str], join: int, filename_column: str | None, label_column: str | None
-) -> Truths:
-    """For the examinations with these names."""
-    header, lines = datasets.read_table(path, "label", label=label_column)
-    if filename_column and datasets.column_key(filename_column) in map(datasets.column_key, header):
-        header, lines = datasets.read_table(path, "label", filename=filename_column, label=label_column)
-    table = list(lines)
-    truths = Truths({name: Truth(join) for name in names})
-    if not table:
-        return truths
+def read_truth(args: argparse.Namespace, names: Sequence[str]) -> tuple[dict[str, Truth], set[str]]:
+    """That of each of these examinations, and the names that only the table has."""
+    path = args.truth
+    header, lines = datasets.read_table(path, "label", label=args.label_column)
+    if args.filename_column and datasets.column_key(args.filename_column) in map(datasets.column_key, header):
+        header, lines = datasets.read_table(path, "label", filename=args.filename_column, label=args.label_column)
+    truths = {name: Truth(args.join, bool(args.normal), (args.organ_order or "").split(",")) for name in names}
+    if not (table := list(lines)):
+        return truths, set()
     table = with_own_keys(table)
     cells = {key: [row[key] for _, row in table] for key in table[0][1]}
     if "firstframe" not in cells:
         refuse_thousands(path, table)
-    if shares := share_rows("--truth", cells, id_keys(header) | {RECORDING: "filename"}, names):
-        rows = shares.rows
-        truths.others = shares.others
-        refuse_unmatched(names, shares)
-    elif len(names) == 1:
-        rows = {names[0]: list(range(len(table)))}
-    else:
+    shares = share_rows("--truth", cells, id_keys(header) | {RECORDING: "filename"}, names)
+    if not shares and len(names) > 1:
         raise UserError("--truth needs a column examination, with each row's examination by its name.")
-    for name, own in rows.items():
-        for row in own:
-            add_row(truths.by_name[name], path, *table[row])
-    return truths
+    shares = shares or Shares({names[0]: list(range(len(table)))}, set())
+    refuse_unmatched(names, shares)
+    for name, rows in shares.rows.items():
+        for row in rows:
+            add_row(truths[name], path, *table[row])
+    return truths, shares.others
 
 
-def lesion_labels(truth: Truth, classes: list[str], normal: list[str], settings: Settings) -> dict[str, str]:
+# ---- Placing
+
+
+def lesion_labels(truth: Truth, classes: list[str], normal: list[str]) -> dict[str, str]:
     """The truth's labels that are lesions, each in small letters. A place or view is none, unless it is reported."""
     reported = {organ_key(name) for name in classes if name not in normal}
-    organs = {organ_key(name) for name in (settings.organ_order or "").split(",")}
+    organs = set(map(organ_key, truth.organs))
 
     def is_lesion(label: str) -> bool:
         if datasets.loose(label) in map(datasets.loose, normal) or says_no_finding(label):
             return False
-        if datasets.NO_LABEL.fullmatch(datasets.loose(label)) or (sounds_normal(label) and not settings.normal):
+        if datasets.NO_LABEL.fullmatch(datasets.loose(label)) or (sounds_normal(label) and not truth.is_normal_given):
             return False
         return organ_key(label) in reported or not (is_place_or_view(label) or organ_key(label) in organs)
 
@@ -232,10 +239,10 @@ def refuse_days(times: np.ndarray, index: FrameIndex) -> None:
 
 
 def true_lesions(
-    truth: Truth, index: FrameIndex, classes: list[str], normal: list[str], settings: Settings
+    truth: Truth, index: FrameIndex, classes: list[str], normal: list[str]
 ) -> tuple[list[Lesion], list[Notice]]:
     """In the frames' own numbers, with any doubts about them."""
-    as_lesion = lesion_labels(truth, classes, normal, settings)
+    as_lesion = lesion_labels(truth, classes, normal)
     notices: list[Notice] = []
     if truth.files:
         return joined(runs_of_files(truth, as_lesion, index, notices), truth.join), notices
@@ -244,16 +251,53 @@ def true_lesions(
     if truth.times:
         refuse_days(spans, index)
         spans = match_times("--truth", spans, index)
-    elif not settings.frame_numbers:
+    else:
         spans = match_numbers("--truth", spans, index)
     lesions = [Lesion(first, last, as_lesion[row[2]]) for (first, last), row in zip(spans.tolist(), rows, strict=True)]
     return joined(lesions, truth.join), notices
 
 
-def refuse_beyond(lesions: list[Lesion], index: FrameIndex) -> None:
+def refuse_beyond(lesions: list[Lesion], last_frame: int) -> None:
     """For an examination that is whole. Such a truth is in other units, or of another examination."""
-    if beyond := [lesion.first for lesion in lesions if lesion.first > index.numbers[-1]]:
+    if beyond := [lesion.first for lesion in lesions if lesion.first > last_frame]:
         raise UserError(
-            f"--truth has {len(beyond):,} lesions past the last frame of {index.examination}, which is "
-            f"{index.numbers[-1]}: the first at {beyond[0]}. Mend those rows, or see --frame-numbers and --fps."
+            f"--truth has {len(beyond):,} lesions past the last frame, which is {last_frame}: the first at "
+            f"{beyond[0]}. Mend those rows, or see --frame-numbers and --fps."
         )
+
+
+# ---- Counting
+
+
+@dataclass
+class Counts:
+    """The keys that --truth adds to metrics.json. Classes play no part in them."""
+
+    lesions: int
+    lesions_hit: int  # by a finding's peak
+    false_peaks: int  # the false positives: peaks in no lesion
+    lesions_found: int  # by any part of a finding
+    lesions_shown: int  # by any frame that the review page shows for a finding
+    false_findings: int  # that touch no lesion
+
+
+def overlapping(spans: Sequence[Span], others: Sequence[Span]) -> np.ndarray:
+    """For each span, whether it shares a frame with any of the others."""
+    begun = np.searchsorted(sorted(other[0] for other in others), [span[1] for span in spans], "right")
+    ended = np.searchsorted(sorted(other[1] for other in others), [span[0] for span in spans])
+    return begun > ended
+
+
+def peaks_of(marks: Sequence[Mark]) -> list[Span]:
+    return [(mark.peak, mark.peak) for mark in marks]
+
+
+def count_against(lesions: Sequence[Lesion], listed: Sequence[Mark], shown: Sequence[int]) -> Counts:
+    return Counts(
+        lesions=len(lesions),
+        lesions_hit=int(overlapping(lesions, peaks_of(listed)).sum()),
+        false_peaks=int((~overlapping(peaks_of(listed), lesions)).sum()),
+        lesions_found=int(overlapping(lesions, listed).sum()),
+        lesions_shown=int(overlapping(lesions, [(frame, frame) for frame in shown]).sum()),
+        false_findings=int((~overlapping(listed, lesions)).sum()),
+    )

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..results.statistics import PSEUDO_COUNT, RESAMPLES, interval
-from ..screening.counting import Lesion, Mark, overlapping, peaks_of
+from ..screening.findings import Mark
+from ..screening.truth import Lesion, overlapping, peaks_of
 
 QUOTED = (1, 2, 5, 10, 20, 50, 100)  # false positives per examination, at which metrics.json gives the curve
 ROUND_RATES = (0, 0.01, 0.02, 0.05, 0.1, 0.125, 0.2, 0.25, 0.5, *QUOTED)  # for a table of a curve with many steps

@@ -1,12 +1,13 @@
-"""The FROC curve as an SVG, with false positives per examination on a logarithmic axis."""
+"""The FROC curve for readers: as a chart, with false positives on a logarithmic axis, and as a table."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..pages.charts import Axis, Band, Line, Plot, Ring, draw_plot, in_parts, linear_axis, log_axis
-from ..pages.markup import Html
-from .froc import ROUND_RATES, Tally, by_class, curve, steps
+from ..pages.markup import Html, html_table, tag
+from ..results.statistics import percent
+from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, by_class, curve, steps
 
 BAND_POINTS = 60
 
@@ -47,3 +48,51 @@ def froc_charts(tallies: Sequence[Tally]) -> list[Html]:
     if len(classes) > 1:
         charts += [chart(title, x, lines) for title, lines in in_parts("FROC by class", classes).items()]
     return charts
+
+
+def share_words(share: float | None, bounds: list[float] | None) -> str:
+    if share is None:
+        return "no lesion"
+    return f"{percent(share)} ({' to '.join(map(percent, bounds)) if bounds else 'no interval'})"
+
+
+def with_interval(scores: Sensitivity | FrocPoint) -> str:
+    return share_words(scores.sensitivity, scores.sensitivity_interval)
+
+
+def threshold_words(step: Step) -> str:
+    """Rounded down to as few places as still give this step."""
+    if step.threshold >= 1:
+        return "1" if step.threshold < np.inf else "–"
+    exact = np.format_float_positional(step.threshold)
+    cuts = (exact[:length] for length in range(len("0.123"), len(exact)))
+    return next((cut for cut in cuts if float(cut) > step.below), exact)
+
+
+def froc_table(tallies: Sequence[Tally]) -> Html:
+    rows = []
+    for step in steps(tallies, ROUND_RATES):
+        rate = step.false_peaks_per_examination
+        hit = f"{step.hits.lesions_hit:,} of {step.hits.lesions:,}"
+        in_all = f"{round(rate * len(tallies)):,}"
+        rows.append([f"{round(rate, 3):g}", in_all, threshold_words(step), hit, with_interval(step.hits)])
+    rows[-1][0] += " (the curve's end)"
+    return html_table(
+        ["False positives per examination", "In all", "Threshold", "Lesions hit", "Share"], rows, "points"
+    )
+
+
+def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence[Html]) -> list[Html]:
+    classes = [
+        [label, f"{own.lesions_hit:,} of {own.lesions:,}", with_interval(own)]
+        for label, own in scores.per_class.items()
+    ]
+    return [
+        tag("h2", "Lesions hit against false positives (FROC)"),
+        tag("p", "Over all findings, as the threshold falls. Each interval is for one threshold.", class_="quiet"),
+        tag("div", *charts, class_="grid", id="froc"),
+        froc_table(tallies),
+        tag("h2", "By class"),
+        tag("p", "By the listed findings, of whatever class.", class_="quiet"),
+        html_table(["True label", "Hit", "Share"], classes),
+    ]

@@ -1,17 +1,18 @@
 """index.html of a study: what to read first, the warnings, the examinations, and the lesions hit."""
 
+import os
 from collections.abc import Sequence
-
-import numpy as np
+from urllib.parse import quote
 
 from .. import Notice, some
-from ..pages.markup import Html, asset, html_table, page, tag
+from ..inputs.recording import clock
+from ..pages.markup import Html, asset, page, tag
+from ..results.normal import organ_key
 from ..results.statistics import percent
-from .examinations_table import Warned, examinations_table, review_link
-from .froc import ROUND_RATES, FrocPoint, Sensitivity, Step, StudyScores, Tally, steps
-from .metrics import Screened, StudyMetrics
-from .notices import Alike, alike_notices, is_of_all
-from .priority import RULE, doubt, in_reading_order, why_first
+from ..screening.examination import Section
+from .froc import StudyScores
+from .froc_chart import froc_section, share_words, with_interval
+from .screened import LEARNED, Alike, Screened, Study, alike_notices, is_of_all
 
 CAUTION = "This is pre-screening, not diagnosis: a short list is not a clean examination."
 OF_FINDINGS = "Flagged: frames that reach the threshold. To read: the frames of the listed findings."
@@ -19,53 +20,85 @@ OF_LESIONS = (
     "Hit: lesions in which a listed finding has its peak. Shown: lesions with any frame among those to read. "
     "False positives: listed findings whose peak is in no lesion."
 )
+PLACES = 2  # long examinations all have some score near 1, and its later digits say little
+MOST = 0.5
+RULE = (
+    "In the order to read them: by the highest score, to two places, and then by the share of flagged frames. "
+    "Those whose scores are in doubt follow the others that have findings."
+)
+COUNTS = {
+    "findings": "Findings",
+    "findings_left_out": "Beyond --top",
+    "frames_to_read": "To read",
+    "lesions": "Lesions",
+    "lesions_hit": "Hit",
+    "lesions_shown": "Shown",
+    "false_peaks": "False positives",
+}
+WORDS = {  # for the kinds of notices whose names do not say what is wrong
+    "unfamiliar": "unfamiliar frames",
+    "flooded": "mostly flagged",
+    "same": "two names",
+    "truth": "truth in doubt",
+    "organs": "organs in doubt",
+    "not_reached": "passage incomplete",
+    "barely_reached": "passage in doubt",
+    "left_out": "files left out",
+    "other_streams": "video left out",
+    "parts": "in parts",
+    "burned_in": "patient's text",
+    "independent": "independent classes",
+    "generated": "demo model",
+    "stored": "earlier warning",
+    **dict.fromkeys(LEARNED, "trained on"),
+}
+Warned = dict[str, dict[int, str]]  # for each examination, the kinds of its warnings by their numbers
 
 
-def share_words(share: float | None, bounds: list[float] | None) -> str:
-    if share is None:
-        return "no lesion"
-    return f"{percent(share)} ({' to '.join(map(percent, bounds)) if bounds else 'no interval'})"
+def review_link(name: str, **attributes: str) -> Html:
+    return tag("a", name, href=f"{quote(os.fsencode(name))}/review.html", **attributes)
 
 
-def with_interval(scores: Sensitivity | FrocPoint) -> str:
-    return share_words(scores.sensitivity, scores.sensitivity_interval)
+def with_commas(parts: Sequence[str]) -> list[str]:
+    return [each for part in parts for each in (", ", part)][1:]
 
 
-def verdict(metrics: StudyMetrics) -> list[str]:
-    """What a study with --truth comes to."""
-    if not (scores := metrics.scores):
-        return []
-    counted = metrics.examinations - len(metrics.not_counted)
-    lines = scores_words(scores, metrics.totals["false_peaks"] / counted) if counted else []
-    if metrics.not_counted:
-        causes = some(f"{name} ({cause})" for name, cause in metrics.not_counted.items())
-        lines.append(f"Counted: {counted:,} of {metrics.examinations:,} examinations. Not counted: {causes}.")
-    return lines
+# ---- Which to read first. The truth plays no part in it
 
 
-def scores_words(scores: StudyScores, rate: float) -> list[str]:
-    places = 2 if 0 < rate < 1 else 1
-    false_positives = f"False positives per examination: {rate:.{places}f}."
-    if not scores.listed.lesions:
-        return [f"The truth has no lesion in these examinations. {false_positives}"]
-    by_examination = share_words(scores.examination_sensitivity, scores.examination_sensitivity_interval)
-    return [
-        f"{scores.listed.lesions_hit:,} of {scores.listed.lesions:,} lesions hit by a listed finding's peak: "
-        f"{with_interval(scores.listed)}. {false_positives}",
-        f"A lesion was hit in {scores.examinations_hit:,} of the {scores.examinations_with_lesions:,} "
-        f"examinations that have one: {by_examination}.",
-    ]
+def top_score(own: Screened) -> float:
+    """Without a finding, it is below every score."""
+    return round(own.top.score, PLACES) if own.top else -1
 
 
-def about(screened: dict[str, Screened], metrics: StudyMetrics) -> str:
-    models = list(dict.fromkeys(own.metrics.model for own in screened.values()))
-    thresholds = sorted({f"{own.metrics.threshold:.4g}" for own in screened.values()}, key=float)
-    text = f"Examinations screened: {metrics.examinations:,}, with {metrics.totals['frames']:,} frames. "
-    if thresholds:
-        text += f"Threshold: {' to '.join(dict.fromkeys([thresholds[0], thresholds[-1]]))}. "
-    if len(models) == 1:
-        text += f"Scores: {models[0]}."
-    return text
+def doubt(own: Screened) -> int:
+    """In its scores: 2 if most of its frames are out of distribution, 1 for any lesser doubt, and else 0."""
+    if own.ood_share is None:  # most frames are flagged in a long bleed too, which only that signal tells apart
+        return int(bool(own.kinds & {"unfamiliar", "flooded"}))
+    return 1 + (own.ood_share > MOST) if "unfamiliar" in own.kinds else 0
+
+
+def in_reading_order(screened: dict[str, Screened]) -> dict[str, Screened]:
+    def place(name: str) -> tuple[bool, int, float, float, str]:
+        own = screened[name]
+        return not own.top, doubt(own), -top_score(own), -own.flagged_share, name
+
+    return {name: screened[name] for name in sorted(screened, key=place)}
+
+
+def top_finding(own: Screened) -> str:
+    return f"{own.top.label}, {top_score(own):.{PLACES}f}" if own.top else "none"
+
+
+def why_first(ordered: list[Screened]) -> str:
+    """Of the first, which has a finding."""
+    first, *others = (own for own in ordered if doubt(own) == doubt(ordered[0]))
+    flagged = f"{first.flagged:,} of {first.frames:,} ({percent(first.flagged_share)})"
+    is_outscored = any(top_score(own) >= top_score(first) and doubt(own) > doubt(first) for own in ordered)
+    score = f"{'More doubtful ones aside, it' if is_outscored else 'It'} has the highest score ({top_finding(first)})"
+    if tied := sum(top_score(own) == top_score(first) for own in others):
+        return f"{score}. Of the {tied + 1:,} with that score, none has a greater share of flagged frames: {flagged}."
+    return f"{score}. Flagged frames: {flagged}."
 
 
 def lead(ordered: dict[str, Screened]) -> Html:
@@ -80,8 +113,7 @@ def lead(ordered: dict[str, Screened]) -> Html:
     return tag("p", *parts, id="lead")
 
 
-def with_commas(parts: Sequence[str]) -> list[str]:
-    return [each for part in parts for each in (", ", part)][1:]
+# ---- The warnings
 
 
 def study_warning(notice: Notice, screened: dict[str, Screened]) -> list[str]:
@@ -117,68 +149,108 @@ def warnings_list(ordered: dict[str, Screened], notices: list[Notice]) -> tuple[
     return items, warned
 
 
-def threshold_words(step: Step) -> str:
-    """Rounded down to as few places as still give this step."""
-    if step.threshold >= 1:
-        return "1" if step.threshold < np.inf else "–"
-    exact = np.format_float_positional(step.threshold)
-    cuts = (exact[:length] for length in range(len("0.123"), len(exact)))
-    return next((cut for cut in cuts if float(cut) > step.below), exact)
+# ---- The table of examinations
 
 
-def froc_table(tallies: Sequence[Tally]) -> Html:
+def warning_mark(number: int, kind: str) -> Html:
+    """It has the warning's number, as paper has no links."""
+    return tag("a", f"{WORDS.get(kind, kind.replace('_', ' '))} ({number})", href=f"#warning-{number}", class_="warned")
+
+
+def transit(sections: list[Section]) -> str:
+    """How long the capsule was in the small bowel. If the examination starts or ends there, it was longer."""
+    for place, section in enumerate(sections):
+        if organ_key(section.organ) == "smallintestine":
+            frames = f"{section.last_frame - section.first_frame + 1:,} frames"
+            length = frames if section.seconds is None else clock(section.seconds)[:-2]
+            return length if 0 < place < len(sections) - 1 else f"at least {length}"
+    return "–"
+
+
+def flagged_bar(own: Screened) -> Html:
+    filled = tag("i", style=f"width: {own.flagged_share:.1%}") if own.flagged else ""
+    return tag("span", f"{own.flagged:,} of {own.frames:,}", tag("span", filled, class_="bar"))
+
+
+def examinations_table(study: Study, ordered: dict[str, Screened], warned: Warned) -> Html:
+    """On a phone, each cell shows its column's title."""
+    titles = {key: title for key, title in COUNTS.items() if key in study.totals}
+    if not study.totals["findings_left_out"]:
+        del titles["findings_left_out"]
+    has_organs = any(own.sections for own in ordered.values())
     rows = []
-    for step in steps(tallies, ROUND_RATES):
-        rate = step.false_peaks_per_examination
-        hit = f"{step.hits.lesions_hit:,} of {step.hits.lesions:,}"
-        in_all = f"{round(rate * len(tallies)):,}"
-        rows.append([f"{round(rate, 3):g}", in_all, threshold_words(step), hit, with_interval(step.hits)])
-    rows[-1][0] += " (the curve's end)"
-    return html_table(
-        ["False positives per examination", "In all", "Threshold", "Lesions hit", "Share"], rows, "points"
-    )
+    for name, own in ordered.items():
+        cells = {"Highest score": top_finding(own), "Flagged frames": flagged_bar(own)}
+        for key, title in titles.items():
+            count = study.rows[name][key]
+            cells[title] = "–" if count is None else f"{count:,}"
+        if has_organs:
+            cells["Small bowel"] = transit(own.sections)
+        marks = [warning_mark(number, kind) for number, kind in warned[name].items()]
+        if name in study.not_counted:
+            marks.append(tag("span", "not counted", title=study.not_counted[name], class_="warned"))
+        heading = tag("th", review_link(name), " ", *marks, scope="row")
+        rows.append(tag("tr", heading, *(tag("td", cell, data_title=title) for title, cell in cells.items())))
+    head = tag("thead", tag("tr", *(tag("th", title) for title in ["Examination", *cells])))
+    return tag("table", head, tag("tbody", *rows), id="examinations")
 
 
-def froc_section(scores: StudyScores, tallies: Sequence[Tally], charts: Sequence[Html]) -> list[Html]:
-    classes = [
-        [label, f"{own.lesions_hit:,} of {own.lesions:,}", with_interval(own)]
-        for label, own in scores.per_class.items()
-    ]
+# ---- The page
+
+
+def verdict(study: Study) -> list[str]:
+    """What a study with --truth comes to."""
+    if not (scores := study.scores):
+        return []
+    counted = len(study.screened) - len(study.not_counted)
+    lines = scores_words(scores, study.totals["false_peaks"] / counted) if counted else []
+    if study.not_counted:
+        causes = some(f"{name} ({cause})" for name, cause in study.not_counted.items())
+        lines.append(f"Counted: {counted:,} of {len(study.screened):,} examinations. Not counted: {causes}.")
+    return lines
+
+
+def scores_words(scores: StudyScores, rate: float) -> list[str]:
+    places = 2 if 0 < rate < 1 else 1
+    false_positives = f"False positives per examination: {rate:.{places}f}."
+    if not scores.listed.lesions:
+        return [f"The truth has no lesion in these examinations. {false_positives}"]
+    by_examination = share_words(scores.examination_sensitivity, scores.examination_sensitivity_interval)
     return [
-        tag("h2", "Lesions hit against false positives (FROC)"),
-        tag("p", "Over all findings, as the threshold falls. Each interval is for one threshold.", class_="quiet"),
-        tag("div", *charts, class_="grid", id="froc"),
-        froc_table(tallies),
-        tag("h2", "By class"),
-        tag("p", "By the listed findings, of whatever class.", class_="quiet"),
-        html_table(["True label", "Hit", "Share"], classes),
+        f"{scores.listed.lesions_hit:,} of {scores.listed.lesions:,} lesions hit by a listed finding's peak: "
+        f"{with_interval(scores.listed)}. {false_positives}",
+        f"A lesion was hit in {scores.examinations_hit:,} of the {scores.examinations_with_lesions:,} "
+        f"examinations that have one: {by_examination}.",
     ]
 
 
-def index_page(
-    title: str,
-    screened: dict[str, Screened],
-    metrics: StudyMetrics,
-    notices: list[Notice],
-    tallies: Sequence[Tally],
-    charts: Sequence[Html],
-) -> str:
-    """`notices` are the study's own, without those of its examinations."""
-    ordered = in_reading_order(screened)
-    body = [tag("h1", f"Study: {title}"), tag("p", tag("b", CAUTION), " ", about(screened, metrics)), lead(ordered)]
-    if metrics.scores:
-        body += [tag("p", text, class_="verdict") for text in verdict(metrics)]
+def about(study: Study) -> str:
+    models = list(dict.fromkeys(own.model for own in study.screened.values()))
+    thresholds = sorted({f"{own.threshold:.4g}" for own in study.screened.values()}, key=float)
+    text = f"Examinations screened: {len(study.screened):,}, with {study.totals['frames']:,} frames. "
+    if thresholds:
+        text += f"Threshold: {' to '.join(dict.fromkeys([thresholds[0], thresholds[-1]]))}. "
+    if len(models) == 1:
+        text += f"Scores: {models[0]}."
+    return text
+
+
+def index_page(title: str, study: Study, charts: Sequence[Html]) -> str:
+    ordered = in_reading_order(study.screened)
+    body = [tag("h1", f"Study: {title}"), tag("p", tag("b", CAUTION), " ", about(study)), lead(ordered)]
+    if study.scores:
+        body += [tag("p", text, class_="verdict") for text in verdict(study)]
         body.append(tag("p", "Intervals are 95%, over examinations.", class_="quiet"))
-    if metrics.failed:
-        causes = (tag("li", tag("b", name), f": {cause}") for name, cause in metrics.failed.items())
+    if study.failed:
+        causes = (tag("li", tag("b", name), f": {cause}") for name, cause in study.failed.items())
         body += [tag("h2", "Not screened, and so in no count"), tag("ul", *causes, class_="wary", id="failed")]
-    warnings, warned = warnings_list(ordered, notices)
+    warnings, warned = warnings_list(ordered, study.own_notices)
     if warnings:
         body += [tag("h2", "Warnings"), tag("ol", *warnings, class_="wary", id="warnings")]
-    if screened:
-        legend = f"{OF_FINDINGS} {OF_LESIONS}" if metrics.scores else OF_FINDINGS
+    if ordered:
+        legend = f"{OF_FINDINGS} {OF_LESIONS}" if study.scores else OF_FINDINGS
         body += [tag("h2", "Examinations"), tag("p", RULE), tag("p", legend, class_="quiet legend")]
-        body.append(examinations_table(ordered, warned, metrics.not_counted))
-    if metrics.scores and metrics.scores.listed.lesions:
-        body += froc_section(metrics.scores, tallies, charts)
+        body.append(examinations_table(study, ordered, warned))
+    if study.scores and study.scores.listed.lesions:
+        body += froc_section(study.scores, study.tallies, charts)
     return page(f"Study: {title}", asset(__file__, "study.css"), *body)

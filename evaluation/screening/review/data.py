@@ -1,5 +1,6 @@
-"""What the review page's scripts read of an examination: its timeline, its organs, its frames and its findings."""
+"""Which frames the review page holds, and what its scripts read: the timeline, organs, frames and findings."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,79 @@ Json = dict[str, Any]
 BINS = 2000  # of the timeline; each keeps its highest score
 FEW_LANES = 4  # with more classes, one that never reaches the threshold gives up its room to the picture
 REPORTED_ORGANS = ORGANS[2:]  # a capsule report gives their first frames
+AROUND = 6  # frames on each side of a finding's peak
+MOST_FLAGGED = 200  # a longer finding is sampled
+CHECKS = 20  # unflagged frames, spread over the examination
+NEAR_MISSES = 10  # the highest peaks under the threshold: on another camera's frames, lesions may only come that far
+FROM_A_BORDER = (0, 1, 2, 3, 5, 10, 20, 40, 80, 160, 320)  # frames on each side, to which a reader can move it
+
+
+# ---- Which frames
+
+
+@dataclass
+class Selection:
+    """In rows of the table of frames."""
+
+    by_finding: list[list[int]]  # for each listed finding
+    to_read: list[int]  # those of all listed findings
+    near_misses: list[int]  # the highest first
+    checks: list[int]  # the near misses, and then frames that are spread evenly
+    rows: list[int]  # all that the page holds
+
+
+def finding_rows(finding: Finding, scores: np.ndarray) -> list[int]:
+    """The frames around the peak, and all flagged ones; or, of too many, the ends and the highest in each part."""
+    around = range(max(0, finding.peak - AROUND), min(len(scores), finding.peak + AROUND + 1))
+    parts = np.array_split(finding.rows, min(MOST_FLAGGED, len(finding.rows)))
+    highest = [int(part[scores[part].argmax()]) for part in parts]
+    return sorted({*around, finding.first, finding.last, *highest})
+
+
+def free_rows(exam: Examination, by_finding: list[list[int]]) -> np.ndarray:
+    """The unflagged frames outside the findings."""
+    is_free = exam.scores() < exam.threshold
+    for rows in by_finding:
+        is_free[rows[0] : rows[-1] + 1] = False
+    return np.flatnonzero(is_free)
+
+
+def highest_peaks(exam: Examination, rows: np.ndarray, gap: int) -> list[int]:
+    """Of these rows. As findings are, any two are more than `gap` frames apart."""
+    scores = exam.scores()
+    padded = np.pad(scores, 1, constant_values=scores.min())
+    is_peak = (scores > padded[:-2]) & (scores >= padded[2:])
+    candidates = rows[is_peak[rows]]
+    peaks: list[int] = []
+    while len(candidates) and len(peaks) < NEAR_MISSES:
+        peaks.append(int(candidates[scores[candidates].argmax()]))
+        distances = np.abs(exam.frames.numbers[candidates] - exam.frames.numbers[peaks[-1]])
+        candidates = candidates[distances > gap + 1]
+    return peaks
+
+
+def evenly_spaced(rows: np.ndarray) -> list[int]:
+    return [int(part[len(part) // 2]) for part in np.array_split(rows, CHECKS) if len(part)]
+
+
+def border_rows(exam: Examination) -> set[int]:
+    steps = [*FROM_A_BORDER, *(-step for step in FROM_A_BORDER)]
+    rows = {start + step for start in exam.organ_starts()[1:] for step in steps}
+    return {row for row in rows if 0 <= row < len(exam.frames)}
+
+
+def select(exam: Examination, listed: list[Finding], has_pictures: bool, gap: int, all_frames: bool) -> Selection:
+    scores = exam.scores()
+    by_finding = [finding_rows(finding, scores) for finding in listed]
+    to_read = sorted({row for rows in by_finding for row in rows})
+    free = free_rows(exam, by_finding) if has_pictures else np.zeros(0, int)
+    near_misses = highest_peaks(exam, free, gap)
+    checks = near_misses + evenly_spaced(np.setdiff1d(free, near_misses))
+    rows = range(len(exam.frames)) if all_frames else {*to_read, *checks, *border_rows(exam)}
+    return Selection(by_finding, to_read, near_misses, checks, sorted(rows))
+
+
+# ---- What the scripts read
 
 
 def moment(exam: Examination, row: int) -> Json:
@@ -44,7 +118,7 @@ def timeline(exam: Examination, findings: list[Finding], top: int) -> Json:
             lane[layer] = highest[kind].tolist()
 
     ticks = np.searchsorted(numbers, np.linspace(start, numbers[-1], 5))
-    end = 2 * exam.frames.seconds[-1] - exam.frames.seconds[-2:][0]  # the last frame lasts as long as the one before
+    end = exam.edges()[-1]
     return {
         "start": start,
         "length": length,
@@ -56,8 +130,8 @@ def timeline(exam: Examination, findings: list[Finding], top: int) -> Json:
 
 def page_organs(exam: Examination) -> list[Json]:
     """In their order, each with its first frame. One that the model did not find has none, until a reader gives it."""
-    starts = [(section.organ, moment(exam, section.first)) for section in exam.sections]
-    organs: list[Json] = [{"name": name, "key": organ_key(name), "start": start} for name, start in starts]
+    starts = {exam.organs[row]: moment(exam, row) for row in exam.organ_starts()}
+    organs: list[Json] = [{"name": name, "key": organ_key(name), "start": start} for name, start in starts.items()]
     usual = list(map(organ_key, ORGANS))
     found = [organ["key"] for organ in organs]
     if found != [key for key in usual if key in found]:  # an order of the user's own

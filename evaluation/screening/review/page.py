@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ... import Notice, UserError, datasets
+from ... import Notice, datasets
 from ...pages.markup import Html, asset, page, tag
 from ..examination import Examination
-from ..findings import Finding
-from ..settings import Settings
+from ..findings import GAP, Finding
 from ..source import Source, review_group
-from .data import Json, page_findings, page_frames, page_organs, timeline
+from .data import Json, Selection, page_findings, page_frames, page_organs, select, timeline
 from .pictures import damaged_files, heat_maps, keep_pictures
-from .selection import Selection, select
 
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
@@ -51,14 +49,12 @@ class Review:
     origin: Path  # names the page: the examination, or else the table
     exam: Examination
     findings: list[Finding]  # all, listed or not
-    settings: Settings
+    listed: list[Finding]
     source: Source | None
     model: Classifier | None
+    gap: int = GAP
+    all_frames: bool = False
     is_in_study: bool = False
-
-    @property
-    def listed(self) -> list[Finding]:
-        return self.findings[: self.settings.top]
 
     @property
     def left_out(self) -> int:
@@ -80,12 +76,6 @@ class Review:
         """
         numbering = b"by name" if self.exam.is_numbered_by_name else b""
         return f"{datasets.digest(bytes(self.origin) + self.exam.scores().tobytes() + numbering):016x}"
-
-
-@dataclass
-class Shown:
-    rows: list[int]  # those that a reader is asked to read: the frames of the listed findings, in order
-    missing: int  # how many of the page's pictures could not be read
 
 
 def header(review: Review) -> Html:
@@ -142,7 +132,7 @@ def page_data(review: Review, selection: Selection, pictures: dict[int, str], he
         "warnings": [{"kind": notice.kind, "text": str(notice)} for notice in exam.notices],
         "hasPictures": review.source is not None,
         "crop": list(crop or [0, 0, 1, 1]),
-        "gap": review.settings.gap,
+        "gap": review.gap,
         "frameCount": len(exam.frames),
         "leftOut": review.left_out,
         "timeline": timeline(exam, review.findings, len(review.listed)),
@@ -154,21 +144,19 @@ def page_data(review: Review, selection: Selection, pictures: dict[int, str], he
     }
 
 
-def render(out: Path, review: Review) -> Shown:
-    """Keep the page's pictures, and write the page. What is in `out` already is written over."""
+def render(out: Path, review: Review) -> list[int]:
+    """Keep the page's pictures, and write the page. Returns the rows to read: those of the listed findings."""
     exam = review.exam
-    selection = select(exam, review.listed, review.source is not None, review.settings)
+    selection = select(exam, review.listed, review.source is not None, review.gap, review.all_frames)
     pictures: dict[int, str] = {}
-    missing = 0
     if review.source:
         # A model has just decoded every frame. Beside a table, the findings' frames are put to that test.
         damaged = set() if review.model else damaged_files(exam, selection.to_read, review.source)
         rows = [row for row in selection.rows if row not in damaged]
         pictures = keep_pictures(out, review.key(), exam, rows, review.source)
-        missing = len(selection.rows) - len(pictures)
-    if missing:
-        text = "{count} frames of the table could not be read in the examination"
-        exam.notices.append(Notice("missing_pictures", text, count=missing))
+        if missing := len(selection.rows) - len(pictures):
+            text = "{count} frames of the table could not be read in the examination"
+            exam.notices.append(Notice("missing_pictures", text, count=missing))
     heat = heat_maps(out, review.model, review.listed, pictures) if review.model else {}
 
     desk = tag("div", header(review), asset(__file__, "review.html"), id="desk")
@@ -180,12 +168,4 @@ def render(out: Path, review: Review) -> Shown:
     ]
     style = Html(asset(__file__, "review.css") + asset(__file__, "review-report.css"))
     datasets.write_text(out / "review.html", page(f"Review of {review.title}", style, *body))
-    return Shown(selection.to_read, missing)
-
-
-def frames_on_page(out: Path) -> list[int]:
-    """For a screen of release 0.3, whose record does not list them."""
-    found = re.search(r'id="data">(.*?)</script>', (out / "review.html").read_text("utf-8"))
-    if not found:
-        raise UserError(f"{out / 'review.html'} is damaged. Remove it, and the examination is screened again.")
-    return sorted({frame["number"] for finding in json.loads(found[1])["findings"] for frame in finding["frames"]})
+    return selection.to_read

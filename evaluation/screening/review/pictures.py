@@ -95,7 +95,7 @@ def save_picture(image: Image.Image, path: Path) -> None:
 
 
 def encode_frames(out: Path, stems: dict[int, str], exam: Examination, source: Source) -> dict[int, str]:
-    suffix = ".jpg" if source.video else ".png"
+    suffix = ".png" if source.has_image_files else ".jpg"
 
     def save(picture: tuple[int, Image.Image]) -> int:
         row, image = picture
@@ -107,7 +107,7 @@ def encode_frames(out: Path, stems: dict[int, str], exam: Examination, source: S
 
 def damaged_files(exam: Examination, rows: list[int], source: Source) -> set[int]:
     """A file that was cut short has a sound header, and only decoding finds it out."""
-    if source.video:
+    if not source.has_image_files:
         return set()
     return set(rows) - {row for row, _ in source.pictures(exam.frames, rows)}
 
@@ -116,7 +116,7 @@ def keep_pictures(out: Path, key: str, exam: Examination, rows: list[int], sourc
     """Each readable row's picture, by its path from `out`. None keeps its metadata, which may name a patient."""
     (out / "frames").mkdir(exist_ok=True)
     stems = {row: f"frames/{key[:8]}_{exam.frames.numbers[row]:06}" for row in rows}
-    copied = {} if source.video else copy_files(out, stems, exam, source)
+    copied = copy_files(out, stems, exam, source) if source.has_image_files else {}
     others = {row: stem for row, stem in stems.items() if row not in copied}
     return copied | encode_frames(out, others, exam, source)
 
