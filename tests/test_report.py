@@ -60,8 +60,8 @@ def test_a_runs_page_opens_offline_and_repeats_its_metrics(runs, report, script)
     scores, page = report(runs[script])
     metrics = read_json(runs[script] / "metrics.json")
     assert all(scores["per_class"][name].items() >= own.items() for name, own in metrics.pop("per_class").items())
-    assert scores["confusion"] == metrics.pop("confusion")
-    assert all(scores[key] == pytest.approx(metrics[key], rel=1e-12) for key in metrics.keys() - {"epoch"})
+    for key in metrics.keys() - {"epoch"}:
+        assert scores[key] == (pytest.approx(metrics[key], rel=1e-12) if type(metrics[key]) is float else metrics[key])
     assert page.sources and all(source.startswith("data:image/") for source in page.sources)
     assert "Few groups in the test set (2)" in page.text and "Folds 1, 2, 3, 4 are not included" in page.text
     assert ("Mixing schedule" in page.text) == (script == CMIXUP)
