@@ -108,8 +108,8 @@ def input_digest(path: Path) -> str:
     return fingerprint(sorted([*path.glob("model.pt"), *path.glob("*/model.pt")]) if path.is_dir() else [path])
 
 
-def upgrade_record(folder: Path, record: Record, source: Source) -> None:
-    """Give an earlier release's record today's fingerprint, if its screen was made from this examination."""
+def files_screened(folder: Path, stored: Record, source: Source) -> list[str] | None:
+    """For an earlier release's screen: the names that it read, or None if it is of another examination."""
     readings = [source.names]
     if source.path.is_dir():
         listing, headers = look_into(source.path)
@@ -117,16 +117,21 @@ def upgrade_record(folder: Path, record: Record, source: Source) -> None:
             kinds = migrations_screens.dicom_readings(source.path, listing.dicom, listing.videos, import_pydicom())
             readings += kinds
             readings += [[name for name in names if name in source.names] for names in kinds]  # without broken parts
-        if not record.is_finished:
+        if not stored.is_finished:
             readings.append(in_frame_order(listing.images))
-    stored = datasets.read_json(folder / RECORD)
-    for names in readings:
-        if migrations_screens.was_made_from(stored, source.path, names):
-            if source.headers or names != source.names:  # its scores may be of other frames, times or colours
-                (folder / JOURNAL).unlink(missing_ok=True)
-            record.stamp = stamp_of(source.files)
-            record.inputs[EXAMINATION] = fingerprint(source.files)
-            return
+    content = datasets.read_json(folder / RECORD)
+    return next((names for names in readings if migrations_screens.was_made_from(content, source.path, names)), None)
+
+
+def add_examination(record: Record, folder: Path, stored: Record, source: Source) -> None:
+    """Give `record` its fingerprint. So too the `stored` one of an earlier release, if it is of this examination."""
+    record.stamp = stamp_of(source.files)
+    is_known = record.stamp == stored.stamp
+    record.inputs[EXAMINATION] = stored.inputs[EXAMINATION] if is_known else fingerprint(source.files)
+    if stored.inputs and stored.revision < REVISION and (names := files_screened(folder, stored, source)) is not None:
+        stored.inputs[EXAMINATION] = record.inputs[EXAMINATION]
+        if source.headers or names != source.names:  # its scores may be of other frames, times or colours
+            (folder / JOURNAL).unlink(missing_ok=True)
 
 
 def refuse_changed(folder: Path, changes: list[str]) -> None:

@@ -20,16 +20,13 @@ from .record import (
     JOURNAL,
     ORGAN_TABLE,
     RECORD,
-    REVISION,
     Record,
-    fingerprint,
+    add_examination,
     holds_work,
     input_digest,
     read_record,
     refuse_changed,
     refuse_changes,
-    stamp_of,
-    upgrade_record,
     write_record,
 )
 from .review.page import Review, render
@@ -286,11 +283,7 @@ def check_inputs(job: Job) -> Record:
     record.inputs["table"] = input_digest(job.table) if job.table else ""
     record.inputs[ORGAN_TABLE] = job.setup.organ_table_digest(job.name)
     if job.source:
-        if stored.inputs and stored.revision < REVISION:
-            upgrade_record(job.out, stored, job.source)
-        record.stamp = stamp_of(job.source.files)
-        is_known = record.stamp == stored.stamp
-        record.inputs[EXAMINATION] = stored.inputs[EXAMINATION] if is_known else fingerprint(job.source.files)
+        add_examination(record, job.out, stored, job.source)
     if job.has_work:
         refuse_changes(job.out, stored, record, stored.is_finished)
     return record
@@ -300,7 +293,7 @@ def screen_examination(job: Job) -> Screen:
     """Do what is left to do. Of a finished screen, that is only to count."""
     record = check_inputs(job)
     if is_finished(job.out, job.stored):
-        record = replace(job.stored, inputs=record.inputs, stamp=record.stamp, revision=REVISION)
+        record = replace(job.stored, inputs=record.inputs, stamp=record.stamp, revision=record.revision)
         exam = read_finished(job)
         lesions, doubts = place_lesions(job, exam)
     else:
