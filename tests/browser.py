@@ -4,13 +4,16 @@ import shutil
 
 import pytest
 
+# Each new window would otherwise start renderers for an address bar and for a spare tab, which no test sees.
+UNUSED = "PreloadTopChromeWebUI,WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess"
 
-@pytest.fixture(scope="module")
+
+@pytest.fixture(scope="session")
 def chromium():
     playwright = pytest.importorskip("playwright.sync_api")
     program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium on the PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=program)
+        yield driver.chromium.launch(executable_path=program, args=["--disable-gpu", f"--disable-features={UNUSED}"])
 
 
 @pytest.fixture

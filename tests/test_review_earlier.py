@@ -125,13 +125,13 @@ def test_what_the_released_page_itself_stores_is_taken_over(tmp_path, page):
 
 
 @pytest.mark.parametrize("name", ["review-{}", "decisions-{}", "log-{}-"])
-@pytest.mark.parametrize("text", ['{"log": [{"name"', '{"log": 7}'])
-def test_unreadable_decisions_are_said_to_be_and_their_text_is_kept(tmp_path, page, name, text):
+def test_unreadable_decisions_are_said_to_be_and_their_text_is_kept(tmp_path, page, name):
     page.goto(rendered(tmp_path, pictures=False))
     store = "cleanendo-" + name.format(page.evaluate("data.key"))
-    page.evaluate("([store, text]) => localStorage.setItem(store, text)", [store, text])
-    page.reload()
-    assert page.is_visible("#unreadable") and page.is_hidden("#unsaved")
-    press(page, "a")
-    page.reload()
-    assert text in page.evaluate("Object.values(localStorage)") and page.inner_text("#left").startswith("2 of 3")
+    for text in ('{"log": [{"name"', '{"log": 7}'):
+        page.evaluate("([store, text]) => { localStorage.clear(); localStorage.setItem(store, text) }", [store, text])
+        page.reload()
+        assert page.is_visible("#unreadable") and page.is_hidden("#unsaved")
+        press(page, "a")
+        page.reload()
+        assert text in page.evaluate("Object.values(localStorage)") and page.inner_text("#left").startswith("2 of 3")

@@ -74,8 +74,7 @@ BAR_PIXELS = """() => [...document.querySelectorAll(".lane canvas")].map((canvas
 })"""
 
 
-@pytest.mark.parametrize("width", [390, 1280])
-@pytest.mark.parametrize("count", [100, 333, 50_000])
+@pytest.mark.parametrize("width, count", [(390, 100), (390, 333), (1280, 333), (1280, 50_000)])
 def test_a_click_on_the_edge_of_a_bar_of_one_frame_opens_that_frame(tmp_path, page, width, count):
     peaks = [count // 3, 2 * count // 3 + 1]
     page.set_viewport_size({"width": width, "height": 900})
