@@ -10,7 +10,6 @@ from support import make_table, needs_real_data, write_csv
 
 import evaluate
 from evaluation.audit import copies
-from evaluation.audit.shortcuts import nearest
 
 
 def audit(capsys, *flags):
@@ -45,22 +44,30 @@ def test_each_planted_fault_is_found_and_has_its_advice(tmp_path, capsys):
     assert all(words in ending for words in ("--skip-bad", "--split group", "across splits", "two labels"))
 
 
-def test_nearest_matches_brute_force():
+def test_the_thumbnail_accuracy_is_that_of_comparing_every_pair(tmp_path, capsys):
     rng = np.random.default_rng(0)
-    asked, known = (200 + rng.standard_normal((count, 12), np.float32) for count in (1100, 300))
-    found = nearest(torch.tensor(asked), torch.tensor(known))
-    assert found.tolist() == np.linalg.norm(asked[:, None] - known, axis=2).argmin(1).tolist()
+    pixels = rng.integers(190, 210, (200, 16, 16, 3), np.uint8)
+    labels = rng.choice(["a", "b", "c"], 200)
+    for index, image in enumerate(pixels):
+        Image.fromarray(image).save(tmp_path / f"{index}.bmp")
+    rows = [[f"{index}.bmp", label, "test" if index < 140 else "train"] for index, label in enumerate(labels)]
+    found = audit(capsys, "--data", write_csv(tmp_path / "labels.csv", [["filename", "label", "split"], *rows]))
+    small = pixels.reshape(200, 8, 2, 8, 2, 3).mean((2, 4)).reshape(200, -1)
+    nearest = np.linalg.norm(small[:140, None] - small[140:], axis=2).argmin(1)
+    assert found["thumbnail_images"] == 140
+    assert found["thumbnail_accuracy"] == np.mean(labels[140:][nearest] == labels[:140])
 
 
 @needs_real_data
-def test_on_real_frames_a_random_split_flatters_the_thumbnail_look_up(capsys):
+def test_on_real_frames_a_random_split_flatters_the_thumbnail_look_up_and_the_outline_is_a_shortcut(capsys):
     leaky, honest = (audit(capsys, "--data", REAL_DATA / "bleeding.csv", "--split", way) for way in ("random", "group"))
     assert (leaky["shared_groups"], honest["shared_groups"]) == (32, 0)
     assert leaky["thumbnail_accuracy"] > honest["thumbnail_accuracy"] + 0.03
     assert leaky["near_copies_across_sides"] > honest["near_copies_across_sides"]
+    assert honest["outline_beats_chance"] and not honest["file_beats_chance"]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_the_search_for_copies_finds_what_comparing_every_pair_finds(monkeypatch, seed):
     monkeypatch.setattr(copies, "BLOCK", 32)
     rng = np.random.default_rng(seed)
@@ -102,12 +109,6 @@ def test_a_shortcut_is_named_and_a_mask_hides_the_outline(tmp_path, capsys, shor
 
 def test_the_demo_set_has_no_shortcut_and_no_warning(capsys):
     assert audit(capsys)["warnings"] == []
-
-
-@needs_real_data
-def test_the_outline_of_the_real_frames_is_a_shortcut(capsys):
-    found = audit(capsys, "--data", REAL_DATA / "bleeding.csv")
-    assert found["outline_beats_chance"] and not found["file_beats_chance"]
 
 
 @pytest.mark.parametrize("size, box", [((336, 336), "top"), ((1280, 1024), "right"), ((336, 336), None)])

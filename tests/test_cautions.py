@@ -5,6 +5,7 @@ import re
 from dataclasses import asdict
 
 import pytest
+from reporting import compared, notices, reported
 from support import cli, write_csv
 
 from datasets import Notice, UserError
@@ -62,25 +63,27 @@ def make_folds(folder, configs, seed=0):
 
 
 def warnings_of(capsys, *words):
-    return json.loads(cli(capsys, "report", *words, "--json"))["warnings"]
+    return reported(capsys, *words)["warnings"]
 
 
 @pytest.mark.parametrize("stored_as", ["sentences", "resumed", "table"])
-def test_no_images_keeps_each_stored_warning_and_none_of_its_names(tmp_path, capsys, stored_as):
+def test_no_images_keeps_no_name_of_a_stored_warning_and_all_that_says_that_scores_flatter(tmp_path, capsys, stored_as):
+    """Without --no-images, every one is shown as it was written."""
     texts = [*RELEASED, "Patient secret moved.", "See secret.png: it is blurred."]
     source = tmp_path / "run"
     if stored_as == "table":
         rows = [["label", "predicted", "warning"], ["a", "a", " | ".join(texts)], ["b", "b", ""]]
         source = write_csv(tmp_path / "p.csv", rows)
     else:
-        notices = [asdict(Notice("stored", text[:-1])) for text in texts]
-        make_folds(source, [{"warnings": texts} | ({"notices": notices} if stored_as == "resumed" else {})])
+        stored = [asdict(Notice("stored", text[:-1])) for text in texts]
+        make_folds(source, [{"warnings": texts} | ({"notices": stored} if stored_as == "resumed" else {})])
     assert warnings_of(capsys, source)[: len(texts)] == texts
-    private = warnings_of(capsys, source, "--no-images", "--out", tmp_path / "page.html")
-    assert "secret" not in (tmp_path / "page.html").read_text("utf-8") + str(private)
+    scores = reported(capsys, source, "--no-images", "--out", tmp_path / "page.html")
+    private = scores["warnings"]
+    assert "secret" not in (tmp_path / "page.html").read_text("utf-8") + str(scores)
     flattering = [text for text in RELEASED if re.search("flatters|exact copy|GENERATED|test patients", text)]
     assert {"2 groups are on both the training and the test side.", *flattering} < set(private) and len(flattering) == 6
-    assert "A warning is left out here, as it may name a file or a patient." in private
+    assert {"stored", "unfinished_folds", "generated"} <= notices(scores).keys()
 
 
 @pytest.mark.parametrize("epochs", [0, 1])
@@ -141,24 +144,23 @@ def seen_table(path, marks):
 @pytest.mark.parametrize("mark", [SEEN_IMAGE, SEEN_BY_FOLDS, SEEN_GROUP])
 def test_what_a_model_has_learned_from_gets_no_metrics(tmp_path, capsys, mark):
     table = seen_table(tmp_path / "p.csv", [mark] * 6 + [""] * 4)
-    scores = json.loads(cli(capsys, "report", table, "--json"))
-    assert (scores["images"], scores["accuracy"]) == (4, 0) and " 6 " in scores["warnings"][0]
-    assert "\np,1,4,0.0," in cli(capsys, "compare", table, "--format", "csv")
+    scores = reported(capsys, table)
+    assert (scores["images"], scores["accuracy"]) == (4, 0) and notices(scores)["unscored"]["count"] == 6
+    assert [(row["images"], row["accuracy"]) for row in compared(capsys, table)] == [("4", "0.0")]
 
     table = seen_table(tmp_path / "p.csv", [mark] * 6)
-    assert list(json.loads(cli(capsys, "report", table, "--json"))) == ["warnings"]
+    assert list(reported(capsys, table)) == ["warnings", "notices"]
     with pytest.raises(UserError, match="learned from"):
         cli(capsys, "compare", table)
 
 
 def test_a_learned_image_takes_its_group_along_whatever_its_id(tmp_path, capsys):
     table = seen_table(tmp_path / "p.csv", [SEEN_IMAGE, "", "", ""])
-    assert json.loads(cli(capsys, "report", table, "--json"))["images"] == 2
+    assert reported(capsys, table)["images"] == 2
 
 
 def test_models_are_ranked_on_the_images_that_none_has_learned_from(tmp_path, capsys):
     marks = {"a": [SEEN_IMAGE] * 2 + [""] * 8, "b": [""] * 6 + [SEEN_IMAGE] * 4, "all": [SEEN_IMAGE] * 10}
     tables = [seen_table(tmp_path / f"{name}.csv", own) for name, own in marks.items()]
     for flags, images in [([], ["4", "4"]), (["--cohorts"], ["8", "6"])]:
-        lines = cli(capsys, "compare", *tables, "--format", "csv", *flags).splitlines()[1:]
-        assert [line.split(",")[2] for line in lines] == images
+        assert [row["images"] for row in compared(capsys, *tables, *flags)] == images

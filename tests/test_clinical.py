@@ -1,10 +1,10 @@
 """The clinical table: four counts, predictive values, and a report that the threshold leads."""
 
-import json
 import re
 
 import numpy as np
 import pytest
+from reporting import notices, reported
 from support import cli, read_csv, save_image, write_csv
 
 import datasets
@@ -24,7 +24,7 @@ def screening_table(path, counts=(45, 5, 30, 120), copies=1):
 
 
 def point_of(capsys, table, *flags):
-    return json.loads(cli(capsys, "report", table, "--threshold", 0.2, *flags, "--json"))["operating_point"]
+    return reported(capsys, table, "--threshold", 0.2, *flags)["operating_point"]
 
 
 def test_the_counts_and_predictive_values_are_those_of_a_hand_calculation(tmp_path, capsys):
@@ -73,12 +73,12 @@ def test_a_prevalence_needs_a_threshold_and_lies_between_0_and_1(tmp_path, capsy
 
 
 def test_the_threshold_leads_and_the_predicted_class_does_not_compete(tmp_path, capsys):
-    said = cli(capsys, "report", screening_table(tmp_path / "p.csv"), "--threshold", 0.2)
-    top, _, rest = said.partition("By the predicted class")
-    assert "true positives 45, false negatives 5, false positives 30, true negatives 120" in top
-    assert "45 of 75 flagged images show a lesion" in top and "120 of 125 unflagged images are normal" in top
-    assert "AUROC 0.980 (0." in top  # of 50 × 150 pairs, 5 × 30 are in the wrong order
-    assert "Balanced accuracy is 50.0%" in rest and "finds no image" not in said and "one answer, the same" not in said
+    table = screening_table(tmp_path / "p.csv")
+    scores = reported(capsys, table, "--threshold", 0.2)
+    assert scores["operating_point"]["auroc"] == pytest.approx(0.98)  # of 50 × 150 pairs, 5 × 30 are in the wrong order
+    assert scores["balanced_accuracy"] == 0.5 and not {"missed", "one_answer"} & notices(scores).keys()
+    said = cli(capsys, "report", table, "--threshold", 0.2)
+    assert re.findall(r"\d+ of \d+", said) == ["45 of 50", "120 of 150", "45 of 75", "120 of 125"]
     top, _, rest = (tmp_path / "p.html").read_text("utf-8").partition("By the predicted class")
     assert re.findall(r"<div>(\w+)<b>(.*?)</b>", top) == [
         ("Sensitivity", "0.900"),
@@ -99,11 +99,11 @@ def test_with_a_threshold_the_auroc_is_that_of_any_lesion_against_normal(tmp_pat
     rows = zip(labels, np.arange(90) // 3, ["x"] * 90, scores * shares, scores * (1 - shares), 1 - scores, strict=True)
     table = write_csv(tmp_path / "p.csv", [["label", "group", "site", "p_polyp", "p_ulcer", "p_normal"], *rows])
     flags = ["--threshold", 0.5, "--by", "site"]
-    whole = json.loads(cli(capsys, "report", table, *flags, "--json"))
+    whole = reported(capsys, table, *flags)
     point = whole["operating_point"]
     wanted = pytest.importorskip("sklearn.metrics").roc_auc_score(labels != "normal", scores)
     assert point["auroc"] == pytest.approx(wanted, abs=0.002) and wanted > whole["auroc"] + 0.05
-    joined = json.loads(cli(capsys, "report", table, "--label-map", "polyp=lesion,ulcer=lesion", "--json"))
+    joined = reported(capsys, table, "--label-map", "polyp=lesion,ulcer=lesion")
     assert point["auroc_interval"] == pytest.approx(joined["intervals"]["auroc"], abs=0.002)
     assert re.findall(r"AUROC:? ([\d.]+)", cli(capsys, "report", table, *flags)) == [f"{point['auroc']:.3f}"] * 2
 
@@ -112,8 +112,9 @@ def test_a_lesion_that_is_seldom_flagged_is_named(tmp_path, capsys):
     flagged = {"blood": 10, "polyp": 3, "ulcer": 0, "normal": 9}
     rows = [[name, name, int(i < count)] for name, count in flagged.items() for i in range(10)]
     rows += [["erosion", "erosion", 1]] * 10
-    said = cli(capsys, "report", write_csv(tmp_path / "p.csv", [["label", "predicted", "flagged"], *rows]))
-    assert "flags no image of: ulcer." in said and "than the other lesions: polyp (3 of 10 flagged)." in said
+    found = notices(reported(capsys, write_csv(tmp_path / "p.csv", [["label", "predicted", "flagged"], *rows])))
+    named = {kind: re.findall("blood|polyp|ulcer|erosion|normal", notice["text"]) for kind, notice in found.items()}
+    assert (named["unflagged"], named["seldom_flagged"]) == (["ulcer"], ["polyp"])
 
 
 def test_the_gallerys_errors_are_those_of_the_threshold_the_most_confident_first(tmp_path, capsys):

@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from reporting import reported
 from support import ROOT, VIT, cli, read_json, write_csv
 
 import evaluate
@@ -118,8 +119,8 @@ def test_an_earlier_releases_runs_are_averaged_by_the_same_rule(tmp_path, capsys
 
 def test_a_report_joins_folds_whatever_their_names_unless_their_settings_differ(make_run, tmp_path, capsys):
     first = make_run("a", 0, 0, [])
-    scores = json.loads(cli(capsys, "report", first, make_run("b", 0, 1, []), "--json"))
-    assert scores["images"] == 200 and "names" not in str(scores["warnings"])
+    scores = reported(capsys, first, make_run("b", 0, 1, []))
+    assert scores["images"] == 200
     for own in ({"lr": 7}, {"epochs": 9}, {"weights": "runs/encoder"}, {"versions": {"script": "edited"}}):
         with pytest.raises(UserError, match="not folds of one run"):
             cli(capsys, "report", first, make_run("a", 0, 1, [], **own))
@@ -129,7 +130,7 @@ def test_folds_that_were_resumed_by_a_later_release_are_one_run(make_run, tmp_pa
     later = {"versions": {"script": "later"}, "reading_rules": 99, "weights": "moved", "amp": "off", "new_flag": 1}
     for fold, own in enumerate([{}, later]):
         shutil.move(make_run("a", 0, fold, [], **own), tmp_path / f"fold{fold}")
-    assert json.loads(cli(capsys, "report", tmp_path, "--json"))["images"] == 200
+    assert reported(capsys, tmp_path)["images"] == 200
     assert [row["images"] for row in compare(capsys, tmp_path)[0]] == ["200"]
 
 

@@ -5,6 +5,7 @@ import json
 import intervals
 import numpy as np
 import pytest
+from reporting import reported
 from support import cli, write_csv
 
 from evaluation.results import statistics
@@ -33,22 +34,25 @@ def test_the_docs_example_is_jeffreys_interval_over_patients(tmp_path, capsys, f
 
 
 def test_with_many_groups_each_interval_is_that_of_resampling_them(tmp_path, capsys):
-    """There the pseudo-count matters little, so a plain bootstrap of scikit-learn's scores must nearly agree."""
-    metrics, rng = pytest.importorskip("sklearn.metrics"), np.random.default_rng(0)
+    """There the pseudo-count matters little, so a plain bootstrap of the textbook formulas must nearly agree."""
+    rng = np.random.default_rng(0)
     groups = np.arange(300).repeat(4)
     labels = groups % 2
     p = 1 / (1 + np.exp(1 - 2 * labels + rng.normal(0, 1.3, 300)[groups] + rng.normal(0, 0.4, 1200)))
     table = write_csv(tmp_path / "p.csv", [["label", "group", "p_1"], *zip(labels, groups, p, strict=True)])
-    scorers = {
-        "balanced_accuracy": lambda i: metrics.balanced_accuracy_score(labels[i], p[i] > 0.5),
-        "macro_f1": lambda i: metrics.f1_score(labels[i], p[i] > 0.5, average="macro"),
-        "mcc": lambda i: metrics.matthews_corrcoef(labels[i], p[i] > 0.5),
-        "auroc": lambda i: metrics.roc_auc_score(labels[i], p[i]),
-    }
     samples = np.arange(1200).reshape(300, 4)[rng.integers(300, size=(400, 300))].reshape(400, -1)
-    ours = json.loads(cli(capsys, "report", table, "--json"))["intervals"]
-    for key, scorer in scorers.items():
-        low, high = np.percentile(list(map(scorer, samples)), [2.5, 97.5])
+    cells = (2 * labels + (p > 0.5))[samples]
+    tn, fp, fn, tp = ((cells == cell).sum(1) for cell in range(4))
+    ranks = p[samples].argsort(1).argsort(1) + 1  # only copies of one image tie, and they are of one class
+    resampled = {
+        "balanced_accuracy": (tp / (tp + fn) + tn / (tn + fp)) / 2,
+        "macro_f1": tp / (2 * tp + fp + fn) + tn / (2 * tn + fp + fn),
+        "mcc": (tp * tn - fp * fn) / np.sqrt((tp + fp) * (tp + fn) * (tn + fp) * (tn + fn)),
+        "auroc": ((ranks * labels[samples]).sum(1) - (tp + fn) * (tp + fn + 1) / 2) / (tp + fn) / (tn + fp),
+    }
+    ours = reported(capsys, table)["intervals"]
+    for key, values in resampled.items():
+        low, high = np.percentile(values, [2.5, 97.5])
         assert ours[key] == pytest.approx([low, high], abs=0.12 * (high - low)), key
 
 

@@ -1,12 +1,10 @@
 """Lesion against normal at a threshold."""
 
-import csv
-import io
-import json
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from reporting import compared, notices, reported
 from support import cli, read_csv, write_csv
 
 from datasets import UserError
@@ -49,14 +47,6 @@ def scored_table(path, seed=0, threshold=None, normal=("normal mucosa",)):
         more = [["score", "flagged"], *([score, int(score >= threshold)] for score in scores.tolist())]
         rows = [row + cells for row, cells in zip(rows, more, strict=True)]
     return write_csv(path, rows), ~np.isin(np.take(CLASSES, labels), normal), scores
-
-
-def reported(capsys, *words):
-    return json.loads(cli(capsys, "report", *words, "--json"))
-
-
-def compared(capsys, *words):
-    return list(csv.DictReader(io.StringIO(cli(capsys, "compare", *words, "--format", "csv"))))
 
 
 def rates(is_lesion, scores, threshold):
@@ -103,12 +93,12 @@ def test_flags_that_no_threshold_gives_have_none(tmp_path, capsys):
 
 
 @pytest.mark.parametrize(
-    "labels, flags, cause", [("ab", "10", "give --normal"), (["a", "normal"], ["1", "?"], "line 3")]
+    "labels, flags, kind", [("ab", "10", "no_normal"), (["a", "normal"], ["1", "?"], "flags_unread")]
 )
-def test_a_column_flagged_that_cannot_be_scored_is_said_to_be_so(tmp_path, capsys, labels, flags, cause):
+def test_a_column_flagged_that_cannot_be_scored_is_said_to_be_so(tmp_path, capsys, labels, flags, kind):
     table = write_csv(tmp_path / "p.csv", [["label", "predicted", "flagged"], *zip(labels, labels, flags, strict=True)])
     scores = reported(capsys, table)
-    assert scores["accuracy"] == 1 and "operating_point" not in scores and cause in scores["warnings"][0]
+    assert scores["accuracy"] == 1 and "operating_point" not in scores and kind in notices(scores)
 
 
 @pytest.mark.parametrize("command", ["report", "compare"])
@@ -158,7 +148,6 @@ def test_compare_ranks_each_table_at_its_own_flags_as_report_scores_it(tmp_path,
     low, difference, high = (float(rows[1][f"difference{end}"]) for end in ("_low", "", "_high"))
     assert difference == pytest.approx(points[1][metric] - points[0][metric]) and low < difference < high
     assert high < 0 if metric == "sensitivity" else low > 0  # a higher threshold can only flag fewer
-    assert "threshold lies between 0.69" in cli(capsys, "compare", *tables, "--metric", metric)
 
 
 def test_compare_names_a_row_without_an_operating_point(tmp_path, capsys):

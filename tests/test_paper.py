@@ -1,7 +1,5 @@
 """From runs to the figures and tables of a paper."""
 
-import csv
-import io
 import itertools
 import json
 import shutil
@@ -9,6 +7,7 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from reporting import compared, reported
 from support import VIT, cli, execute, read_csv, read_json, save_image, write_csv
 
 from datasets import UserError
@@ -21,10 +20,6 @@ def outside_table(path, seed=0, count=300, classes=("a", "b", "c")):
     p = odds / odds.sum(1, keepdims=True)
     rows = [[f"{i}.png", classes[labels[i]], f"g{i // 10}", *p[i].tolist()] for i in range(count)]
     return write_csv(path, [["filename", "label", "group", *(f"p_{name}" for name in classes)], *rows]), labels, p
-
-
-def compared(capsys, *words):
-    return list(csv.DictReader(io.StringIO(cli(capsys, "compare", *words, "--format", "csv"))))
 
 
 def test_the_curves_points_are_scikit_learns_and_every_figure_is_an_svg(tmp_path, capsys):
@@ -62,7 +57,7 @@ def test_wrong_labels_lead_the_suspects(tmp_path, capsys):
 def test_probabilities_of_no_and_yes_are_no_patient_numbers(tmp_path, capsys):
     table = outside_table(tmp_path / "p.csv", classes=("no", "yes"))[0]
     table.write_text(table.read_text().replace("group", "video_id"))
-    assert json.loads(cli(capsys, "report", table, "--json"))["groups"] == 30
+    assert reported(capsys, table)["groups"] == 30
 
 
 def test_a_report_on_folds_has_a_row_for_each_and_tells_their_curves_apart(tmp_path, folds, capsys):

@@ -1,14 +1,11 @@
 """What `predict` records in its table, and that `report` and `screen` read it alike."""
 
-import json
-
 import pytest
 import torch
-from support import cli, make_table, read_csv, read_json, write_csv
+from reporting import notices, reported
+from support import VIT, cli, make_table, read_csv, read_json, save_image, write_csv
 
 import evaluate
-from datasets import Notice
-from evaluation.model import predict
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +21,7 @@ def predicted(tmp_path_factory, folds):
 
 def read_by_both(capsys, table, out):
     cli(capsys, "screen", table, "--out", out)
-    return json.loads(cli(capsys, "report", table, "--json"))["operating_point"], read_json(out / "metrics.json")
+    return reported(capsys, table)["operating_point"], read_json(out / "metrics.json")
 
 
 @pytest.mark.parametrize("rows", [6, 1])
@@ -46,17 +43,10 @@ def test_both_work_out_the_normal_classes_of_an_earlier_releases_table(tmp_path,
         assert (read["threshold"], read["normal"]) == (pytest.approx(lowest), ["normal", "ulcer"])
 
 
-def test_a_warning_of_any_wording_keeps_its_names_apart(tmp_path, capsys, monkeypatch, runs, table):
-    notice = Notice("new_kind", "Something | new is wrong in {count} files", ("secret.png",), 1)
-    read_labeled = predict.read_labeled
-
-    def with_notice(*given):
-        data = read_labeled(*given)
-        data.notices.append(notice)
-        return data
-
-    monkeypatch.setattr(predict, "read_labeled", with_notice)
-    cli(capsys, "predict", runs["baselines"], table, "--labeled", "--out", tmp_path / "p.csv")
-    whole = json.loads(cli(capsys, "report", tmp_path / "p.csv", "--json"))["warnings"]
-    private = json.loads(cli(capsys, "report", tmp_path / "p.csv", "--json", "--no-images"))["warnings"]
-    assert str(notice) in whole and "Something | new is wrong in 1 files." in private
+def test_a_warning_in_predicts_table_keeps_its_kind_and_its_names_apart(tmp_path, capsys, runs):
+    for name in ("a/1.png", "b/2.png", "a/secret | 1_mask.png", "a/secret | 1.png"):
+        save_image(tmp_path / "data" / name, 900 + len(name))
+    cli(capsys, "predict", runs[VIT], tmp_path / "data", "--labeled", "--out", tmp_path / "p.csv")
+    assert notices(reported(capsys, tmp_path / "p.csv"))["masks"]["names"] == ["a/secret | 1_mask.png"]
+    private = reported(capsys, tmp_path / "p.csv", "--no-images")
+    assert notices(private)["masks"]["count"] == 1 and "secret" not in str(private)

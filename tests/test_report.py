@@ -8,6 +8,7 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 from PIL import Image
+from reporting import notices
 from support import (
     CMIXUP,
     ROOT,
@@ -63,21 +64,22 @@ def test_a_runs_page_opens_offline_and_repeats_its_metrics(runs, report, script)
     for key in metrics.keys() - {"epoch"}:
         assert scores[key] == (pytest.approx(metrics[key], rel=1e-12) if type(metrics[key]) is float else metrics[key])
     assert page.sources and all(source.startswith("data:image/") for source in page.sources)
-    assert "Few groups in the test set (2)" in page.text and "Folds 1, 2, 3, 4 are not included" in page.text
+    assert {"few_groups", "missing_folds"} <= notices(scores).keys() and set(scores["warnings"]) <= set(page.texts)
     assert ("Mixing schedule" in page.text) == (script == CMIXUP)
 
 
 def test_a_run_still_training_has_curves_and_no_scores(tmp_path, table, report):
     stop_after(12, VIT, table, tmp_path / "run")
     scores, page = report(tmp_path / "run")
-    assert scores == {"warnings": ["The run has not finished."]} and "Training loss" in page.text
+    assert list(scores) == ["warnings", "notices"] and list(notices(scores)) == ["unfinished"] and "svg" in page.tags
 
 
 def test_folds_are_joined_and_seeds_are_not(tmp_path, table, runs, report):
     other_fold = train(VIT, table, tmp_path / "fold1", "--fold", 1)
-    scores, page = report(runs[VIT], other_fold)
+    scores, _ = report(runs[VIT], other_fold)
     parts = [read_json(folder / "metrics.json")["confusion"] for folder in (runs[VIT], other_fold)]
-    assert scores["confusion"] == np.sum(parts, axis=0).tolist() and "Folds 2, 3, 4 are not" in page.text
+    assert scores["confusion"] == np.sum(parts, axis=0).tolist()
+    assert re.findall(r"\d", notices(scores)["missing_folds"]["text"]) == ["2", "3", "4"]
     with pytest.raises(UserError, match="share test images"):
         report(runs[VIT], shutil.copytree(runs[VIT], tmp_path / "again"))
 
@@ -91,25 +93,22 @@ def test_no_images_leaves_out_images_file_names_and_group_ids(tmp_path, report):
         scores, page = report(folder, *flags)
         everything = (tmp_path / "page.html").read_text("utf-8") + json.dumps(scores)
         assert [word in everything for word in private] == [shown] * 4
-        assert "1 groups are in both the training and the test split" in page.text
+        assert notices(scores)["shared_with_test"]["count"] == 1 and set(scores["warnings"]) <= set(page.texts)
 
 
 def test_a_model_that_only_answers_normal_is_called_no_better_than_that(tmp_path, report):
     rows = [["label", "predicted"]] + [["normal", "normal"]] * 83 + [["polyp", "normal"]] * 17
-    _, page = report(write_csv(tmp_path / "p.csv", rows))
-    assert (
-        "Balanced accuracy is 50.0%: no better than" in page.text
-        and "one answer, the same" in page.text
-        and "finds no image of: polyp" in page.text
-    )
+    scores, page = report(write_csv(tmp_path / "p.csv", rows))
+    assert scores["balanced_accuracy"] == 0.5 and "no better" in page.text
+    assert "one_answer" in notices(scores) and "polyp" in notices(scores)["missed"]["text"]
 
 
 def test_moved_images_are_all_counted_and_found_through_image_root(tmp_path, table, runs, report):
     rows = [[f"frames/f{i}.bmp", "a", "ab"[i % 2]] for i in range(600)]  # the first 60 exist
     path = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted"], *rows])
-    assert "600 of the 600 images are not found. If they have moved, give --image-root." in report(path)[1].texts
+    assert "600 of the 600" in report(path)[1].text
     page = report(path, "--image-root", table.parent)[1]
-    assert len(page.sources) == 6 + 4 and "540 of the 600 images are not found" in page.text
+    assert len(page.sources) == 6 + 4 and "540 of the 600" in page.text
 
 
 def test_the_images_of_predicts_table_are_found_from_anywhere_and_after_both_have_moved(tmp_path, runs, report):
@@ -136,8 +135,8 @@ def test_a_class_far_below_the_others_is_named(tmp_path, report, found, is_named
     rows = [[name, name if i < 18 else "polyp"] for name in ("normal", "ulcer") for i in range(20)]
     rows += [["polyp", "polyp" if i < found else "normal"] for i in range(11)]
     scores, _ = report(write_csv(tmp_path / "p.csv", [["label", "predicted"], *rows]))
-    named = "Sensitivity is far below that of the other classes in: polyp (3 of 11 found)."
-    assert [text for text in scores["warnings"] if "far below" in text] == [named] * is_named
+    weak = [notice["text"] for notice in scores["notices"] if notice["kind"] == "weak"]
+    assert [re.findall("normal|ulcer|polyp", text) for text in weak] == [["polyp"]] * is_named
 
 
 def test_errors_are_shown_by_class_the_weakest_first_even_from_two_patients(tmp_path, report):
@@ -215,7 +214,7 @@ def test_generated_images_are_said_to_be_so(tmp_path, runs, report):
     run = shutil.copytree(runs[VIT], tmp_path / "run")
     (run / "config.json").write_text(json.dumps(read_json(run / "config.json") | {"data_kind": "demo", "data": None}))
     table = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted"], ["generated_001.png", "a", "a"]])
-    assert all("GENERATED" in report(path, "--no-images")[1].text for path in (run, run / "predictions.csv", table))
+    assert all("generated" in notices(report(path, "--no-images")[0]) for path in (run, run / "predictions.csv", table))
     assert f"{read_json(run / 'config.json')['name']} on generated images" in report(run)[1].texts
 
 

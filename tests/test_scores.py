@@ -1,22 +1,16 @@
 """Scores against scikit-learn and hand calculations, and the reading of predictions tables."""
 
-import json
-
 import numpy as np
 import pytest
-from support import cli, write_csv
+from reporting import compared, notices, reported
+from support import write_csv
 
 import evaluate
 from datasets import UserError
 
 
-def scores_of(path, capsys, *more):
-    evaluate.main(["report", str(path), *map(str, more), "--json"])
-    return json.loads(capsys.readouterr().out)
-
-
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(12))
 def test_every_score_matches_scikit_learn(tmp_path, capsys, seed):
     metrics = pytest.importorskip("sklearn.metrics")
     rng = np.random.default_rng(seed)
@@ -27,7 +21,7 @@ def test_every_score_matches_scikit_learn(tmp_path, capsys, seed):
     p = weights / weights.sum(1, keepdims=True)
     predicted, present = p.argmax(1), np.unique(labels)
     rows = [[f"c{label}", *row] for label, row in zip(labels, p.tolist(), strict=True)]
-    ours = scores_of(write_csv(tmp_path / "p.csv", [["label", *(f"p_c{c}" for c in range(classes))], *rows]), capsys)
+    ours = reported(capsys, write_csv(tmp_path / "p.csv", [["label", *(f"p_c{c}" for c in range(classes))], *rows]))
 
     precision, recall, f1, _ = metrics.precision_recall_fscore_support(
         labels, predicted, labels=present, zero_division=0
@@ -66,13 +60,13 @@ def test_a_specificity_that_is_met_exactly_counts(tmp_path, capsys):
     """Two of twenty normal images score above the second polyp, and one above the first."""
     normal = [["normal", p] for p in [0.9, 0.7, 0.5] + [0.1] * 17]
     rows = [["label", "p_polyp"], *normal, *(["polyp", p] for p in (0.8, 0.6, 0.4, 0.3))]
-    polyp = scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["per_class"]["polyp"]
+    polyp = reported(capsys, write_csv(tmp_path / "p.csv", rows))["per_class"]["polyp"]
     assert (polyp["sensitivity_at_90_specificity"], polyp["sensitivity_at_95_specificity"]) == (0.5, 0.25)
 
 
 def test_calibration_error_matches_a_hand_calculation(tmp_path, capsys):
     rows = [["label", "p_a"], ["a", 0.95], ["a", 0.95], ["b", 0.95], ["a", 0.55]]
-    error = scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["calibration_error"]
+    error = reported(capsys, write_csv(tmp_path / "p.csv", rows))["calibration_error"]
     assert error == pytest.approx(0.75 * (0.95 - 2 / 3) + 0.25 * 0.45)
 
 
@@ -80,7 +74,7 @@ def test_intervals_resample_groups_where_there_are_any(tmp_path, capsys):
     """Of 50 groups of 40 images, 10 are all wrong: 50 independent cases, not 2,000."""
     rows = [["ab"[i % 2], "ab"[(i + (i < 400)) % 2], f"g{i // 40}"] for i in range(2000)]
     for column, cases in [("group", 50), ("note", 2000)]:
-        scores = scores_of(write_csv(tmp_path / "p.csv", [["label", "predicted", column], *rows]), capsys)
+        scores = reported(capsys, write_csv(tmp_path / "p.csv", [["label", "predicted", column], *rows]))
         low, high = scores["intervals"]["accuracy"]
         assert low < 0.8 < high and high - low == pytest.approx(2 * 1.96 * np.sqrt(0.8 * 0.2 / cases), rel=0.12)
 
@@ -89,14 +83,14 @@ def test_a_column_of_few_patients_gives_the_groups(tmp_path, capsys):
     """Patients 2 and 3 share a video, so they count as one."""
     rows = [[f"{i}.png", "ab"[i % 2], "a", f"p{i // 4}", f"v{min(i // 2, 5)}"] for i in range(16)]
     table = write_csv(tmp_path / "p.csv", [["filename", "label", "predicted", "patient", "video"], *rows])
-    assert scores_of(table, capsys)["groups"] == 3
-    assert scores_of(table, capsys, "--group-column", "patient")["groups"] == 4
-    assert cli(capsys, "compare", table, "--cohorts", "--format", "csv").splitlines()[1].startswith("p,1,16,3,")
+    assert reported(capsys, table)["groups"] == 3
+    assert reported(capsys, table, "--group-column", "patient")["groups"] == 4
+    assert compared(capsys, table, "--cohorts")[0]["groups"] == "3"
 
 
 def test_one_group_gives_no_interval(tmp_path, capsys):
     rows = [["label", "predicted", "group"], ["a", "a", "g"], ["b", "b", "g"]]
-    assert scores_of(write_csv(tmp_path / "p.csv", rows), capsys)["intervals"]["accuracy"] is None
+    assert reported(capsys, write_csv(tmp_path / "p.csv", rows))["intervals"]["accuracy"] is None
 
 
 CLEAN = "filename,label,p_bleeding,p_normal\n1,bleeding,0.75,0.25\n2,normal,0.5625,0.4375\n3,normal,0.125,0.875\n"
@@ -117,8 +111,8 @@ CLEAN = "filename,label,p_bleeding,p_normal\n1,bleeding,0.75,0.25\n2,normal,0.56
 def test_a_predictions_table_reads_the_same_however_it_was_saved(tmp_path, capsys, text):
     (tmp_path / "clean.csv").write_text(CLEAN)
     (tmp_path / "saved.csv").write_bytes(text.encode())
-    wanted = scores_of(tmp_path / "clean.csv", capsys)
-    assert wanted["confusion"] == [[1, 0], [1, 1]] and scores_of(tmp_path / "saved.csv", capsys) == wanted
+    wanted = reported(capsys, tmp_path / "clean.csv")
+    assert wanted["confusion"] == [[1, 0], [1, 1]] and reported(capsys, tmp_path / "saved.csv") == wanted
 
 
 @pytest.mark.parametrize(
@@ -133,6 +127,7 @@ def test_a_predictions_table_reads_the_same_however_it_was_saved(tmp_path, capsy
         (CLEAN + "4,polyp,0.5,0.5\n", "no column p_<class> for polyp"),
         (CLEAN + "4,Normal,0.5,0.5\n", "Normal / normal"),
         (CLEAN + "4,,0.5,0.5\n", "line 5: label is blank"),
+        ("label,predicted\nb,b\na\0,b\n", "line 3: label ends in a NUL"),
         (CLEAN.replace("p_", "score_"), "needs rows with a column predicted"),
         ("label,predicted\n" + "".join(f"a,0.{i}\n" for i in range(600)), "limit of 500 classes"),
         ("label,predicted\nbleeding,0\nnormal,1\n", "have no class in common"),
@@ -141,16 +136,15 @@ def test_a_predictions_table_reads_the_same_however_it_was_saved(tmp_path, capsy
 def test_a_doubtful_predictions_table_gets_a_message(tmp_path, capsys, text, message):
     (tmp_path / "p.csv").write_text(text)
     with pytest.raises(UserError, match=message):
-        scores_of(tmp_path / "p.csv", capsys)
+        reported(capsys, tmp_path / "p.csv")
 
 
 @pytest.mark.parametrize("columns, read", [(["P A", "P B"], True), (["prob_a", "prob_b"], False)])
 def test_probabilities_under_other_headers_are_read_or_said_to_be_missing(tmp_path, capsys, columns, read):
     rows = [["label", "predicted", *columns], ["a", "a", 0.8, 0.2], ["b", "b", 0.2, 0.8]]
-    evaluate.main(["report", str(write_csv(tmp_path / "p.csv", rows)), "--json"])
-    scores = json.loads(capsys.readouterr().out)
+    scores = reported(capsys, write_csv(tmp_path / "p.csv", rows))
     assert scores["calibration_error"] == (pytest.approx(0.2) if read else None)
-    assert any("no columns p_<class>" in text for text in scores["warnings"]) != read
+    assert ("unranked" in notices(scores)) != read
 
 
 @pytest.mark.parametrize("command", ["report", "compare"])

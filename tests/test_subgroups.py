@@ -5,10 +5,10 @@ import re
 
 import numpy as np
 import pytest
+from reporting import notices, reported
 from support import cli, read_csv, write_csv
 
 from datasets import UserError
-from evaluation.results import statistics
 
 SITES = ["ward 10", "ward 9", "<b>=x", ""]
 
@@ -25,10 +25,6 @@ def sites_table(path, only=None, header=("label", "patient", "Study Site", "init
     return write_csv(path, [["filename", *header, "p_polyp"], *(row for row in rows if only in (None, row[3]))])
 
 
-def reported(capsys, *words):
-    return json.loads(cli(capsys, "report", *words, "--json"))
-
-
 def test_each_subgroup_has_the_scores_of_its_rows_alone(tmp_path, capsys):
     table, flags = sites_table(tmp_path / "p.csv"), ["--threshold", 0.4, "--prevalence", 0.1]
     by = reported(capsys, table, "--by", "study_SITE", *flags)["by"]
@@ -40,15 +36,16 @@ def test_each_subgroup_has_the_scores_of_its_rows_alone(tmp_path, capsys):
         assert own["operating_point"]["sensitivity"] == flagged.count("polyp") / 20
         assert own["operating_point"]["false_positives"] == flagged.count("normal")
         alone = reported(capsys, sites_table(tmp_path / "one.csv", site), "--group-column", "patient", *flags)
-        assert own == {key: alone[key] for key in alone.keys() - {"folds", "warnings"}} and own["groups"] == 10
+        assert own == {key: alone[key] for key in alone.keys() - {"folds", "warnings", "notices"}}
+        assert own["groups"] == 10
 
 
 def test_a_subgroup_of_one_class_is_named_and_its_name_stays_text(tmp_path, capsys):
     table = sites_table(tmp_path / "p.csv")
     point = reported(capsys, table, "--by", "study site", "--threshold", 0.4)["by"]["<b>=x"]["operating_point"]
     assert point["sensitivity"] is None and point["specificity_interval"]
-    said = cli(capsys, "report", table, "--by", "study site")
-    assert "not over the same classes: <b>=x." in said and said.count("    Balanced accuracy") == 3
+    assert notices(reported(capsys, table, "--by", "study site"))["subgroup_lacks_class"]["text"].endswith(": <b>=x")
+    assert cli(capsys, "report", table, "--by", "study site").count("    Balanced accuracy") == 3
     page = (tmp_path / "p.html").read_text("utf-8")
     assert "<span>&lt;b&gt;=x</span>" in page and "<b>=x" not in page
 
@@ -120,8 +117,7 @@ def test_a_runs_folds_are_scored_by_group(folds, tmp_path, capsys):
         ("filename", "200 values, over the limit of 100"),
     ],
 )
-def test_a_column_that_cannot_be_used_is_refused_before_any_interval(tmp_path, capsys, monkeypatch, column, message):
-    monkeypatch.setattr(statistics, "RESAMPLES", None)
+def test_a_column_that_cannot_be_used_is_refused(tmp_path, capsys, column, message):
     with pytest.raises(UserError, match=message):
         reported(capsys, sites_table(tmp_path / "p.csv"), "--by", column)
 

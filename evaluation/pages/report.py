@@ -156,7 +156,7 @@ def report_page(results: Sequence[Result], summary: Summary, charts: Charts, arg
     if scores := summary.scores:
         lead = threshold_verdict(scores.operating_point) if scores.operating_point else verdict(scores)
     body = [tag("h1", title), tag("p", subtitle(results, summary, private), class_="quiet")]
-    body += [tag("p", lead, class_="verdict"), *sections.cautions(summary.warnings)]
+    body += [tag("p", lead, class_="verdict"), *sections.cautions(summary.notices)]
     if scores:
         body += score_sections(summary, scores, charts, Gallery(summary.test, results, args))
     body += sections.chart_grid("Training", charts.training) + sections.settings_section(results[0].config, private)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from .. import Notice
 from ..results.cautions import BY_CLASS, Recall, far_below, verdict
 from ..results.estimates import HEADLINE, SCORES, Scores
 from ..results.operating import AUROC_WORDS, CLINICAL, OperatingPoint, count_words, prevalence_words
@@ -30,9 +31,9 @@ def chart_grid(title: str, charts: Sequence[Chart]) -> list[Html]:
     return [tag("h2", title), tag("div", *map(chart_figure, charts), class_="charts")] if charts else []
 
 
-def cautions(warnings: Sequence[str]) -> list[Html]:
-    items = tag("ul", *(tag("li", text) for text in warnings))
-    return [tag("div", tag("b", "Be wary"), items, class_="wary")] if warnings else []
+def cautions(notices: Sequence[Notice]) -> list[Html]:
+    items = tag("ul", *(tag("li", notice) for notice in notices))
+    return [tag("div", tag("b", "Be wary"), items, class_="wary")] if notices else []
 
 
 def card(title: str, value: float | None, bounds: Interval | None, *more: Html) -> Html:

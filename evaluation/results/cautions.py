@@ -83,9 +83,13 @@ def run_notices(results: Sequence[Result]) -> list[Notice]:
     return each_once(found)
 
 
+def as_shown(notices: Iterable[Notice], private: bool) -> list[Notice]:
+    """Each once. `private` leaves out the names of files, patients and videos."""
+    return list(dict.fromkeys(map(without_names, notices) if private else notices))
+
+
 def sentences(notices: Iterable[Notice], private: bool = False) -> list[str]:
-    """`private` leaves out the names of files, patients and videos."""
-    return list(dict.fromkeys(str(without_names(notice) if private else notice) for notice in notices))
+    return list(dict.fromkeys(map(str, as_shown(notices, private))))
 
 
 class Recall(NamedTuple):

@@ -26,9 +26,9 @@ WHOLE_NUMBER = re.compile(r"(-?)0*(\d+)([.,]0{1,2}|\.0+)?")  # `1,000` is left a
 
 @dataclass
 class Summary:
-    """Without a test set, it has only warnings."""
+    """Without a test set, it has only notices."""
 
-    warnings: list[str]
+    notices: list[Notice]
     test: TestSet
     scores: Scores | None = None
     folds: list[dict[str, Any]] = field(default_factory=list)  # the rows of folds.csv, and of the JSON key `folds`
@@ -108,7 +108,7 @@ def summarize(results: Sequence[Result], args: argparse.Namespace) -> Summary:
     folds = [(result.config.get("fold", place), result.test) for place, result in enumerate(tested)]
     test = join(result.test for result in tested)
     if not test:
-        return Summary(cautions.sentences(notices, args.no_images), test)
+        return Summary(cautions.as_shown(notices, args.no_images), test)
     test = flag_as_asked(test, args.threshold, args.normal, notices)
     if test.flags is None and (args.normal or args.prevalence):
         raise UserError(f"{'--normal' if args.normal else '--prevalence'} {NO_RULE}.")
@@ -127,7 +127,7 @@ def summarize(results: Sequence[Result], args: argparse.Namespace) -> Summary:
         text = f"These subgroups lack a class, so their scores are not over the same classes: {some(lacking)}"
         notices.append(Notice("subgroup_lacks_class", text))
     rows = [fold_row(number, fold) for number, fold in folds]
-    return Summary(cautions.sentences(notices, args.no_images), test, scores, rows, args.by, subgroups)
+    return Summary(cautions.as_shown(notices, args.no_images), test, scores, rows, args.by, subgroups)
 
 
 def scores_json(scores: Scores) -> dict[str, Any]:
@@ -140,7 +140,9 @@ def summary_json(summary: Summary) -> str:
         keys = scores_json(summary.scores) | {"folds": summary.folds}
     if summary.by:
         keys["by"] = {name: scores_json(scores) for name, scores in summary.subgroups.items()}
-    return json.dumps(keys | {"warnings": summary.warnings}, indent=2)
+    keys["warnings"] = cautions.sentences(summary.notices)
+    keys["notices"] = list(map(asdict, summary.notices))
+    return json.dumps(keys, indent=2)
 
 
 def summary_text(summary: Summary) -> str:
@@ -164,4 +166,4 @@ def summary_text(summary: Summary) -> str:
                 lines.append(f"    {title}: {decimal(value)} ({bounds})")
     if scores and scores.operating_point:
         lines += [f"{cautions.BY_CLASS}:", f"  {cautions.verdict(scores)}"]
-    return "\n".join([*lines, *(f"Warning: {text}" for text in summary.warnings)])
+    return "\n".join([*lines, *(f"Warning: {notice}" for notice in summary.notices)])

@@ -94,6 +94,7 @@ def read_classes(table: ScoreTable, rename: LabelMap, is_own: bool) -> list[str]
         cells = table.cells.get(key, [])
         is_blank = (not cell if is_own else bool(datasets.NO_VALUE.fullmatch(cell)) for cell in cells)
         table.refuse(is_blank, f"{key} is blank, or marked as missing. Fill it in or remove it")
+        table.refuse((cell.endswith("\0") for cell in cells), f"{key} ends in a NUL byte")  # which NumPy would drop
     if not is_own:
         datasets.check_classes(named, combinations=bool(table.classes))
     if not table.classes:
