@@ -9,7 +9,7 @@ from ..results.cautions import BY_CLASS, Recall, far_below, verdict
 from ..results.estimates import HEADLINE, SCORES, Scores
 from ..results.operating import AUROC_WORDS, CLINICAL, OperatingPoint, count_words, prevalence_words
 from ..results.scores import RANKING
-from ..results.statistics import RESAMPLES, Interval, decimal, span
+from ..results.statistics import NO_INTERVAL, RESAMPLES, Interval, decimal, span
 from ..results.summary import COUNTS, subgroup_cells, subgroup_counts
 from .charts import Chart
 from .markup import Html, html_table, tag
@@ -91,11 +91,11 @@ def subgroups_section(subgroups: dict[str, Scores], column: str) -> list[Html]:
     for name, own in subgroups.items():
         cells = {"": name}
         for title, (value, bounds) in subgroup_cells(own).items():
-            cells[title] = interval_cell(value, bounds, "why" if bounds.startswith(span(None)) else "")
+            cells[title] = interval_cell(value, bounds, "why" if bounds.startswith(NO_INTERVAL) else "")
         counts = {COUNTS.get(key, key.capitalize()): count for key, count in subgroup_counts(own).items()}
         rows.append(cells | {title: f"{count:,}" for title, count in counts.items() if count is not None})
     remark = "Each subgroup is scored alone. Among many small ones, some differ by chance, so read the intervals."
-    if own.operating_point:
+    if any(own.operating_point for own in subgroups.values()):
         remark += " AUROC is that of any lesion against normal."
         remark += " TP, FN, FP and TN count the true and false positives and negatives."
     table = html_table(list(rows[0]), [list(row.values()) for row in rows], "subgroups")

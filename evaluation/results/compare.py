@@ -227,10 +227,10 @@ def run(args: argparse.Namespace) -> None:
     rows, remarks = read_rows(args, split)
     if args.cohorts:
         for row in rows:
-            comparison.score_rows([row], "auroc")  # which is the only metric whose interval has to be asked for
+            comparison.score_rows([row], args.metric, ranking=True)
         remarks += cohort_remarks(rows, args.metric)
     else:
-        comparison.score_rows(rows, args.metric)
+        comparison.score_rows(rows, args.metric, ranking=args.metric == "auroc")
         remarks += ranked_remarks(rows, split)
     if args.per_fold:
         comparison.score_folds(rows, args.metric, args.threshold)

@@ -177,10 +177,12 @@ def estimate(values: list[float | None], draws: np.ndarray | None) -> Estimate:
     return Estimate(mean, sd, interval(draws, mean))
 
 
-def score_rows(rows: Sequence[Row], metric: str) -> None:
-    """The rows have the same images. They share the draws of the coarsest groups, so their differences are paired."""
+def score_rows(rows: Sequence[Row], metric: str, ranking: bool) -> None:
+    """The rows have the same images. They share the draws of the coarsest groups, so their differences are paired.
+
+    Without `ranking`, AUROC has no interval, which saves most of the time.
+    """
     groups = min(every_test(rows), key=lambda test: test.units.max()).groups
-    ranking = metric == "auroc"
     for row in rows:
         values = list(map(seed_scores, row.tests))
         drawn = mean_draws(row.tests, groups, ranking)

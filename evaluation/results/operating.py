@@ -146,10 +146,10 @@ def draw_clinical(
     probabilities = {} if test.scores is None else {LESION: test.scores, NORMAL: 1 - test.scores}
     draws = draw_scores(TestSet(labels, answers, test.groups, probabilities), pseudo_scale, ranking)
     keys = {"sensitivity": ("recall", LESION), "specificity": ("recall", NORMAL), "auroc": ("auroc", LESION)}
-    drawn: Draws = {name: draws[key] for name, key in keys.items() if key in draws}
+    drawn = {name: draws[key] for name, key in keys.items() if key in draws}
     if all(rate in drawn for rate in RATES):
         lesions = draws["share", LESION] if prevalence is None else prevalence
-        drawn.update(by_bayes(drawn["sensitivity"], drawn["specificity"], lesions).items())
+        drawn |= by_bayes(drawn["sensitivity"], drawn["specificity"], lesions)
     return drawn
 
 

@@ -8,6 +8,7 @@ measures the coverage.
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,11 +20,12 @@ PSEUDO_COUNT = 0.5  # units for one class's sensitivity, as in Jeffreys' prior; 
 PAIRED_SCALE = 0.2  # of the pseudo-count in a difference, where it counts against both models at once
 MOST_WEIGHTS = 10**6  # that are held at once, to bound the memory
 OVER_IMAGES = ["accuracy", "majority_accuracy", "gain_over_majority"]  # the scores that are no means over classes
+NO_INTERVAL = "no interval"
 FAVOURED = np.array([0, 1])  # the share of the pseudo-count that is in a score's favour, at its lower and upper bound
 
 Interval = list[float]  # its lower and its upper end
 # Each score's lower and upper bound in each draw, [draws, 2]. A class's own score has a key like ("recall", "polyp").
-Draws = dict[str | tuple[str, str], np.ndarray]
+Draws = dict[Any, np.ndarray]
 
 
 class Cells:
@@ -51,7 +53,7 @@ def ranked_cells(test: TestSet, name: str) -> Cells:
     return Cells(test.units, joined, rank_counts(joined).size)
 
 
-def confusion_bounds(confusion: np.ndarray, pseudo: np.ndarray, majority: int) -> dict[str, np.ndarray]:
+def confusion_bounds(confusion: np.ndarray, pseudo: np.ndarray, majority: int) -> Draws:
     """With the pseudo-counts [draws, classes] all wrong, evenly over the other classes; then all right."""
     right = np.eye(pseudo.shape[1])
     wrong = (1 - right) / max(1, len(right) - 1)
@@ -64,14 +66,14 @@ def confusion_bounds(confusion: np.ndarray, pseudo: np.ndarray, majority: int) -
     return bounds
 
 
-def recall_bounds(confusion: np.ndarray, pseudo: np.ndarray, c: int) -> dict[str, np.ndarray]:
+def recall_bounds(confusion: np.ndarray, pseudo: np.ndarray, c: int) -> Draws:
     """With class c's pseudo-count all missed; then all found. Its `share` of the images needs none."""
     images = confusion[:, c].sum(1, keepdims=True)
     recall = (confusion[:, c, [c]] + pseudo[:, [c]] * FAVOURED) / (images + pseudo[:, [c]])
     return {"recall": recall, "share": images / confusion.sum((1, 2))[:, None]}
 
 
-def ranking_bounds(counts: np.ndarray, pseudo: np.ndarray, c: int) -> dict[str, np.ndarray]:
+def ranking_bounds(counts: np.ndarray, pseudo: np.ndarray, c: int) -> Draws:
     """With class c's pseudo-count ranked last, and those mistaken for it first; then the other way round."""
     negative, positive = np.eye(2)
     own = pseudo[:, c, None, None] * positive
@@ -109,13 +111,13 @@ def draw_scores(test: TestSet, pseudo_scale: float = 1.0, ranking: bool = True) 
     is_ranked = ranking and test.probabilities and len(spread) > 1
     ranks = {name: ranked_cells(test, name) for name in spread if is_ranked}
 
-    parts: list[Draws] = []
+    parts = []
     at_once = max(1, MOST_WEIGHTS // max(len(test), classes**2))
     for start in range(0, RESAMPLES, at_once):
         draws = slice(start, start + at_once)
         weights = rng.exponential(size=(len(for_recall[draws]), test.units.max() + 1))
         matrices = confusion.sums(weights).reshape(-1, classes, classes)
-        parts.append(dict(confusion_bounds(matrices, for_others[draws], majority).items()))
+        part = confusion_bounds(matrices, for_others[draws], majority)
         for name in spread:
             c = test.classes.index(name)
             own = recall_bounds(matrices, for_recall[draws], c)
@@ -123,7 +125,8 @@ def draw_scores(test: TestSet, pseudo_scale: float = 1.0, ranking: bool = True) 
                 counts = ranks[name].sums(weights).reshape(len(weights), -1, 2)
                 # Half the images at the far end cost AUROC as much as all of them at random ranks.
                 own |= ranking_bounds(counts, for_others[draws] / 2, c)
-            parts[-1] |= {(key, name): bounds for key, bounds in own.items()}
+            part |= {(key, name): bounds for key, bounds in own.items()}
+        parts.append(part)
 
     drawn = {key: np.vstack([part[key] for part in parts]) for key in parts[0]}
     if is_ranked:
@@ -163,7 +166,7 @@ def percent(share: float) -> str:
 
 def span(bounds: Sequence[float] | None, sign: str = "") -> str:
     if not bounds:
-        return "no interval"
+        return NO_INTERVAL
     low, high = bounds
     low_places = places(low) if round(low) == 1 else 3  # more only where the interval would read as 1 to 1, or 0 to 0
     high_places = places(high) if round(high) <= 0 else 3

@@ -15,7 +15,7 @@ from .estimates import HEADLINE, SCORES, Scores, point_scores, scores_with_inter
 from .operating import CLINICAL, LESION, NO_RULE, NORMAL, flag_as_asked, format_operating_point
 from .runs import refuse_mixed_settings
 from .scores import RANKING, TestSet, join
-from .statistics import Interval, decimal, span
+from .statistics import NO_INTERVAL, Interval, decimal, span
 from .tables import Result
 
 BLANK = "(blank)"
@@ -90,7 +90,7 @@ def subgroup_cells(scores: Scores) -> dict[str, tuple[float | None, str]]:
     cells = {}
     for key, (value, bounds) in subgroup_estimates(scores).items():
         title = point.title(key) if point and key in CLINICAL else (SCORES | RANKING)[key]
-        cells[title] = value, span(bounds) if bounds else f"no interval: {why}"
+        cells[title] = value, span(bounds) if bounds else f"{NO_INTERVAL}: {why}"
     return cells
 
 
