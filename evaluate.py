@@ -16,20 +16,20 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from evaluation.model.api import Model
+    from evaluation.model.loading import Model
 
 COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and `run`, and what it does
     "audit": ("audit.audit", "what is wrong with a dataset or a split, before training"),
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
     "compare": ("results.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
-    "adapt": ("model.adaptation.adapt", "fit a model to some labelled frames from another hospital"),
-    "compress": ("model.compression.compress", "one fast model from a run, its folds or a calibrated model"),
+    "adapt": ("model.adapt", "fit a model to some labelled frames from another hospital"),
+    "compress": ("model.compress", "one fast model from a run, its folds or a calibrated model"),
     "predict": ("model.predict", "classify a file or a folder tree"),
     "screen": ("screening.screen", "from a whole examination to a short list of findings to review"),
     "study": ("study.study", "screen many examinations, and count the lesions hit over all of them"),
     "embed": ("model.embed", "the features that a model's head reads"),
-    "describe": ("model.describe", "a model's card: its input, classes, threshold, scores and warnings"),
+    "describe": ("model.card", "a model's card: its input, classes, threshold, scores and warnings"),
     "export": ("model.export", "a copy to give away: .pt, or .pt2 or ONNX, which run without this project"),
 }
 
@@ -41,7 +41,7 @@ def evaluation(module: str) -> ModuleType:
 
 def load(path: str | PathLike[str], device: str = "auto", script: str | PathLike[str] | None = None) -> "Model":
     """Any MODEL, with `predict`, `embed`, `classes`, `threshold` and `card`. See docs/reference/python.md."""
-    return evaluation("model.api").Model(path, device, script)
+    return evaluation("model.loading").Model(path, device, script)
 
 
 def parse_args(argv: list[str] | None = None) -> argparse.Namespace:

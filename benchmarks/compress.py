@@ -28,11 +28,11 @@ from watch import ROOT, Watched, watch
 sys.path.insert(0, str(ROOT))
 
 import datasets  # noqa: E402
-from evaluation.model.compression import precision  # noqa: E402
-from evaluation.model.compression.classifier import Compressed  # noqa: E402
+from evaluation.model.classifier import Classifier  # noqa: E402
+from evaluation.model.compressed import supported_precisions  # noqa: E402
+from evaluation.model.export import write_model  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.model.saved import read_model  # noqa: E402
-from evaluation.model.sharing import write_model  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
 from evaluation.screening.findings import GAP  # noqa: E402
 from evaluation.screening.truth import (  # noqa: E402
@@ -73,10 +73,10 @@ def prepare(args: argparse.Namespace, number: int) -> Fold:
     return Fold(fast, [r for r in datasets.read_own_split(run / "split.csv") if r.split == "test"])
 
 
-def ways(fold: Fold) -> Iterator[tuple[str, Compressed]]:
+def ways(fold: Fold) -> Iterator[tuple[str, Classifier]]:
     """The stages one by one in fp32, and then all of them in each other precision that this processor has."""
     yield from steps(fold.fast)
-    for kind in precision.supported(torch.device("cpu")):
+    for kind in supported_precisions(torch.device("cpu")):
         model = load_model(fold.fast)
         model.precision = kind
         yield f"cascade, {kind}", model
@@ -103,7 +103,7 @@ def accuracy(args: argparse.Namespace) -> None:
     for fold in (prepare(args, number) for number in range(datasets.FOLDS)):
         for step, model in ways(fold):
             normal = scored(model, fold.records("normal"))
-            escalated[step].append(escalation_rate(model))
+            escalated[step].append(escalation_rate(model, len(normal)))
             scores[step].append({"normal": normal, "bleeding": scored(model, fold.records("bleeding"))})
     threshold = read_model(calibrated(args, args.preset)).calibration.threshold
 

@@ -15,7 +15,7 @@ from real_data import REAL_DATA
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent))
 
 import datasets  # noqa: E402
-from evaluation.model.classifier import Classifier  # noqa: E402
+from evaluation.model.classifier import Classifier, batches  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.model.training_images import add_summaries, evenly  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
@@ -25,8 +25,8 @@ UPPER_TRACT = {"esophagitis", "normal-pylorus", "normal-z-line"}
 
 def share(model: Classifier, paths: list[Path]) -> float:
     pixels = np.stack([model.framing.apply(datasets.open_image(path)) for path in paths])
-    parts = np.array_split(pixels, len(pixels) // 32 + 1)
-    return float(np.concatenate([model.assess(part, np.zeros(len(part), bool)).is_ood for part in parts]).mean())
+    is_ood = [model.assess(batch, np.zeros(len(batch), bool)).is_ood for batch in batches(pixels)]
+    return float(np.concatenate(is_ood).mean())
 
 
 def main() -> None:

@@ -9,13 +9,12 @@ import argparse
 import csv
 import io
 import json
+import math
 import sys
 import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 from best import BLEEDING, compare, quietly, train
@@ -28,14 +27,13 @@ import cmixup_simsiam  # noqa: E402
 import datasets  # noqa: E402
 import evaluate  # noqa: E402
 import vit_pool_capsule  # noqa: E402
-from evaluation.model import ood  # noqa: E402
-from evaluation.model.adaptation import adapted, fitting, labels  # noqa: E402
-from evaluation.model.classifier import Classifier  # noqa: E402
-from evaluation.model.compression import cascade  # noqa: E402
+from evaluation.model import adapt, adaptation, ood  # noqa: E402
+from evaluation.model.calibration import Calibration  # noqa: E402
+from evaluation.model.classifier import Classifier, batches  # noqa: E402
 from evaluation.model.loading import load_model  # noqa: E402
 from evaluation.model.training_images import evenly  # noqa: E402
-from evaluation.results import scores as formulas  # noqa: E402
 from evaluation.results.runs import fold_folders  # noqa: E402
+from evaluation.results.scores import auroc  # noqa: E402
 
 OUTSIDE = REAL_DATA / "other-hospital.csv"
 OURS = {"probe": ["probe"], "probe-color": ["probe", "--color-features"], "strong": ["strong"], "robust": ["robust"]}
@@ -80,12 +78,7 @@ def pixels_of(model: Classifier, records: list[datasets.Record]) -> np.ndarray:
 
 
 def scored(model: Classifier, records: list[datasets.Record]) -> np.ndarray:
-    pixels = pixels_of(model, records)
-    return np.concatenate([model.probabilities(pixels[start : start + 32]) for start in range(0, len(pixels), 32)])
-
-
-def auroc(is_lesion: np.ndarray, scores: np.ndarray) -> float:
-    return formulas.auroc(is_lesion, scores)
+    return np.concatenate([model.probabilities(batch) for batch in batches(pixels_of(model, records))])
 
 
 def rates(is_lesion: np.ndarray, flagged: np.ndarray) -> tuple[float, float]:
@@ -174,27 +167,21 @@ def training(args: argparse.Namespace) -> None:
 # ---- Compressing
 
 
-def steps(fast: Path) -> Iterator[tuple[str, Any]]:
-    """A compressed model with each stage alone, with both but fewer frames escalated, and as it is.
-
-    One that `compress` gave no cascade is the same at every step.
-    """
-    for step in ("full resolution alone", "low resolution alone", "escalating only near the threshold", "cascade"):
-        model: Any = load_model(fast)
+def steps(fast: Path) -> Iterator[tuple[str, Classifier]]:
+    """A compressed model in fp32, with each stage alone and as it is. One without a cascade is the same each time."""
+    for step in ("full resolution alone", "low resolution alone", "cascade"):
+        model = load_model(fast)
         model.precision = "fp32"
-        stage = model.compression.stage
-        if stage and step != "cascade":
-            stage.unflagged_margin = None
-        if stage and step == "low resolution alone":
-            stage.margin = -1
         if step == "full resolution alone":
             model.small = None
+        if step == "low resolution alone" and (stage := model.compression.stage):
+            stage.margin = stage.unflagged_margin = -math.inf
         yield step, model
 
 
-def escalation_rate(model: Any) -> float:
+def escalation_rate(model: Classifier, frames: int) -> float:
     """The share of the frames scored so far that took the full resolution. Without a cascade, all do."""
-    return model.escalated / model.frames if model.small else 1.0
+    return model.escalated / frames if model.small else 1.0
 
 
 def compressing(args: argparse.Namespace) -> None:
@@ -202,55 +189,52 @@ def compressing(args: argparse.Namespace) -> None:
     records = datasets.find(str(OUTSIDE)).records
     is_lesion = np.array([record.label == "bleeding" for record in records])
     for name in ("strong", "robust"):
-        ways = list(steps(compressed(args, name)))
-        if name == "strong":
-            with mock.patch.object(cascade, "PENALTY", 0.1):
-                weak = made("compress", calibrated(args, name), args.runs / f"{name}-weak-ridge.pt")
-            ways += [(f"{step}, ridge penalty 0.1", model) for step, model in steps(weak) if "near" in step]
-        for step, model in ways:
+        for step, model in steps(compressed(args, name)):
             p = scored(model, records)
             figures = [auroc(is_lesion, p[:, 0]), np.mean(rates(is_lesion, p[:, 0] > 0.5))]
             figures += rates(is_lesion, model.calibration.flags(p, model.classes))
-            figures.append(escalation_rate(model))
+            figures.append(escalation_rate(model, len(records)))
             print(name, step, *(f"{value:.3f}" for value in figures), sep=" | ", flush=True)
 
 
 # ---- Adapting
 
 
-def draw_labels(frames: fitting.Labeled, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def draw_labels(frames: adaptation.Labeled, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """The rows to adapt to, from four patients and as `adapt` would accept them; and all rows of the other patients."""
     while True:
         is_local = np.isin(frames.groups, rng.choice(np.unique(frames.groups), 4, replace=False))
         rows = rng.permutation(np.flatnonzero(is_local))[:count]
-        if len(rows) == count and frames.labels[rows].bincount(minlength=2).min() >= labels.FEWEST_OF_EACH:
+        if len(rows) == count and np.bincount(frames.labels[rows], minlength=2).min() >= adapt.FEWEST_OF_EACH:
             return rows, np.flatnonzero(~is_local)
 
 
-def judge(adaptation: fitting.Adaptation, frames: fitting.Labeled, classes: list[str]) -> list[float]:
-    p = adaptation.probabilities(frames)
-    is_lesion = frames.labels.numpy() == classes.index("bleeding")
-    return [*rates(is_lesion, adaptation.calibration.flags(p, classes)), fitting.balanced_accuracy(p, frames.labels)]
+def judge(calibration: Calibration, frames: adaptation.Labeled) -> list[float]:
+    """Sensitivity and specificity at the threshold, and balanced accuracy."""
+    p = adaptation.calibrated(frames.logits, calibration)
+    bleeding = frames.classes.index("bleeding")
+    is_lesion = frames.labels == bleeding
+    at_threshold = rates(is_lesion, calibration.flags(p, frames.classes))
+    return [*at_threshold, np.mean(rates(is_lesion, p.argmax(1) == bleeding))]
 
 
 def adapting(args: argparse.Namespace) -> None:
-    print("model | labels | sensitivity, specificity, balanced accuracy: before | after | head moved | under 0.90")
+    print("model | labels | sensitivity, specificity, balanced accuracy: before | after | under 0.90")
     for name in ("probe", "robust"):
         model = load_model(path := calibrated(args, name))
-        local = labels.read_local(model, evaluate.parse_args(["adapt", str(path), str(OUTSIDE), "--out", "unused.pt"]))
-        old = adapted.old_calibration(model, local.normal, 0.95)
-        for count in (labels.FEWEST, 40):
+        flags = evaluate.parse_args(["adapt", str(path), str(OUTSIDE), "--out", "unused.pt"])
+        frames = adapt.read_local(model, flags, ["normal"]).frames
+        old = adaptation.old_calibration(model.calibration, ["normal"], 0.95)
+        for count in (adapt.FEWEST, 40):
             rng = np.random.default_rng(0)
-            before, after, moved = [], [], []
+            before, after = [], []
             for _ in range(DRAWS):
-                rows, others = draw_labels(local.frames, count, rng)
-                fitted = fitting.adapt(local.frames[rows], replace(old), model.classes, keeps_flags=False)
-                before.append(judge(fitting.Adaptation(old), local.frames[others], model.classes))
-                after.append(judge(fitted, local.frames[others], model.classes))
-                moved.append(bool(fitted.head))
+                rows, others = draw_labels(frames, count, rng)
+                before.append(judge(old, frames[others]))
+                after.append(judge(adaptation.adapt(frames[rows], old, keeps_flags=False), frames[others]))
             means = [", ".join(f"{value:.3f}" for value in np.mean(own, 0)) for own in (before, after)]
             short = np.mean(np.array(after)[:, 0] < 0.9)
-            print(name, count, *means, f"{np.mean(moved):.0%}", f"{short:.0%}", sep=" | ", flush=True)
+            print(name, count, *means, f"{short:.0%}", sep=" | ", flush=True)
 
 
 # ---- Noticing

@@ -12,7 +12,7 @@ from support import BASELINES, CMIXUP, VIT, cli, make_table, probabilities, save
 
 import baselines
 import evaluate
-from evaluation.model.compression import fitting
+from evaluation.model import compression
 
 CLASSES = ("bleeding", "normal", "ulcer")
 DINOV2 = ["--arch", "dinov2_small", "--image-size", 28]
@@ -124,7 +124,7 @@ def models(tmp_path_factory, labels, folds, small_dino):
     flags = ["--method", "linear", "--color-features", "--mask", "circle", "--fold", "all"]
     train(BASELINES, labels, made["masked"], *DINOV2, *flags)
     evaluate.main(["calibrate", str(made["masked"]), "--out", str(made["calibrated"])])
-    with mock.patch.object(fitting, "WORTHWHILE", 2):  # keep the cascade, however much it escalates
+    with mock.patch.object(compression, "WORTHWHILE", 2):  # keep the cascade, however much it escalates
         evaluate.main(["compress", str(made["calibrated"]), "--out", str(made["compressed"]), "--device", "cpu"])
     assert torch.load(made["compressed"])["compression"]["first_look"]
     return made
@@ -152,7 +152,7 @@ def test_every_command_that_takes_a_device_is_listed(capsys):
 
 @pytest.mark.parametrize("command, kind", [(name, kind) for name, (_, kinds) in COMMANDS.items() for kind in kinds])
 def test_a_command_runs_on_the_accelerator(tmp_path, labels, models, capsys, monkeypatch, command, kind):
-    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    monkeypatch.setattr(compression, "WORTHWHILE", 2)
     paths = {"data": labels.parent, "model": models[kind], "out": tmp_path / "out"}
     words = [word.format(**paths) for word in COMMANDS[command][0].split()]
     with accelerator() as device:

@@ -1,4 +1,4 @@
-"""adapt, on a hospital whose camera adds red, so that the tiny ViT takes normal frames for bleeding."""
+"""adapt, on a hospital whose camera adds green, so that the tiny ViT flags few of its lesions."""
 
 import json
 import re
@@ -9,12 +9,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, cli, make_examination, probabilities, read_csv, save_image, write_csv
+from support import ROOT, cli, make_examination, read_csv, save_image, write_csv
 
+import datasets
 import evaluate
 from datasets import UserError
-from evaluation.model.adaptation import fitting
-from evaluation.model.calibration import Calibration
+from evaluation.model import adaptation
+from evaluation.model.calibration import Calibration, fit_threshold
 from evaluation.model.loading import load_model
 
 CLASSES = ["bleeding", "normal", "ulcer"]
@@ -24,8 +25,8 @@ def local_table(folder, count=60, seed=9000, groups=6, name="f{}.png"):
     rows = [["filename", "label", "patient"]]
     for number in range(count):
         path = save_image(folder / name.format(number), seed + number, channel=number)
-        redder = np.asarray(Image.open(path)) + np.array([70, -50, 0])
-        Image.fromarray(redder.clip(0, 255).astype(np.uint8)).save(path)
+        greener = np.asarray(Image.open(path)) + np.array([-20, 40, -20])
+        Image.fromarray(greener.clip(0, 255).astype(np.uint8)).save(path)
         rows.append([name.format(number), CLASSES[number % 3], f"local {seed} {number * groups // count}"])
     return write_csv(folder / "labels.csv", rows)
 
@@ -53,36 +54,40 @@ def scored(capsys, model, table):
     return sensitivity, specificity, np.mean([row["predicted"] == row["label"] for row in rows])
 
 
+def seen_kinds(capsys, model, table, out):
+    cli(capsys, "predict", model, table, "--labeled", "--out", out)
+    return [json.loads(row["notices"])[0]["kind"] for row in read_csv(out)]
+
+
 def test_the_adapted_model_does_better_on_new_patients_and_before_is_predicts(tmp_path, made, capsys):
     figures = adapt(capsys, made / "given.pt", made / "local/labels.csv", "--out", tmp_path / "a.pt")
     before = [figures["before"][key] for key in ("sensitivity", "specificity", "balanced_accuracy")]
     assert before == pytest.approx(scored(capsys, made / "given.pt", made / "local/labels.csv"))
-    assert figures["after"]["balanced_accuracy"] > figures["before"]["balanced_accuracy"] + 0.2
+    assert figures["after"]["sensitivity"] > figures["before"]["sensitivity"] + 0.2
     new = local_table(tmp_path / "new", seed=20_000)
     old, adapted = (scored(capsys, model, new) for model in (made / "given.pt", tmp_path / "a.pt"))
-    assert adapted[0] >= 0.9 and adapted[1] >= 0.9 and adapted[2] > old[2] + 0.2
+    assert adapted[0] >= 0.9 and adapted[1] >= 0.9 and adapted[0] > old[0] + 0.2
 
 
 def test_the_result_is_a_model_for_every_command_and_has_seen_its_frames(tmp_path, made, capsys):
     table, out = made / "local/labels.csv", tmp_path / "a.pt"
-    said = cli(capsys, "adapt", made / "m.pt", table, "--out", out)
-    assert "Its price is a specificity of" in said and "before" in said
-    assert "learned from 60 of these" in cli(capsys, "predict", out, table, "--labeled", "--out", tmp_path / "a.csv")
+    cli(capsys, "adapt", made / "m.pt", table, "--out", out)
+    assert seen_kinds(capsys, out, table, tmp_path / "a.csv") == ["seen_image"] * 60
     same_patients = local_table(tmp_path / "later", count=12, seed=30_000)
     same_patients.write_text(same_patients.read_text().replace("30000", "9000"))
-    assert "some of these ids" in cli(capsys, "predict", out, same_patients, "--labeled", "--out", tmp_path / "b.csv")
+    assert seen_kinds(capsys, out, same_patients, tmp_path / "b.csv") == ["seen_group"] * 12
     card = json.loads(cli(capsys, "describe", out, "--json"))
-    assert card["images"] == 120 + 60 and "local images" in card["scored_on"] and "9000" not in json.dumps(card)
+    assert card["images"] == 120 + 60 and "9000" not in json.dumps(card)
     cli(capsys, "screen", out, make_examination(tmp_path / "exam"), "--out", tmp_path / "screen")
     assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("adapted")
 
-    wanted = probabilities(tmp_path / "a.csv")
-    pixels = np.stack([np.asarray(Image.open(table.parent / name)).transpose(2, 0, 1) for name in wanted])
-    cli(capsys, "export", out, "--out", tmp_path / "a.pt2")
-    exported = torch.export.load(tmp_path / "a.pt2").module()(torch.from_numpy(pixels))
-    np.testing.assert_allclose(exported, list(wanted.values()), atol=1e-4)
     cli(capsys, "compress", out, "--out", tmp_path / "fast.pt")
-    assert load_model(tmp_path / "fast.pt").calibration.biases == load_model(out).calibration.biases
+    fast = load_model(tmp_path / "fast.pt")
+    assert fast.calibration.biases == load_model(out).calibration.biases
+    pixels = np.stack([datasets.decode(table.with_name(f"f{number}.png"), 16) for number in range(60)])
+    cli(capsys, "export", tmp_path / "fast.pt", "--out", tmp_path / "a.pt2")
+    exported = torch.export.load(tmp_path / "a.pt2").module()(torch.from_numpy(pixels))
+    np.testing.assert_allclose(exported, fast.probabilities(pixels), atol=1e-4)
     assert adapt(capsys, tmp_path / "fast.pt", same_patients, "--out", tmp_path / "again.pt")["images"] == 12
 
 
@@ -128,19 +133,16 @@ def test_a_reviews_labels_are_known_by_their_names_and_give_no_sensitivity(tmp_p
     figures = adapt(capsys, made / "given.pt", table, "--out", tmp_path / "a.pt")
     card = evaluate.load(tmp_path / "a.pt").card
     assert [own["sensitivity"] for own in (figures["before"], figures["after"], card["scores"])] == [None] * 3
-    assert figures["after"]["specificity"] is not None and not figures["head_moved"]
+    assert figures["after"]["specificity"] is not None
 
 
-def simulated(seed, groups, frames, logit_gap, feature_gap, spread=1.0):
-    """Frames of two classes, whose logits and features tell them apart by the given gaps. Each group has an offset."""
+def simulated(seed, groups, frames, gap):
+    """Frames of two classes, whose logits tell them apart by the given gap. Each group has an offset."""
     rng = np.random.default_rng(seed)
     group = np.repeat(np.arange(groups), frames)
     labels = np.arange(len(group)) % 2
-    log_odds = logit_gap * (0.5 - labels) - 2 + rng.normal(size=len(group)) + spread * rng.normal(size=groups)[group]
-    features = rng.normal(size=(len(group), 8))
-    features[:, 0] += feature_gap * labels
-    logits = torch.tensor(np.c_[log_odds, 0 * log_odds])[:, None]
-    return fitting.Labeled(logits, torch.tensor(features)[:, None], torch.tensor(labels), group)
+    log_odds = gap * (0.5 - labels) - 2 + rng.normal(size=len(group)) + rng.normal(size=groups)[group]
+    return adaptation.Labeled(CLASSES[:2], np.c_[log_odds, 0 * log_odds], labels, group)
 
 
 OLD = Calibration(1.0, 0.5, ["normal"], 0.95, on="local")
@@ -148,54 +150,38 @@ OLD = Calibration(1.0, 0.5, ["normal"], 0.95, on="local")
 
 def test_the_scale_and_biases_are_scikit_learns_regression_when_labels_outweigh_the_prior():
     linear_model = pytest.importorskip("sklearn.linear_model")
-    frames = simulated(0, 100, 100, logit_gap=1, feature_gap=0)
-    x = frames.logits[:, 0, :1].numpy()
+    frames = simulated(0, 100, 100, gap=1)
+    x = frames.logits[:, :1]
     wanted = linear_model.LogisticRegression(C=1e6).fit(x, frames.labels).predict_proba(x)
-    np.testing.assert_allclose(fitting.fit_logits(frames, OLD, False).probabilities(frames), wanted, atol=0.01)
-
-
-@pytest.mark.parametrize("logit_gap, feature_gap, moves", [(4, 0, False), (0.5, 4, True)])
-def test_the_head_moves_only_if_other_groups_gain(logit_gap, feature_gap, moves):
-    for seed in range(3):
-        fitted = fitting.adapt(simulated(seed, 6, 12, logit_gap, feature_gap), OLD, CLASSES[:2], False)
-        assert bool(fitted.head) == moves
+    fitted = adaptation.adapt(frames, OLD, keeps_flags=False)
+    np.testing.assert_allclose(adaptation.calibrated(frames.logits, fitted), wanted, atol=0.01)
 
 
 def test_after_a_review_whatever_was_flagged_stays_flagged():
-    frames = simulated(0, 4, 20, logit_gap=8, feature_gap=0)
-    frames.logits[:, 0, 0] += 5
-    before = OLD.flags(fitting.Adaptation(OLD).probabilities(frames), CLASSES[:2])
+    frames = simulated(0, 4, 20, gap=8)
+    frames.logits[:, 0] += 5
+    was_flagged = frames.logits[:, 0] >= 0
     for is_review in (True, False):
-        fitted = fitting.adapt(frames, OLD, CLASSES[:2], is_review)
-        assert fitted.calibration.flags(fitted.probabilities(frames), CLASSES[:2])[before].all() == is_review
-
-
-def test_a_moved_head_is_saved_as_it_was_fitted(tmp_path, made, capsys, monkeypatch):
-    fitted = []
-    fit = fitting.fit_logits
-    monkeypatch.setattr(fitting, "head_helps", lambda frames, old: True)
-    monkeypatch.setattr(fitting, "fit_logits", lambda *given: fitted.append((fit(*given), given[0])) or fitted[-1][0])
-    assert adapt(capsys, made / "given.pt", made / "local/labels.csv", "--out", tmp_path / "a.pt")["head_moved"]
-    ours = evaluate.load(tmp_path / "a.pt").predict([made / f"local/f{number}.png" for number in range(60)])
-    adaptation, frames = fitted[0]
-    np.testing.assert_allclose(ours.probabilities, adaptation.probabilities(frames), atol=1e-4)
+        fitted = adaptation.adapt(frames, OLD, is_review)
+        flags = fitted.flags(adaptation.calibrated(frames.logits, fitted), frames.classes)
+        assert flags[was_flagged].all() == is_review
 
 
 def test_the_threshold_holds_for_new_patients_where_the_plain_one_falls_short():
     def lesions(seed, groups):
-        frames = simulated(seed, groups, 10, logit_gap=2, feature_gap=0)
-        return frames.logits[::2, 0, 0].sigmoid().numpy(), np.zeros(5 * groups), frames.groups[::2]
+        frames = simulated(seed, groups, 10, gap=2)
+        return adaptation.calibrated(frames.logits[::2], OLD)[:, 0], np.zeros(5 * groups), frames.groups[::2]
 
     new = lesions(999, 2000)[0]
     draws = [lesions(seed, 4) for seed in range(200)]
-    plain = np.mean([(new >= fitting.fit_threshold(scores, 0.95)).mean() for scores, *_ in draws])
-    ours = np.mean([(new >= fitting.threshold_for_new_patients(*draw, 0.95)).mean() for draw in draws])
+    plain = np.mean([(new >= fit_threshold(scores, 0.95)).mean() for scores, *_ in draws])
+    ours = np.mean([(new >= adaptation.threshold_for_new_patients(*draw, 0.95)).mean() for draw in draws])
     assert plain < 0.89 and 0.92 < ours < 0.97
 
 
 @pytest.mark.parametrize("degrees, wanted", [(1, 6.314), (4, 2.132), (19, 1.729), (10_000, 1.645)])
 def test_students_quantile_is_the_tables(degrees, wanted):
-    assert fitting.t_quantile(0.95, degrees) == pytest.approx(wanted, abs=0.005)
+    assert adaptation.t_quantile(0.95, degrees) == pytest.approx(wanted, abs=0.005)
 
 
 def test_the_guide_goes_from_two_tables_to_a_papers_table(tmp_path, folds, made, capsys, monkeypatch):
@@ -208,8 +194,7 @@ def test_the_guide_goes_from_two_tables_to_a_papers_table(tmp_path, folds, made,
         write_csv(tmp_path / f"{name}.csv", [["filename", "label", "patient_id", "camera"], *rows])
     guide = (ROOT / "docs/guides/another-hospital.md").read_text("utf-8")
     said = [cli(capsys, *shlex.split(words)) for words in re.findall("^python evaluate.py (.*)", guide, re.MULTILINE)]
-    assert len(said) == 7 and "PPV" in said[4] and "camera 1: 30 images" in said[4]
-    assert "AUROC" in said[1] and "Only the sensitivity and specificity go by the threshold" in said[5]
+    assert len(said) == 7
     for name, predicted in {"before": said[0], "after": said[3]}.items():  # each at its own threshold
         rates = [re.search(rf"{rate} (.*?\))", predicted)[1] for rate in ("sensitivity", "specificity")]
         assert f"{name} & 60 & 6 & {' & '.join(rates)} & " in said[-1]

@@ -21,7 +21,7 @@ def test_the_temperature_undoes_a_known_overconfidence():
     rng = np.random.default_rng(0)
     logits = rng.normal(0, 2, (20_000, 3))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)  # drawn from softmax(logits)
-    assert calibration.fit_temperature(torch.tensor(2.5 * logits).softmax(1).numpy(), labels) == pytest.approx(
+    assert calibrate.fit_temperature(torch.tensor(2.5 * logits).softmax(1).numpy(), labels) == pytest.approx(
         2.5, rel=0.03
     )
 
@@ -34,21 +34,8 @@ def test_the_threshold_is_the_highest_that_reaches_the_sensitivity(sensitivity, 
 
 def test_on_val_a_calibration_rests_on_validation_alone_and_each_fold_is_tested_by_its_own(tmp_path, folds, capsys):
     def fitted(run):
-        return json.loads(
-            cli(
-                capsys,
-                "calibrate",
-                run,
-                "--overwrite",
-                "--out",
-                tmp_path / "m.pt",
-                "--sensitivity",
-                0.8,
-                "--on",
-                "val",
-                "--json",
-            )
-        )
+        flags = ["--overwrite", "--out", tmp_path / "m.pt", "--sensitivity", 0.8, "--on", "val", "--json"]
+        return json.loads(cli(capsys, "calibrate", run, *flags))
 
     whole, parts = fitted(folds), [fitted(folds / f"fold{fold}")["test"] for fold in range(5)]
     assert whole["test"]["sensitivity"] == pytest.approx(np.mean([part["sensitivity"] for part in parts]))
@@ -81,9 +68,8 @@ def test_a_calibrated_model_flags_the_wanted_share_of_its_validation_lesions(tmp
 def test_the_averaged_folds_are_never_scored_on_their_own_images(tmp_path, folds, capsys):
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     table, out = folds.parent / "data/labels.csv", tmp_path / "out.csv"
-    said = cli(capsys, "predict", tmp_path / "m.pt", table, "--labeled", "--out", out)
-    assert "learned from 120 of these" in said and "Accuracy" not in said
-    assert all(row["warning"] for row in read_csv(out))
+    assert "Accuracy" not in cli(capsys, "predict", tmp_path / "m.pt", table, "--labeled", "--out", out)
+    assert [json.loads(row["notices"])[0]["kind"] for row in read_csv(out)] == ["seen_image"] * 120
     with pytest.raises(UserError, match="an average of folds"):
         train(CMIXUP, table, tmp_path / "run", "--weights", tmp_path / "m.pt")
 
@@ -91,6 +77,7 @@ def test_the_averaged_folds_are_never_scored_on_their_own_images(tmp_path, folds
 @pytest.mark.parametrize("suffix", ["pt2", "onnx"])
 def test_an_export_of_masked_calibrated_folds_gives_predicts_probabilities(tmp_path, folds, capsys, suffix):
     runtime = pytest.importorskip("onnxruntime") if suffix == "onnx" and pytest.importorskip("onnxscript") else None
+    folds = shutil.copytree(folds, tmp_path / "two", ignore=shutil.ignore_patterns("fold[234]"))
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
     saved = torch.load(tmp_path / "m.pt")
     saved["calibration"]["temperature"] = 3.0
@@ -129,16 +116,17 @@ def scored_folds(*folds):
         p = np.append(lesions, normal)
         names = np.array([f"{number}-{i}" for i in range(len(p))])
         groups = np.array([f"{number}-{i % 4}" for i in range(len(p))])
-        rows = scoring.TestSet(labels, labels, groups, {"lesion": p, "normal": 1 - p}, names)
+        predicted = np.where(p >= 0.5, "lesion", "normal")
+        rows = scoring.TestSet(labels, predicted, groups, {"lesion": p, "normal": 1 - p}, names)
         results.append(Result(Path(), rows, {"fold": number, "folds": len(folds), "name": "x"}))
     return results
 
 
 def test_no_image_is_scored_by_a_threshold_that_it_helped_to_set():
     folds = scored_folds(([0.6, 0.9], [0.1, 0.4]), ([0.7, 0.8], [0.2, 0.65]), ([0.95, 0.99], [0.3, 0.55]))
-    fitted = calibrate.fit_calibration(folds, None, calibration.Goal(["lesion", "normal"], ["normal"], 1))
+    fitted = calibrate.fit_calibration(folds, None, ["normal"], 1)
     # The other folds give 0.7, 0.6 and 0.6. So 0.6 is missed and 0.65 flagged, though the saved 0.6 misses nothing.
-    assert (fitted.test.sensitivity, fitted.test.specificity) == pytest.approx((5 / 6, 5 / 6))
+    assert (fitted.test["sensitivity"], fitted.test["specificity"]) == pytest.approx((5 / 6, 5 / 6))
     odds = (0.6 / 0.4) ** (1 / fitted.temperature)
     assert fitted.threshold == pytest.approx(odds / (1 + odds), rel=1e-4)
 
@@ -150,17 +138,16 @@ def test_a_temperature_is_kept_only_if_it_helps_the_other_folds(overconfidence, 
         logits = rng.normal(0, 2, 2000)
         is_lesion, p = logits + rng.logistic(size=2000) > 0, 1 / (1 + np.exp(-factor * logits))
         folds.append((p[is_lesion], p[~is_lesion]))
-    goal = calibration.Goal(["lesion", "normal"], ["normal"], 0.9)
-    fitted = calibrate.fit_calibration(scored_folds(*folds), None, goal)
+    fitted = calibrate.fit_calibration(scored_folds(*folds), None, ["normal"], 0.9)
     assert fitted.temperature == pytest.approx(wanted, rel=0.06)
-    assert fitted.test.calibration_error <= fitted.test.calibration_error_before + 1e-12
+    assert fitted.test["calibration_error"] <= fitted.test["calibration_error_before"] + 1e-12
 
 
 def test_all_folds_are_fitted_on_out_of_fold_and_fewer_on_validation(tmp_path, folds, capsys):
-    said = cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
-    assert "flags 95% of 80 lesion frames of 20 groups" in said and "without each of the 5 folds" in said
+    fitted = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))
+    assert [fitted[key] for key in ("on", "sensitivity", "lesion_images", "lesion_groups")] == ["folds", 0.95, 80, 20]
     card = json.loads(cli(capsys, "describe", tmp_path / "m.pt", "--json"))
-    assert "95% of the lesion frames" in card["how_to_apply"] and len(card["warnings"]) == 1  # of too few groups
+    assert len(card["warnings"]) == 1  # of too few groups
     some = shutil.copytree(folds, tmp_path / "some", ignore=shutil.ignore_patterns("fold[234]"))
     assert (
         json.loads(cli(capsys, "calibrate", some, "--overwrite", "--out", tmp_path / "m.pt", "--json"))["on"] == "val"

@@ -9,7 +9,7 @@ from support import BASELINES, cli, make_table, probabilities, read_json, train,
 import baselines
 import datasets
 import evaluate
-from evaluation.model.compression import classifier
+from evaluation.model.classifier import Classifier
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
 
@@ -68,13 +68,19 @@ def test_the_colours_run_on_any_device():
     assert model(torch.zeros(2, 3, 28, 28, device="meta")).shape == (2, 3)
 
 
+def small_dino(classes, size):
+    network = baselines.DinoV2(classes, size, width=16, heads=2)
+    network.blocks = network.blocks[:3]
+    return network
+
+
 @pytest.fixture(scope="module")
 def robust(tmp_path_factory):
-    """The preset's folds with a DINOv2 that is 16 numbers wide, calibrated and compressed."""
+    """The preset's folds with a DINOv2 that is 16 numbers wide and three blocks deep, calibrated and compressed."""
     folder = tmp_path_factory.mktemp("robust")
     table = make_table(folder / "data", 120, ("bleeding", "normal", "ulcer"))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", lambda *given: baselines.DinoV2(*given, 16, heads=2))
+        patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", small_dino)
         flags = ["--preset", "robust", "--weights", "none", "--image-size", 56, "--epochs", 1, "--fold", "all"]
         baselines.main(list(map(str, [*flags, "--data", table, "--run-dir", folder / "run", "--device", "cpu"])))
         evaluate.main(["calibrate", str(folder / "run"), "--out", str(folder / "m.pt")])
@@ -84,7 +90,7 @@ def robust(tmp_path_factory):
 
 @pytest.mark.parametrize("precision", ["fp32", "int8", "bf16"])
 def test_robust_is_compressed_with_a_cascade_in_any_precision(robust, monkeypatch, precision):
-    monkeypatch.setattr(classifier.Compressed, "own_precision", lambda _: precision)
+    monkeypatch.setattr(Classifier, "own_precision", lambda _: precision)
     pixels = np.stack([datasets.decode(robust / f"data/frames/f{number}.bmp", 56) for number in range(12)])
     fast = load_model(robust / "fast.pt")
     assert fast.small and fast.precision == precision
@@ -94,7 +100,7 @@ def test_robust_is_compressed_with_a_cascade_in_any_precision(robust, monkeypatc
 
 @pytest.mark.parametrize("suffix", ["pt", "pt2", pytest.param("onnx", marks=pytest.mark.slow)])
 def test_robust_is_exported(tmp_path, robust, capsys, monkeypatch, suffix):
-    monkeypatch.setattr(classifier.Compressed, "own_precision", lambda _: "fp32")
+    monkeypatch.setattr(Classifier, "own_precision", lambda _: "fp32")
     pixels = np.stack([datasets.decode(robust / f"data/frames/f{number}.bmp", 56) for number in range(3)])
     runtime = pytest.importorskip("onnxruntime") if suffix == "onnx" else None
     cli(capsys, "export", robust / "fast.pt", "--out", out := tmp_path / f"out.{suffix}")

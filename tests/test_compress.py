@@ -1,5 +1,6 @@
-"""compress, on the tiny ViT's folds and on a DINOv2 that is 32 numbers wide."""
+"""compress, on the tiny ViT's folds and on a DINOv2 that is 32 numbers wide and three blocks deep."""
 
+import inspect
 import json
 import os
 import shutil
@@ -20,10 +21,9 @@ import evaluate
 from datasets import UserError
 from evaluation.console import owning
 from evaluation.inputs.frames import Frame
-from evaluation.model import training_images
+from evaluation.model import compressed, compression, training_images
 from evaluation.model.calibration import Calibration
-from evaluation.model.compression import cascade, classifier, fitting, precision
-from evaluation.model.compression.figures import Figures
+from evaluation.model.classifier import Classifier
 from evaluation.model.heat import heat_map
 from evaluation.model.loading import load_model
 from evaluation.model.saved import LowResolutionStage
@@ -32,13 +32,15 @@ from evaluation.screening import scoring
 SIZE = 56
 
 
+def small_dino(classes, size):
+    network = baselines.DinoV2(classes, size, width=32, heads=2)
+    network.blocks = network.blocks[:3]
+    return network
+
+
 @pytest.fixture(scope="module", autouse=True)
 def narrow_dino():
-    def build(classes, size):
-        return baselines.DinoV2(classes, size, width=32, heads=2)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(baselines.WRITTEN_OUT, "dinov2_small", build)
+    with mock.patch.dict(baselines.WRITTEN_OUT, dinov2_small=small_dino):
         yield
 
 
@@ -50,7 +52,7 @@ def made(tmp_path_factory, narrow_dino):
     flags = ["--arch", "dinov2_small", "--image-size", SIZE, "--method", "linear", "--fold", "all"]
     run = train(BASELINES, table, folder / "run", *flags)
     evaluate.main(["calibrate", str(run), "--out", str(folder / "m.pt")])
-    with mock.patch.object(fitting, "WORTHWHILE", 2):  # keep the cascade, however much it escalates
+    with mock.patch.object(compression, "WORTHWHILE", 2):  # keep the cascade, however much it escalates
         evaluate.main(["compress", str(folder / "m.pt"), "--out", str(folder / "fast.pt"), "--device", "cpu"])
     return folder
 
@@ -86,14 +88,14 @@ def test_the_network_has_the_folds_mean_weights_and_keeps_their_record(made):
     assert fast["calibration"]["threshold"] <= torch.load(made / "m.pt")["calibration"]["threshold"]
 
 
-def test_both_stages_hold_the_stored_encoder_in_memory_once_and_have_their_own_heads(made):
+def test_both_stages_hold_the_stored_encoder_in_memory_once(made):
     model = load_model(made / "fast.pt")
     stored = model.folds[0].weights
 
     def copied(network):
         return {name for name, weight in network.named_parameters() if weight.data_ptr() != stored[name].data_ptr()}
 
-    assert copied(model.networks[0]) == {"head.weight", "head.bias"}
+    assert copied(model.networks[0]) == set()
     assert copied(model.small) == {"head.weight", "head.bias", "position"}
 
 
@@ -106,7 +108,7 @@ def stages_by_hand(stored, pixels):
     grid = weights["position"][0, 1:].T.reshape(1, 32, 4, 4)
     positions = torch.cat([weights["position"][0, :1], F.interpolate(grid, 2, mode="bicubic").reshape(32, 4).T])
     corrected = {f"head.{part}": weights[f"head.{part}"] + stage[part] for part in ("weight", "bias")}
-    full, small = (baselines.DinoV2(3, size, width=32, heads=2).eval().requires_grad_(False) for size in (56, 28))
+    full, small = (small_dino(3, size).eval().requires_grad_(False) for size in (56, 28))
     full.load_state_dict(weights)
     small.load_state_dict(weights | corrected | {"position": positions[None]})
     return small(F.interpolate(x, 28, mode="bilinear", antialias=True)).numpy(), full(x).numpy()
@@ -138,7 +140,7 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
 
 
 @pytest.mark.parametrize(
-    "p, wanted",  # without a threshold; with one; and by the rule of release 0.3
+    "p, wanted",  # without a threshold; with one; and with a margin above it too
     [
         ([0.45, 0.1, 0.45], [True, True, True]),  # between two classes
         ([0.3, 0.6, 0.1], [True, True, True]),  # 2 log 2 = 1.4 from another class
@@ -149,11 +151,11 @@ def test_a_frame_near_another_decision_is_escalated_in_every_precision(tmp_path,
     ],
 )
 def test_with_a_threshold_only_clearly_normal_frames_are_settled(p, wanted):
-    new, old = (LowResolutionStage(28, None, None, 2, unflagged) for unflagged in (4, None))
+    new, old = LowResolutionStage(28, None, None, 2, 4), LowResolutionStage(28, None, None, 2, 2, 2)
     calibration = Calibration(temperature=2, threshold=0.1, normal=["normal"], sensitivity=1)
     logits, classes = 2 * torch.tensor([p]).log(), ["a", "normal", "b"]
     ways = [(new, None), (new, calibration), (old, calibration)]
-    assert [cascade.escalates(logits, stage, classes, own).item() for stage, own in ways] == wanted
+    assert [compressed.escalates(logits, stage, classes, own).item() for stage, own in ways] == wanted
 
 
 def test_lesions_keep_their_full_resolution_scores_and_do_not_count_against_the_cascade(tmp_path, made, capsys):
@@ -169,9 +171,9 @@ def test_lesions_keep_their_full_resolution_scores_and_do_not_count_against_the_
 
 @pytest.mark.parametrize("fading, wanted", [(1, 5), (7, 7)])
 def test_the_margin_below_the_threshold_widens_where_lesions_fade(tmp_path, made, monkeypatch, fading, wanted):
-    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
-    monkeypatch.setattr(fitting, "usual_error", lambda *_: 2.0)
-    monkeypatch.setattr(fitting, "fading", lambda *_: fading)
+    monkeypatch.setattr(compression, "WORTHWHILE", 2)
+    monkeypatch.setattr(compression, "usual_error", lambda *_: 2.0)
+    monkeypatch.setattr(compression, "fading", lambda *_: fading)
     evaluate.main(["compress", str(made / "m.pt"), "--out", str(tmp_path / "fast.pt"), "--device", "cpu"])
     stage = load_model(tmp_path / "fast.pt").compression.stage
     assert (stage.margin, stage.unflagged_margin) == (2.5, wanted)
@@ -184,7 +186,7 @@ def test_fading_spares_all_but_one_in_two_hundred_flagged_frames(flagged, wanted
     low = torch.tensor([-9.0, -6, -4, *[2] * flagged][:flagged] + [-20.0] * 100)
     low, full = (F.pad(lead[:, None], (0, 1)) for lead in (low, full))
     calibration = Calibration(temperature=2, threshold=0.5, normal=["normal"], sensitivity=0.95)
-    assert fitting.fading(low, full, ["bleeding", "normal"], calibration) == pytest.approx(wanted)
+    assert compression.fading(low, full, ["bleeding", "normal"], calibration) == pytest.approx(wanted)
 
 
 def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
@@ -193,21 +195,23 @@ def test_the_correction_and_its_error_on_other_groups_are_scikit_learns():
     x, logits, parts = torch.randn(200, 12), torch.randn(200, 2), torch.arange(200) % 4
     wanted = logits + x @ torch.randn(12, 2) + 3 + torch.randn(200, 2)
     ridge = linear_model.Ridge(200 * x.var(0, correction=0).mean().item()).fit(x, wanted - logits)
-    weight, bias = cascade.fit_correction(x, wanted - logits)
+    weight, bias = compression.fit_correction(x, wanted - logits)
     np.testing.assert_allclose(np.c_[weight, bias], np.c_[ridge.coef_, ridge.intercept_], atol=1e-4)
     lead = ((wanted - logits) @ torch.tensor([1.0, -1])).numpy()
     guessed = selection.cross_val_predict(
         linear_model.Ridge(150), x.numpy(), lead, cv=selection.PredefinedSplit(parts.numpy())
     )
-    error = fitting.usual_error(fitting.out_of_fold(x, logits, wanted, parts), wanted)
+    error = compression.usual_error(compression.out_of_fold(x, logits, wanted, parts), wanted)
     assert error == pytest.approx(np.sqrt(np.mean((lead - guessed) ** 2)), rel=0.01)
 
 
-def test_the_printed_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
+def test_the_losses_are_those_between_the_two_models_tables(tmp_path, folds, capsys, monkeypatch):
     cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt")
-    monkeypatch.setattr(fitting, "TOO_MUCH", 1)
-    monkeypatch.setattr(fitting, "KEPT_FLAGGED", 0.5)
-    monkeypatch.setattr(fitting, "model_soup", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])})
+    monkeypatch.setattr(compression, "TOO_MUCH", 1)
+    monkeypatch.setattr(compression, "KEPT_FLAGGED", 0.5)
+    monkeypatch.setattr(
+        compression, "model_soup", lambda weights: weights[0] | {"head.bias": torch.tensor([-9.0, 3, 0])}
+    )
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     tables = []
     for name in ("m", "fast"):
@@ -260,9 +264,9 @@ def test_a_cascade_that_loses_flagged_frames_is_left_out(tmp_path, made, capsys,
     """Its first stage takes every frame for normal."""
     wrong = torch.tensor([0, 99.0, 0])
     monkeypatch.setattr(
-        fitting, "LowResolutionStage", lambda size, weight, *_: LowResolutionStage(size, weight, wrong, 0)
+        compression, "LowResolutionStage", lambda size, weight, *_: LowResolutionStage(size, weight, wrong, 0, 0)
     )
-    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    monkeypatch.setattr(compression, "WORTHWHILE", 2)
     figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     assert (figures["passed_on"], figures["lost"], figures["warnings"]) == (None, 0, [])
     new_frames(tmp_path, SIZE)
@@ -271,58 +275,51 @@ def test_a_cascade_that_loses_flagged_frames_is_left_out(tmp_path, made, capsys,
 
 def test_a_convolutional_network_gets_a_cascade_too_unless_that_saves_no_time(tmp_path, table, capsys, monkeypatch):
     run = train(BASELINES, table, tmp_path / "run", "--epochs", 8, "--batch-size", 8, "--lr", 0.003)
-    assert "A cascade" in cli(capsys, "compress", run, "--overwrite", "--out", tmp_path / "fast.pt")
+    assert json.loads(cli(capsys, "compress", run, "--out", tmp_path / "fast.pt", "--json"))["passed_on"] is not None
     model = load_model(tmp_path / "fast.pt")
     assert (model.probabilities(new_frames(tmp_path, 16)).argmax(1) == np.arange(30) % 3).mean() > 0.9
     assert model.escalated < 15
-    monkeypatch.setattr(fitting, "MARGIN", 1e6)
+    monkeypatch.setattr(compression, "MARGIN", 1e6)
     figures = json.loads(cli(capsys, "compress", run, "--overwrite", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["passed_on"] is None and load_model(tmp_path / "fast.pt").small is None
 
 
-def test_the_benchmarks_count_every_frame_as_escalated_where_there_is_no_cascade(tmp_path, made, monkeypatch):
-    monkeypatch.setattr(fitting, "WORTHWHILE", 0)
-    evaluate.main(["compress", str(made / "m.pt"), "--out", str(tmp_path / "plain.pt"), "--device", "cpu"])
-
+def test_the_benchmarks_count_every_frame_as_escalated_where_there_is_no_cascade(tmp_path, made):
     def rates(path):
         models = [model for _, model in hospital.steps(path)]
         for model in models:
             model.probabilities(new_frames(tmp_path, SIZE))
-        return [hospital.escalation_rate(model) for model in models]
+        return [hospital.escalation_rate(model, 30) for model in models]
 
-    assert rates(tmp_path / "plain.pt") == [1, 1, 1, 1]
+    assert rates(made / "m.pt") == [1, 1, 1]
     assert rates(made / "fast.pt")[:2] == [1, 0]  # each stage alone
 
 
 def test_the_threshold_is_lowered_where_the_one_network_scores_lower(tmp_path, folds, capsys, monkeypatch):
     before = json.loads(cli(capsys, "calibrate", folds, "--out", tmp_path / "m.pt", "--json"))["threshold"]
-    mean = fitting.model_soup
-    monkeypatch.setattr(fitting, "TOO_MUCH", 1)
-    monkeypatch.setattr(fitting, "model_soup", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
+    mean = compression.model_soup
+    monkeypatch.setattr(compression, "TOO_MUCH", 1)
+    monkeypatch.setattr(compression, "model_soup", lambda own: mean(own) | {"head.bias": torch.tensor([0, 1.0, 0])})
     figures = json.loads(cli(capsys, "compress", tmp_path / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["lost"] == 0 and load_model(tmp_path / "fast.pt").calibration.threshold < before
 
 
-def test_every_command_takes_the_compressed_model(tmp_path, made, capsys, monkeypatch):
-    as_processor(monkeypatch, "NEON")  # in fp32, as an export is
+def test_every_command_takes_the_compressed_model(tmp_path, made, capsys):
+    """Its export is in test_color.py."""
     fast, exam = made / "fast.pt", make_examination(tmp_path / "exam")
-    assert "bleeding" in cli(capsys, "screen", fast, exam, "--out", tmp_path / "screen")
+    cli(capsys, "screen", fast, exam, "--out", tmp_path / "screen")
+    assert "bleeding" in (tmp_path / "screen/findings.csv").read_text()
     assert json.loads((tmp_path / "screen/metrics.json").read_text())["model"].endswith("calibrated, compressed")
     cli(capsys, "predict", fast, exam, "--out", tmp_path / "out.csv")
     cli(capsys, "embed", fast, exam, "--out", tmp_path / "out.npz")
     assert np.load(tmp_path / "out.npz")["embedding"].shape == (100, 64)
-    cli(capsys, "export", fast, "--out", tmp_path / "fast.pt2")
-    pixels = np.stack([datasets.decode(exam / name, SIZE) for name in probabilities(tmp_path / "out.csv")])
-    exported = torch.export.load(tmp_path / "fast.pt2").module()(torch.from_numpy(pixels))
-    np.testing.assert_allclose(exported, list(probabilities(tmp_path / "out.csv").values()), atol=1e-4)
-    assert heat_map(load_model(fast), pixels[9], 0).max() == 1
-    said = cli(capsys, "predict", fast, made / "data/labels.csv", "--labeled", "--out", tmp_path / "own.csv")
-    assert "learned from 120 of these" in said and "Accuracy" not in said
+    assert len(read_csv(tmp_path / "out.csv")) == 100
+    assert heat_map(load_model(fast), datasets.decode(exam / "f9.png", SIZE), 0).max() == 1
 
 
 def test_a_compressed_dinov2_gives_the_same_through_a_copy_of_its_script(tmp_path, made):
     text = (ROOT / "baselines.py").read_text("utf-8")
-    narrow = 'WRITTEN_OUT["dinov2_small"] = lambda classes, size: DinoV2(classes, size, width=32, heads=2)'
+    narrow = inspect.getsource(small_dino).replace("baselines.", "") + 'WRITTEN_OUT["dinov2_small"] = small_dino'
     (tmp_path / "mine.py").write_text(f"{text}\n{narrow}\n", "utf-8")
     stock, copied = load_model(made / "fast.pt"), load_model(made / "fast.pt", tmp_path / "mine.py")
     pixels = new_frames(tmp_path, SIZE)
@@ -376,8 +373,8 @@ def test_what_cannot_be_compressed_or_replaced_is_refused(tmp_path, made, capsys
 
 @pytest.mark.parametrize("changed, lost, wanted", [(2, 1, False), (3, 0, True), (2, 2, True)])
 def test_over_two_in_a_hundred_is_too_much(changed, lost, wanted):
-    figures = Figures(100, 1, 2, "fp32", [], "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
-    assert fitting.loses_too_much(figures) == wanted
+    figures = compression.Figures(100, 1, 2, "fp32", [], "averaged", None, changed + 5, 5, 50, lost, lost, 0.5)
+    assert figures.loses_too_much() == wanted
 
 
 @pytest.mark.parametrize("kind", ["bf16", "int8"])
@@ -385,7 +382,7 @@ def test_lower_precision_changes_little_and_no_frame_depends_on_its_batch(tmp_pa
     model = load_model(made / "fast.pt")
     x, fast = (
         model.prepare(torch.from_numpy(new_frames(tmp_path, SIZE, 6))),
-        precision.converted(model.networks[0], "head", kind),
+        compressed.converted(model.networks[0], "head", kind),
     )
     exact, cheap = model.networks[0](x), fast(x)
     assert cheap.dtype == torch.float32 and 0 < (cheap - exact).abs().max() < 0.05 * exact.abs().max()
@@ -396,7 +393,7 @@ def test_int8_does_not_saturate_on_a_processor_that_has_only_avx2():
     """Equal weights and inputs give the largest products that there are."""
     code = """
 import torch
-from evaluation.model.compression.precision import Int8Linear
+from evaluation.model.compressed import Int8Linear
 layer = torch.nn.Linear(64, 32).requires_grad_(False)
 layer.weight.fill_(0.5), layer.bias.fill_(1)
 print(*Int8Linear(layer)(torch.tensor([3.0, -2])[:, None, None].expand(2, 9, 64))[:, 0, 0].tolist())
@@ -428,7 +425,7 @@ def test_the_precision_follows_from_the_instructions_and_the_model(
 @pytest.mark.parametrize("error, wanted", [(0, "int8"), (0.3, "fp32")])
 def test_a_precision_that_changes_a_decision_is_not_used(tmp_path, made, capsys, monkeypatch, error, wanted):
     as_processor(monkeypatch, "AVX2")
-    monkeypatch.setattr(precision, "Int8Linear", lambda layer: torch.nn.Sequential(layer, Shifted(error)))
+    monkeypatch.setattr(compressed, "Int8Linear", lambda layer: torch.nn.Sequential(layer, Shifted(error)))
     figures = json.loads(cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "fast.pt", "--json"))
     assert figures["arithmetic"] == load_model(tmp_path / "fast.pt").precision == wanted
 
@@ -443,21 +440,9 @@ class Shifted(torch.nn.Module):
 
 
 def test_compressing_twice_writes_the_same_bytes(tmp_path, made, capsys, monkeypatch):
-    monkeypatch.setattr(fitting, "WORTHWHILE", 2)
+    monkeypatch.setattr(compression, "WORTHWHILE", 2)
     cli(capsys, "compress", made / "m.pt", "--out", tmp_path / "again.pt", "--device", "cpu")
     assert (tmp_path / "again.pt").read_bytes() == (made / "fast.pt").read_bytes()
-
-
-@pytest.mark.parametrize("kind, has_amx, wanted", [("bf16", True, 3), ("bf16", False, 4), ("int8", True, 4)])
-def test_only_amx_leaves_a_core_to_the_decoder(made, monkeypatch, kind, has_amx, wanted):
-    model = load_model(made / "fast.pt")
-    model.precision = kind
-    threads = []
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: has_amx)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 4)
-    monkeypatch.setattr(torch, "set_num_threads", threads.append)
-    model.run(torch.zeros(1, 3, SIZE, SIZE))
-    assert threads == [wanted, 4]
 
 
 def test_the_cascade_protects_a_screens_lower_threshold(tmp_path, made, capsys):
@@ -476,7 +461,7 @@ def test_a_stopped_screen_goes_on_in_its_precision_and_hands_it_to_no_other(tmp_
     as_processor(monkeypatch, "AVX2")
     path = allowing(None, made / "fast.pt", tmp_path / "old.pt")
     words = ["screen", path, make_examination(tmp_path / "exam"), "--device", "cpu", "--out"]
-    with mock.patch.object(classifier.Compressed, "own_precision", lambda _: "int8"):  # as a timing once chose it
+    with mock.patch.object(Classifier, "own_precision", lambda _: "int8"):  # as a timing once chose it
         cli(capsys, *words, tmp_path / "whole")
         append = scoring.append_batch
         stopping = mock.patch.object(scoring, "append_batch", lambda *given: append(*given) or 1 / 0)

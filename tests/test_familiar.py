@@ -1,12 +1,13 @@
 """Telling frames that look unlike the training images."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import ROOT, cli, read_csv, save_image
+from support import ROOT, cli, read_csv, read_json, save_image
 
 from evaluation.model.classifier import Classifier
 from evaluation.model.ood import (
@@ -49,7 +50,7 @@ def test_a_calibrated_model_warns_of_other_pictures_and_an_older_one_says_nothin
         (ROOT / "tests/format-1/finished", "other"),
     ):
         cli(capsys, "predict", model, tmp_path / name, "--out", tmp_path / "out.csv", "--overwrite")
-        warned.append("look unlike" in read_csv(tmp_path / "out.csv")[0].get("warning", ""))
+        warned.append('"unfamiliar"' in read_csv(tmp_path / "out.csv")[0].get("notices", ""))
     assert warned == [True, False, False]
 
 
@@ -72,21 +73,20 @@ def test_the_neighbours_are_scikit_learns_and_a_twentieth_of_new_groups_lie_past
 
 
 @pytest.mark.parametrize(
-    "groups, words",
+    "groups, is_distant",
     [
-        ([[1.1] * 11 + [0.1] * 9], "As a whole"),
-        ([[9] * 9 + [0.9] * 11], None),
-        ([[9] * 19], None),
-        ([[np.nan] * 97 + [1.1] * 3], "As a whole"),
-        ([[0.5] * 99, [1.1] * 3, [1.1] * 3, [0.5] * 3], "2 of these 4 groups"),
-        ([[1.1] * 99, [0.5] * 3, [0.5] * 3, [1.1] * 2], None),
-        ([[1.1]] * 20, "As a whole"),
+        ([[1.1] * 11 + [0.1] * 9], True),
+        ([[9] * 9 + [0.9] * 11], False),
+        ([[9] * 19], False),
+        ([[np.nan] * 97 + [1.1] * 3], True),
+        ([[0.5] * 99, [1.1] * 3, [1.1] * 3, [0.5] * 3], True),
+        ([[1.1] * 99, [0.5] * 3, [0.5] * 3, [1.1] * 2], False),
+        ([[1.1]] * 20, True),
     ],
 )
-def test_an_examination_is_judged_by_its_median_and_a_table_by_half_of_its_groups(groups, words):
+def test_an_examination_is_judged_by_its_median_and_a_table_by_half_of_its_groups(groups, is_distant):
     names = [str(number) for number, group in enumerate(groups) for _ in group]
-    said = [str(notice) for notice in distant_notices(np.concatenate(groups), names)]
-    assert [words in text for text in said] == [True] if words else not said
+    assert bool(distant_notices(np.concatenate(groups), names)) == is_distant
 
 
 def test_another_cameras_examination_is_warned_of_although_no_frame_is(tmp_path, folds, capsys):
@@ -102,6 +102,8 @@ def test_another_cameras_examination_is_warned_of_although_no_frame_is(tmp_path,
     for name in ("own", "other"):
         cli(capsys, "screen", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / f"{name}.out", "--top", 1)
         cli(capsys, "predict", tmp_path / "m.pt", tmp_path / name, "--out", tmp_path / "out.csv", "--overwrite")
-        for file in (tmp_path / f"{name}.out/metrics.json", tmp_path / "out.csv"):
-            assert ("As a whole" in file.read_text()) == (name == "other")
+        screened = read_json(tmp_path / f"{name}.out/metrics.json")["notices"]
+        predicted = json.loads(read_csv(tmp_path / "out.csv")[0].get("notices") or "[]")
+        for notices in (screened, predicted):
+            assert ("unfamiliar" in [notice["kind"] for notice in notices]) == (name == "other")
     assert sum(bool(row["neighbor_distance"]) for row in read_csv(tmp_path / "own.out/frames.csv")) == 65

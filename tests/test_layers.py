@@ -1,19 +1,13 @@
-"""The shape of evaluation/: imports that run one way, no torch for tables, and copies that stay the scripts' text."""
+"""The shape of evaluation/: imports that run one way, and no torch for tables."""
 
 import ast
 import sys
 
-import pytest
 from support import ROOT, python, write_csv
 
 LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
-LAYERS = ["migrations_results", "migrations_screens", *LAYERS]
+LAYERS = ["migrations_models", "migrations_results", "migrations_screens", *LAYERS]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
-COPIES = {
-    "model/files.py": ["save_file"],
-    "model/scripts.py": ["reference_image"],
-    "model/contract.py": ["head_name"],
-}
 WITHOUT_TORCH = """
 import contextlib, sys, evaluate
 for name in evaluate.COMMANDS:
@@ -54,14 +48,3 @@ def test_work_on_tables_and_every_help_import_no_torch(tmp_path):
     ]
     tables = [write_csv(tmp_path / name, rows) for name in ("a.csv", "b.csv")]
     assert python("-c", WITHOUT_TORCH, *tables, tmp_path / "out", cwd=ROOT).stdout.endswith("\n[]\n")
-
-
-@pytest.mark.parametrize("module", COPIES)
-def test_the_copies_are_the_scripts_text(module):
-    def functions(path):
-        text = path.read_text("utf-8")
-        nodes = [node for node in ast.parse(text).body if getattr(node, "name", "") in COPIES[module]]
-        return {node.name: ast.get_source_segment(text, node) for node in nodes}
-
-    ours = functions(ROOT / "evaluation" / module)
-    assert sorted(ours) == sorted(COPIES[module]) and ours == functions(ROOT / "baselines.py")

@@ -113,8 +113,8 @@ def test_the_card_has_the_folds_scores_and_the_thresholds_rule(folds, calibrated
     assert [card[key] for key in ("images", "groups", "normal", "version")] == [120, 20, ["normal"], datasets.VERSION]
     assert card == evaluate.load(calibrated).card and card["network"]["folds"] == 5
     said = cli(capsys, "describe", calibrated)
-    assert f"p(bleeding) + p(ulcer) is at least the threshold, {card['threshold']:.6g}" in said
-    assert "not for diagnosis" in said and "Sensitivity at the threshold" in said
+    assert f"{card['threshold']:.6g}" in card["how_to_apply"] and card["how_to_apply"] in said
+    assert card["caution"] in said and f"{card['scores']['sensitivity']:.3f}" in said
 
 
 @pytest.mark.parametrize("path", ["format-1/finished", "format-1/finished/model.pt", "third-release/compressed.pt"])

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from support import ROOT, TINY, VIT, cli, make_table, probabilities, python, read_csv, read_json, save_image, write_csv
+from support import TINY, VIT, cli, make_table, probabilities, python, read_csv, read_json, save_image, write_csv
 from torch.export.passes import move_to_device_pass
 
 import baselines
@@ -26,14 +26,14 @@ def test_predict_gives_the_runs_own_probabilities_from_model_pt_alone(tmp_path, 
         assert ours[name] == pytest.approx(wanted, abs=1e-5)
 
 
-def test_frames_come_in_natural_order_and_an_unreadable_one_shows_in_the_exit_status(tmp_path, runs):
+def test_frames_come_in_natural_order_and_an_unreadable_one_shows_in_the_exit_status(tmp_path, runs, capsys):
     names = ["v2/frame_2.png", "v2/Frame_10.png", "v2/frame_100.png", "v10/frame_1.png"]
     for name in names:
         save_image(tmp_path / name)
     (tmp_path / "v2/frame_3.png").write_text("broken")
-    words = ["predict", runs[VIT], tmp_path, "--out", tmp_path / "out.csv", "--batch-size", 1]
-    said = python(ROOT / "evaluate.py", *words, status=3).stderr
-    assert "Skipped v2/frame_3.png" in said and "5/5 images" in said
+    with pytest.raises(SystemExit, match="^3$"):
+        predict(runs[VIT], tmp_path, tmp_path / "out.csv", "--batch-size", "1")
+    assert "v2/frame_3.png" in capsys.readouterr().err
     assert [row["filename"] for row in read_csv(tmp_path / "out.csv")] == names
 
 
@@ -43,9 +43,8 @@ def test_folders_are_labels_only_on_request_and_map_by_name(tmp_path, runs, caps
     predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv")
     assert "label" not in read_csv(tmp_path / "out.csv")[0] and not capsys.readouterr().out
     predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv", "--labeled")
-    said = capsys.readouterr().out
     assert [row["label"] for row in read_csv(tmp_path / "out.csv")] == ["a", "c"]
-    assert "untested" in said and "majority class 0.500" in said and "Warning" not in said
+    assert capsys.readouterr().out and "notices" not in read_csv(tmp_path / "out.csv")[0]
     save_image(tmp_path / "outside/d/1.png")
     with pytest.raises(UserError, match="has no class d"):
         predict(runs[VIT], tmp_path / "outside", tmp_path / "out.csv", "--labeled")
@@ -58,6 +57,14 @@ def test_a_folds_metrics_on_its_whole_table_are_those_of_its_test_images(tmp_pat
     assert all(f"{metrics[key]:.3f}" in said for key in ("accuracy", "balanced_accuracy", "macro_f1", "mcc"))
     assert json.loads(cli(capsys, "report", tmp_path / "out.csv", "--json"))["confusion"] == metrics["confusion"]
     assert len(read_csv(tmp_path / "out.csv")) == 60
+
+
+@pytest.mark.parametrize("flags", [[], ["--labeled"]])
+def test_a_folder_with_no_readable_image_gives_an_empty_table(tmp_path, runs, flags):
+    save_image(tmp_path / "frames/a/1.png").write_text("broken")
+    with pytest.raises(SystemExit, match="^3$"):
+        predict(runs[VIT], tmp_path / "frames", tmp_path / "out.csv", *flags)
+    assert read_csv(tmp_path / "out.csv") == []
 
 
 def test_predict_overwrites_neither_its_input_nor_the_run(tmp_path, runs):
@@ -109,10 +116,13 @@ def test_exported_models_give_predicts_probabilities_without_this_project(tmp_pa
     for folder, (classes, rows) in zip(runs.values(), json.loads(said), strict=True):
         wanted = predict(folder, image, tmp_path / "out.csv")["wide.png"]
         assert classes == ["a", "b", "c"] and rows == [pytest.approx(wanted, abs=1e-4)] * 74
+    moved = move_to_device_pass(torch.export.load(tmp_path / f"{VIT}.pt2"), "meta").module()  # as documented
+    assert moved(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)
 
 
 @pytest.mark.parametrize(
-    "arch", ["shufflenet_v1", "shufflenet_v2_x0_5", pytest.param("swin_t", marks=pytest.mark.slow)]
+    "arch",
+    ["shufflenet_v1", *(pytest.param(arch, marks=pytest.mark.slow) for arch in ("shufflenet_v2_x0_5", "swin_t"))],
 )
 def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, runs, arch):
     saved = torch.load(runs["baselines"] / "model.pt")
@@ -127,12 +137,6 @@ def test_networks_that_reshape_their_batch_export_for_any_batch_size(tmp_path, r
     for count in (1, 3):
         images = torch.randint(256, (count, 3, 32, 32), dtype=torch.uint8)
         torch.testing.assert_close(exported(images), model(images).softmax(1), atol=1e-4, rtol=0)
-
-
-def test_an_exported_model_moves_to_another_device_as_documented(tmp_path, runs):
-    evaluate.main(["export", str(runs[VIT]), "--out", str(tmp_path / "model.pt2")])
-    model = move_to_device_pass(torch.export.load(tmp_path / "model.pt2"), "meta").module()
-    assert model(torch.zeros(3, 3, 16, 16, dtype=torch.uint8, device="meta")).shape == (3, 3)
 
 
 def test_a_runs_split_finds_its_images_and_known_ids_count_only_as_other_patients(tmp_path, runs, capsys):

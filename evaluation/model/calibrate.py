@@ -1,32 +1,39 @@
 """`calibrate`: a temperature, and the threshold for a wanted sensitivity, kept in a model."""
 
 import argparse
-import json
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from ..console import note, owning_out
-from ..inputs.frames import in_batches, read_files
+from ..console import owning_out
+from ..inputs.frames import read_files
 from ..results.cautions import run_notices, sentences
+from ..results.estimates import point_scores
 from ..results.flags import add_normal
-from ..results.normal import normal_classes
+from ..results.normal import finding_scores, normal_classes
+from ..results.operating import operating_point
 from ..results.runs import each_image_once, missing_folds, read_run
-from ..results.scores import TestSet, join
+from ..results.scores import Rule, TestSet, join
+from ..results.statistics import decimal, span
 from ..results.tables import Result
-from .calibration import Calibration, Goal, describe, fit, measure, temperature_helps
-from .flags import add_script
+from .calibration import Calibration, as_test_set, fit_threshold, held_out_figures, log_softmax
+from .export import write_model
+from .flags import BATCH_SIZE, add_out, add_script, add_sensitivity, check_suffix, say_figures
+from .predict import score
+
+TEMPERATURES = (0.02, 50.0)  # the range that is searched
+GRID = 21  # temperatures in each round of the search
+Trial = tuple[TestSet, TestSet]  # the images to fit on, and those to test that fit on
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("run", type=Path, metavar="RUN", help="a run folder or a folder of folds")
-    add("--out", type=Path, required=True, help="the .pt file to write")
-    datasets.add_overwrite(add)
-    add("--sensitivity", type=datasets.number(float, 0.01, 1), default=0.95, help="default: %(default)s")
+    add_out(add, ".pt file")
+    add_sensitivity(add)
     add("--on", choices=["folds", "val"], help="the predictions to fit on; by default folds, if all are there")
     add("--json", action="store_true", help="print the figures as JSON")
     add_normal(add)
@@ -37,26 +44,63 @@ def read_validation(run: Path, script: Path | None) -> Result:
     """A run without val_predictions.csv gets them from its model, its split.csv and its images."""
     from .classifier import Classifier
 
-    result = read_run(run, "val_predictions.csv")
+    result = read_run(run, table="val_predictions.csv")
     if (run / "val_predictions.csv").exists():
         return result
     model = Classifier(run, script)
-    table = run / "split.csv"
-    listed = [record for record in datasets.read_own_split(table) if record.split == "val"]
+    listed = [record for record in datasets.read_own_split(run / "split.csv") if record.split == "val"]
     files = read_files(Path(result.config["data_root"]), [record.filename for record in listed], model.framing)
-    records, probabilities = [], [np.zeros((0, len(model.classes)))]
-    for frames, pixels in in_batches(files, 32, len(listed)):
-        records += [listed[frame.number] for frame in frames]
-        probabilities.append(model.probabilities(pixels))
-    p = np.concatenate(probabilities).astype(float)
-    result.test = TestSet(
-        labels=np.array([record.label for record in records]),
-        predicted=np.take(model.classes, p.argmax(1)),
-        groups=np.array([record.group for record in records]),
-        probabilities=dict(zip(model.classes, p.T, strict=True)),
-        filenames=np.array([record.filename for record in records]),
-    )
+    scored = score(model, listed, files, BATCH_SIZE)
+    result.test = as_test_set(scored.records, model.classes, scored.probabilities)
     return result
+
+
+def log_tempered(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    return log_softmax(np.log(probabilities.clip(min=1e-300)) / temperature)
+
+
+def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """The one with the least cross-entropy (Guo et al., 2017). With no error to fit, that would be 0, so it stays 1."""
+    if (probabilities.argmax(1) == labels).all():
+        return 1.0
+    low, high = TEMPERATURES
+    for _ in range(5):  # the loss has one minimum, so each grid closes in on it
+        grid = np.geomspace(low, high, GRID)
+        best = int(np.argmax([log_tempered(probabilities, t)[np.arange(len(labels)), labels].sum() for t in grid]))
+        low = grid[max(0, best - 1)]
+        high = grid[min(GRID - 1, best + 1)]
+    return float(grid[best])
+
+
+def tempered(test: TestSet, temperature: float) -> tuple[np.ndarray, np.ndarray]:
+    """The probabilities [N, classes] and the scores [N] at this temperature."""
+    probabilities = np.exp(log_tempered(test.matrix(test.classes), temperature))
+    return probabilities, finding_scores(probabilities, test.classes, test.rule.normal)
+
+
+def fit(test: TestSet, sensitivity: float, is_tempered: bool) -> tuple[float, float]:
+    """The temperature and the threshold, from images that hold a lesion."""
+    labels = np.array([test.classes.index(label) for label in test.labels])
+    temperature = fit_temperature(test.matrix(test.classes), labels) if is_tempered else 1.0
+    scores = tempered(test, temperature)[1]
+    return temperature, fit_threshold(scores[test.is_lesion], sensitivity)
+
+
+def held_out(trials: list[Trial], sensitivity: float, is_tempered: bool) -> TestSet:
+    """All the trials' test images, each with the probabilities and the flag that its trial's fit gives it."""
+    decided = []
+    for fitting, testing in trials:
+        temperature, threshold = fit(fitting, sensitivity, is_tempered)
+        probabilities, scores = tempered(testing, temperature)
+        by_class = dict(zip(testing.classes, probabilities.T, strict=True))
+        decided.append(replace(testing, probabilities=by_class, flags=scores >= threshold))
+    return join(decided)
+
+
+def faults(test: TestSet) -> np.ndarray:
+    """The cross-entropy and the calibration error."""
+    loss = -np.log(test.probability_of(test.labels).clip(min=1e-300)).mean()
+    return np.array([loss, point_scores(test).calibration_error])
 
 
 def too_few(lesions: TestSet, sensitivity: float, on: str) -> list[Notice]:
@@ -66,90 +110,120 @@ def too_few(lesions: TestSet, sensitivity: float, on: str) -> list[Notice]:
         return []
     needed = f"{math.ceil(math.log(0.05) / math.log(sensitivity)):,}" if sensitivity < 1 else "endlessly many"
     within = f", in {units:,} groups" if lesions.is_grouped else ""
-    kind, way_out = (
-        ("", "Go by the interval") if on == "folds" else ("validation ", "Use --fold all, or go by the test figures")
-    )
+    kind = "lesions" if on == "folds" else "validation lesions"
+    way_out = "Go by the interval" if on == "folds" else "Use --fold all, or go by the test figures"
     text = (
-        f"Too few {kind}lesions to promise a sensitivity of {sensitivity:g}: {len(lesions):,} images{within}, "
+        f"Too few {kind} to promise a sensitivity of {sensitivity:g}: {len(lesions):,} images{within}, "
         f"where it takes {needed} independent ones. {way_out}"
     )
     return [Notice("few_lesions", text)]
 
 
-def fit_calibration(tests: list[Result], validations: list[Result] | None, goal: Goal) -> Calibration:
+def fit_calibration(
+    runs: list[Result], validations: list[Result] | None, normal: list[str], sensitivity: float
+) -> Calibration:
     """On the folds' validation predictions or, without any, on their test predictions.
 
     Either way, a fold's test images are measured by a fit in which they had no part.
     """
-    on = "folds" if validations is None else "val"
-    pooled = each_image_once(validations or tests)
-    if not (lesions := goal.lesions(pooled)):
-        split, way_out = (
-            ("validation", "Train with a larger --val-fraction") if validations else ("test", "See --normal")
-        )
-        raise UserError(f"The {split} images hold no lesion. {way_out}.")
-    others = [join(other.test for other in tests if other is not test) for test in tests]
-    fitting = [validation.test for validation in validations] if validations else others
-    notices = run_notices(tests) + too_few(lesions, goal.sensitivity, on)
+    on = "val" if validations else "folds"
+    rule = Rule(tuple(normal))
+    pooled = replace(each_image_once(validations or runs), rule=rule)
+    if not (lesions := pooled[pooled.is_lesion]):
+        if validations:
+            raise UserError("The validation images hold no lesion. Train with a larger --val-fraction.")
+        raise UserError("The test images hold no lesion. See --normal.")
+    notices = run_notices(runs) + too_few(lesions, sensitivity, on)
     trials, unfitted = [], []
-    for rows, test in zip(fitting, tests, strict=True):
-        if not goal.lesions(rows):
-            unfitted.append(str(test.config["fold"]))
-        elif test.test:
-            trials.append((rows, test.test))
+    for number, own in enumerate(runs):
+        fitting = validations[number].test if validations else join(run.test for run in runs if run is not own)
+        fitting = replace(fitting, rule=rule)
+        if not fitting.is_lesion.any():
+            unfitted.append(str(own.config["fold"]))
+        elif own.test:
+            trials.append((fitting, replace(own.test, rule=rule)))
     if unfitted:
         text = f"Folds {', '.join(unfitted)} have no lesion to fit on, so the test figures leave them out"
         notices.append(Notice("unfitted_folds", text))
-    tempered = on == "val" or temperature_helps(trials, goal)
-    temperature, threshold = fit(pooled, goal, tempered)
+
+    is_tempered = on == "val"
+    figures = None
+    if trials:
+        plain = held_out(trials, sensitivity, is_tempered=False)
+        scaled = held_out(trials, sensitivity, is_tempered=True)
+        is_tempered = is_tempered or bool((faults(scaled) <= faults(plain)).all())
+        after = scaled if is_tempered else plain
+        figures = held_out_figures(vars(operating_point(after)), plain, after)
+    temperature, threshold = fit(pooled, sensitivity, is_tempered)
     return Calibration(
         temperature=temperature,
         threshold=threshold,
-        normal=goal.normal,
-        sensitivity=goal.sensitivity,
+        normal=normal,
+        sensitivity=sensitivity,
         on=on,
         validation_images=len(pooled),
         lesion_images=len(lesions),
         lesion_groups=len(set(lesions.groups) - {""}) or None,
-        test=measure(trials, goal, tempered) if trials else None,
+        test=figures,
         warnings=sentences(notices, private=True),
     )
 
 
-def calibrate(
-    path: Path, out: Path, sensitivity: float, on: str | None, normal: str | None, script: Path | None
-) -> tuple[Calibration, int]:
-    """Write the calibrated model. Returns its calibration, and how many folds it has."""
-    from .classifier import Classifier
-    from .sharing import write_model
-    from .training_images import add_summaries
-
-    model = Classifier(path, script)
-    saved = model.saved
-    goal = Goal(model.classes, normal_classes(model.classes, normal), sensitivity)
-    tests = [read_run(run) for run in saved.runs]
-    has_all_folds = len(tests) > 1 and not missing_folds(tests)
-    if on == "folds" and not has_all_folds:
-        raise UserError(
-            f"--on folds needs a folder in which every fold has finished, and {path} is none. See --fold all."
+def describe(fitted: Calibration, folds: int) -> str:
+    """What the saved threshold rests on, and what was measured, for a reader who trains no models."""
+    groups = f" of {fitted.lesion_groups:,} groups (patients or videos)" if fitted.lesion_groups else ""
+    if fitted.on == "folds":
+        source = "Each of those frames was scored by the fold that had not learned from it."
+        check = f"To check it, it was set again without each of the {folds} folds in turn, and tried on that fold"
+    else:
+        source = "Those are validation frames, which were kept out of training."
+        check = "It was then tried on the test frames"
+        if folds > 1:
+            check = (
+                "It could not be tried itself. Each fold's own threshold, set likewise, was tried on its test frames"
+            )
+    lines = [
+        f"A frame is flagged when the probability of anything but {', '.join(fitted.normal)} "
+        f"reaches the threshold, {fitted.threshold:.4g}.",
+        f"That is the highest that flags {100 * fitted.sensitivity:g}% of {fitted.lesion_images:,} lesion "
+        f"frames{groups}.",
+        source,
+    ]
+    if test := fitted.test:
+        lines.append(f"{check} ({test['images']:,} frames; 95% intervals):")
+        for key, fate in {"sensitivity": "lesion frames flagged", "specificity": "normal frames not flagged"}.items():
+            if test[key] is not None:
+                lines.append(f"  {key} {decimal(test[key])} ({span(test[f'{key}_interval'])}): the share of {fate}")
+        lines.append(
+            f"  calibration error {test['calibration_error']:.3f} ({test['calibration_error_before']:.3f} without a "
+            "temperature): how far its confidence is off, on average"
         )
-    on_folds = has_all_folds and on != "val"
-    validations = None if on_folds else [read_validation(run, script) for run in saved.runs]
-    saved.calibration = fit_calibration(tests, validations, goal)
-    add_summaries(saved, script)
-    write_model(out, saved, script)
-    return saved.calibration, len(tests)
+    if fitted.temperature == 1:
+        lines.append("The probabilities stay as they are, since a temperature would not improve them.")
+    else:
+        lines.append(f"The probabilities are adjusted by a temperature of {fitted.temperature:.3f}.")
+    return "\n".join(lines)
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".pt":
-        raise UserError(f"--out {args.out} must end in .pt.")
+    check_suffix(args.out, ".pt")
     if not args.run.is_dir():
         raise UserError(f"{args.run} is no folder. calibrate needs a run's folder, for its predictions.")
     with owning_out(args):
-        fitted, folds = calibrate(args.run, args.out, args.sensitivity, args.on, args.normal, args.script)
-    note(f"Wrote {args.out}")
-    if args.json:
-        print(json.dumps(asdict(fitted), indent=2))
-    else:
-        print(describe(fitted, folds), *(f"Warning: {text}" for text in fitted.warnings), sep="\n")
+        from .classifier import Classifier
+        from .training_images import add_summaries
+
+        model = Classifier(args.run, args.script)
+        saved = model.saved
+        normal = normal_classes(model.classes, args.normal)
+        runs = [read_run(folder) for folder in saved.runs]
+        has_all_folds = len(runs) > 1 and not missing_folds(runs)
+        if args.on == "folds" and not has_all_folds:
+            cause = f"--on folds needs a folder in which every fold has finished, and {args.run} is none."
+            raise UserError(f"{cause} See --fold all.")
+        on_folds = has_all_folds and args.on != "val"
+        validations = None if on_folds else [read_validation(folder, args.script) for folder in saved.runs]
+        saved.calibration = fit_calibration(runs, validations, normal, args.sensitivity)
+        add_summaries(saved, args.script)
+        write_model(args.out, saved, args.script)
+    say_figures(args, asdict(saved.calibration), describe(saved.calibration, len(runs)))

@@ -1,13 +1,14 @@
-"""A model's card: what someone who is given the model must know. It names no path, file or group."""
+"""`describe`: a model's card, which is what someone who is given the model must know. It names no path, file or id."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+import argparse
+import json
+from typing import TYPE_CHECKING, Any
 
 from ..results.statistics import decimal, span
 from .calibration import Calibration
-from .history import read_history
+from .flags import add_model
 
 if TYPE_CHECKING:
     from .saved import SavedModel
@@ -22,36 +23,9 @@ TITLES = {
 }
 
 
-@dataclass
-class Network:
-    script: str
-    arch: str
-    method: str | None
-    parameters: int | None  # of one fold
-    folds: int
-    compressed: bool
-
-
-@dataclass
-class Card:
-    """Each field has the name of its key in `describe --json`."""
-
-    network: Network
-    image_size: int
-    crop: list[float] | None
-    masked: bool
-    classes: list[str]
-    normal: list[str] | None
-    threshold: float | None
-    how_to_apply: str
-    images: int  # that it has learned from
-    groups: int | None
-    scores: dict[str, float | list[float] | None]  # each with its `_interval`
-    scored_on: str | None
-    warnings: list[str]
-    note: str | None
-    version: str
-    caution: str = CAUTION
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add_model(parser.add_argument)
+    parser.add_argument("--json", action="store_true", help="print the card as JSON")
 
 
 def how_to_apply(calibration: Calibration | None, classes: list[str]) -> str:
@@ -67,78 +41,83 @@ def how_to_apply(calibration: Calibration | None, classes: list[str]) -> str:
     )
 
 
-def make_card(saved: SavedModel) -> Card:
-    history = read_history(saved)
+def make_card(saved: SavedModel) -> dict[str, Any]:
+    """What `describe --json` prints."""
+    history = saved.read_history()
     first = saved.folds[0]
-    settings = first.settings
     calibration = saved.calibration
-    folds = saved.compression.folds if saved.compression else len(saved.folds)
     scores = dict(history.scores)
     warnings = list(history.warnings)
     scored_on = history.scored_on
     if calibration:
         warnings += calibration.warnings
         if calibration.test:
-            scores |= {key: value for key, value in vars(calibration.test).items() if key.split("_")[0] in TITLES}
-            scored_on = scored_on or f"{calibration.test.images:,} held-out images from the source that it trained on"
+            scores |= {key: value for key, value in calibration.test.items() if key.split("_")[0] in TITLES}
+            scored_on = (
+                scored_on or f"{calibration.test['images']:,} held-out images from the source that it trained on"
+            )
     if saved.compression:
         warnings += saved.compression.warnings
         if scored_on and not (calibration and calibration.on == "local"):
             scored_on += ", before it was compressed"
-    return Card(
-        network=Network(
-            script=settings["script"],
-            arch=settings["arch"],
-            method=settings.get("method"),
-            parameters=settings.get("parameters"),
-            folds=folds,
-            compressed=bool(saved.compression),
-        ),
-        image_size=first.preprocessing.image_size,
-        crop=list(first.preprocessing.crop) if first.preprocessing.crop else None,
-        masked=first.preprocessing.mask is not None,
-        classes=list(first.classes),
-        normal=list(calibration.normal) if calibration else None,
-        threshold=calibration.threshold if calibration else None,
-        how_to_apply=how_to_apply(calibration, first.classes),
-        images=history.images,
-        groups=history.groups,
-        scores=scores,
-        scored_on=scored_on,
-        warnings=list(dict.fromkeys(warnings)),
-        note=history.note,
-        version=history.version,
-    )
+    return {
+        "network": {
+            **{key: first.settings.get(key) for key in ("script", "arch", "method", "parameters")},
+            "folds": saved.compression.folds if saved.compression else len(saved.folds),
+            "compressed": bool(saved.compression),
+        },
+        "image_size": first.preprocessing.image_size,
+        "crop": list(first.preprocessing.crop) if first.preprocessing.crop else None,
+        "masked": first.preprocessing.mask is not None,
+        "classes": list(first.classes),
+        "normal": list(calibration.normal) if calibration else None,
+        "threshold": calibration.threshold if calibration else None,
+        "how_to_apply": how_to_apply(calibration, first.classes),
+        "images": history.images,
+        "groups": history.groups,
+        "scores": scores,
+        "scored_on": scored_on,
+        "warnings": list(dict.fromkeys(warnings)),
+        "note": history.note,
+        "version": history.version,
+        "caution": CAUTION,
+    }
 
 
-def card_text(card: Card) -> str:
-    network = card.network
-    built = [f"{network.arch}, trained by {network.script}.py" + (f" ({network.method})" if network.method else "")]
-    if network.parameters:
-        built.append(f"{network.parameters:,} parameters")
-    if network.folds > 1:
-        built.append(f"the mean of {network.folds} folds")
-    if network.compressed:
-        built.append("compressed")
-    steps = ["RGB"]
-    if card.crop:
-        steps.append(f"cropped to {card.crop} (left, top, right, bottom)")
-    steps.append(f"resized to {card.image_size} x {card.image_size} px")
-    if card.masked:
-        steps.append("masked")
+def card_text(card: dict[str, Any]) -> str:
+    network = card["network"]
+    built = f"{network['arch']}, trained by {network['script']}.py"
+    if network["method"]:
+        built += f" ({network['method']})"
+    if network["parameters"]:
+        built += f", {network['parameters']:,} parameters"
+    if network["folds"] > 1:
+        built += f", the mean of {network['folds']} folds"
+    if network["compressed"]:
+        built += ", compressed"
+    cropped = f", cropped to {card['crop']} (left, top, right, bottom)" if card["crop"] else ""
+    masked = ", masked" if card["masked"] else ""
+    groups = f" in {card['groups']:,} groups" if card["groups"] else ""
+    scores = card["scores"]
     lines = [
-        f"Network: {', '.join(built)}",
-        f"Input: {', '.join(steps)}",
-        f"Classes: {', '.join(card.classes)}",
-        f"Decision: {card.how_to_apply}",
-        f"Learned from: {card.images:,} images" + (f" in {card.groups:,} groups" if card.groups else ""),
-        f"Scores, with 95% intervals, on {card.scored_on}:" if card.scores else "Scores: none are recorded",
+        f"Network: {built}",
+        f"Input: RGB{cropped}, resized to {card['image_size']} x {card['image_size']} px{masked}",
+        f"Classes: {', '.join(card['classes'])}",
+        f"Decision: {card['how_to_apply']}",
+        f"Learned from: {card['images']:,} images{groups}",
+        f"Scores, with 95% intervals, on {card['scored_on']}:" if scores else "Scores: none are recorded",
     ]
     for key, title in TITLES.items():
-        score, bounds = card.scores.get(key), card.scores.get(f"{key}_interval")
-        if isinstance(score, float):
-            lines.append(f"  {title} {decimal(score)} ({span(bounds if isinstance(bounds, list) else None)})")
-    lines += [f"Warning: {text}" for text in card.warnings]
-    if card.note:
-        lines.append(f"Its maker's note: {card.note}")
-    return "\n".join([*lines, f"Made by CleanEndo {card.version}. {card.caution}"])
+        if scores.get(key) is not None:
+            lines.append(f"  {title} {decimal(scores[key])} ({span(scores.get(f'{key}_interval'))})")
+    lines += [f"Warning: {text}" for text in card["warnings"]]
+    if card["note"]:
+        lines.append(f"Its maker's note: {card['note']}")
+    return "\n".join([*lines, f"Made by CleanEndo {card['version']}. {CAUTION}"])
+
+
+def run(args: argparse.Namespace) -> None:
+    from .saved import read_model
+
+    card = make_card(read_model(args.model))
+    print(json.dumps(card, indent=2) if args.json else card_text(card))

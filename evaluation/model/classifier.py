@@ -1,20 +1,24 @@
-"""A saved model, ready to run: one network, or the mean of its folds'."""
+"""A saved model, ready to run: one network or the mean of its folds', with a cascade in front if it has one."""
 
 import itertools
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .. import Notice, datasets
+from ..console import note
 from ..results.normal import normal_classes
 from ..results.runs import fold_folders
-from .contract import early_layers, head_name, logits_and_features
+from .compressed import converted, escalates, shrunk, supported_precisions
+from .contract import early_layers, head_name, logits_and_features, resized
+from .flags import BATCH_SIZE
 from .ood import neighbor_distances, ood_scores
-from .saved import Fold, SavedModel, read_model
+from .saved import Compression, Fold, LowResolutionStage, SavedModel, read_model
 from .scripts import build_network, import_script
 
 
@@ -23,6 +27,10 @@ class Assessed:
     probabilities: np.ndarray  # [N, classes]
     is_ood: np.ndarray | None  # [N]: whether the frame is out of distribution. None if the model cannot tell
     neighbor_distances: np.ndarray | None = None  # [N]: see ood.py. NaN outside the sample
+
+
+def batches(pixels: np.ndarray) -> list[np.ndarray]:
+    return [pixels[start : start + BATCH_SIZE] for start in range(0, len(pixels), BATCH_SIZE)]
 
 
 def share_encoder(folds: list[Fold], head: str) -> bool:
@@ -50,6 +58,7 @@ class Classifier(nn.Module):
         self.saved = saved or read_model(path)
         self.folds = self.saved.folds
         self.calibration = self.saved.calibration
+        self.compression = self.saved.compression or Compression(len(self.folds))
         self.settings = self.folds[0].settings
         self.classes = self.folds[0].classes
         self.notices: list[Notice] = []
@@ -69,6 +78,14 @@ class Classifier(nn.Module):
         self._build_networks(script)
         self.eval().requires_grad_(False)
 
+        self.small: nn.Module | None = None  # the network of the low-resolution stage
+        self.converted: dict[tuple[nn.Module, str], nn.Module] = {}  # each network in a precision, once that is needed
+        self.escalated = 0  # frames that the cascade has escalated so far
+        if self.saved.compression:
+            self._tie_weights(self.networks[0])
+        if self.compression.stage:
+            self.set_stage(self.compression.stage)
+
     def _build_networks(self, script: Path | None) -> None:
         """Folds with one frozen encoder become one network, whose head has the rows of all their heads."""
         own_copy = import_script(script) if script else None
@@ -80,6 +97,23 @@ class Classifier(nn.Module):
         head = self.networks[0].get_submodule(self.head)
         for part, _ in list(head.named_parameters()):
             setattr(head, part, nn.Parameter(torch.cat([fold.weights[f"{self.head}.{part}"] for fold in self.folds])))
+
+    def _tie_weights(self, network: nn.Module) -> None:
+        """Use the stored tensors in place of copies, to save memory."""
+        stored = self.folds[0].weights
+        for name, weight in network.named_parameters():
+            if name in stored and weight.device == stored[name].device and torch.equal(weight, stored[name]):
+                weight.data = stored[name]
+
+    def set_stage(self, stage: LowResolutionStage) -> None:
+        self.compression.stage = stage
+        smaller = resized(self.networks[0], stage.size)
+        assert smaller
+        self.small = smaller[0]
+        head: Any = self.small.get_submodule(self.head)
+        head.weight += stage.weight.to(self.device)
+        head.bias += stage.bias.to(self.device)
+        self._tie_weights(self.small)
 
     @property
     def device(self) -> torch.device:
@@ -100,16 +134,31 @@ class Classifier(nn.Module):
         """The classes that are no finding: those of --normal, of the calibration, or else by their names."""
         return self.calibration.normal if self.calibration and not chosen else normal_classes(self.classes, chosen)
 
+    def own_precision(self) -> str:
+        """It follows from the processor's instructions and the model alone, so that scores repeat."""
+        allowed = self.compression.precisions
+        return next((kind for kind in supported_precisions(self.device) if kind in allowed), "fp32")
+
+    @cached_property
+    def precision(self) -> str:
+        return self.own_precision()
+
     def keep_precision(self, earlier: str) -> str:
         """Take the precision in which a screen began, if this device has it. Returns the one that will be used."""
-        return "fp32"
+        own = self.own_precision()
+        usable = ["fp32", *supported_precisions(self.device)] if self.saved.compression else []
+        self.precision = earlier if earlier in usable else own
+        if earlier and earlier != own:
+            note(f"The screen began in {earlier}, and goes on in {self.precision}.")
+        return self.precision
 
     def normalize(self, images: Tensor) -> Tensor:
         return (images.float() - self.mean) * self.gain
 
-    def prepare(self, images: Tensor) -> Tensor:
+    def prepare(self, images: Tensor | np.ndarray) -> Tensor:
         """Framed images as the networks take them."""
-        return self.normalize(images if self.keep is None else images.float() * self.keep)
+        x = torch.from_numpy(images).to(self.device) if isinstance(images, np.ndarray) else images
+        return self.normalize(x if self.keep is None else x.float() * self.keep)
 
     def join(self, outputs: list[Tensor]) -> Tensor:
         """The networks' logits as one, before calibration."""
@@ -129,19 +178,38 @@ class Classifier(nn.Module):
         return self.calibrated(self.join([network(x) for network in self.networks]))
 
     def traceable(self, images: Tensor) -> Tensor:
-        """The logits of `assess`, by steps that do not depend on the images."""
-        return self(images)
+        """The calibrated logits of `run` in fp32, by steps that do not depend on the images."""
+        if not (self.small and (stage := self.compression.stage)):
+            return self(images)
+        logits = self.small(shrunk(self.prepare(images), stage.size))
+        is_escalated = escalates(logits, stage, self.classes, self.calibration)
+        return torch.where(is_escalated[:, None], self(images), self.calibrated(logits))
 
     @torch.no_grad()
-    def run_networks(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The logits before calibration, and each network's features. All at full resolution and in fp32."""
-        x = self.prepare(images)
-        outputs, features = zip(*(logits_and_features(network, self.head, x) for network in self.networks), strict=True)
+    def run_network(self, network: nn.Module, x: Tensor, precision: str = "fp32") -> tuple[Tensor, Tensor]:
+        if precision != "fp32":
+            if (network, precision) not in self.converted:
+                self.converted[network, precision] = converted(network, self.head, precision)
+            network = self.converted[network, precision]
+        return logits_and_features(network, self.head, x)
+
+    def run_full(self, pixels: np.ndarray, precision: str = "fp32") -> tuple[Tensor, list[Tensor]]:
+        """At full resolution: the logits before calibration, and each network's features."""
+        x = self.prepare(pixels)
+        outputs, features = zip(*(self.run_network(network, x, precision) for network in self.networks), strict=True)
         return self.join(list(outputs)), list(features)
 
-    def run(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The same by the model's fastest way. The features are of each network that saw all the images."""
-        return self.run_networks(images)
+    def run(self, pixels: np.ndarray) -> tuple[Tensor, list[Tensor]]:
+        """The same by the model's fastest way. In a cascade, the features are those of the low-resolution stage."""
+        if not (self.small and (stage := self.compression.stage)):
+            return self.run_full(pixels, self.precision)
+        x = self.prepare(pixels)
+        logits, features = self.run_network(self.small, shrunk(x, stage.size), self.precision)
+        escalated = escalates(logits, stage, self.classes, self.calibration).nonzero()[:, 0]
+        if len(escalated):
+            logits[escalated] = self.run_network(self.networks[0], x[escalated], self.precision)[0]
+        self.escalated += len(escalated)
+        return logits, [features]
 
     @cached_property
     def early(self) -> nn.Module | None:
@@ -150,14 +218,14 @@ class Classifier(nn.Module):
     @torch.no_grad()
     def early_features(self, pixels: np.ndarray) -> np.ndarray:
         """Of the first fold's first layers or, where the network offers none, of all its layers."""
-        x = self.prepare(torch.from_numpy(pixels).to(self.device))
-        features = self.early(x) if self.early else logits_and_features(self.networks[0], self.head, x)[1]
+        x = self.prepare(pixels)
+        features = self.early(x) if self.early else self.run_network(self.networks[0], x)[1]
         return features.cpu().numpy()
 
     def assess(self, pixels: np.ndarray, is_sampled: np.ndarray) -> Assessed:
         """Each fold gives its own OOD score, and their mean decides. The sampled frames also get their neighbours."""
-        logits, features = self.run(torch.from_numpy(pixels).to(self.device))
-        summaries = [{key: value.numpy() for key, value in (fold.feature_summary or {}).items()} for fold in self.folds]
+        logits, features = self.run(pixels)
+        summaries = [fold.feature_summary or {} for fold in self.folds]
         scores = [ood_scores(x.cpu().numpy(), own) for x, own in zip(itertools.cycle(features), summaries) if own]
         assessed = Assessed(self.as_probabilities(logits), np.mean(scores, axis=0) > 1 if scores else None)
         if "neighbors" in summaries[0]:
@@ -167,9 +235,8 @@ class Classifier(nn.Module):
         return assessed
 
     def probabilities(self, pixels: np.ndarray) -> np.ndarray:
-        return self.as_probabilities(self.run(torch.from_numpy(pixels).to(self.device))[0])
+        return self.as_probabilities(self.run(pixels)[0])
 
     def embeddings(self, pixels: np.ndarray) -> np.ndarray:
         """What the head reads. Those of folds with their own encoders stand side by side."""
-        features = self.run_networks(torch.from_numpy(pixels).to(self.device))[1]
-        return torch.cat(features, dim=1).cpu().numpy()
+        return torch.cat(self.run_full(pixels)[1], dim=1).cpu().numpy()

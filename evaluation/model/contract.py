@@ -21,12 +21,10 @@ def head_name(model: nn.Module, image_size: int) -> str:
     """The linear or convolutional layer that gives the logits, found by running the network on one image."""
     names = {layer: name for name, layer in model.named_modules() if isinstance(layer, nn.Linear | nn.Conv2d)}
     calls: list[tuple[str, Tensor]] = []
-    was_training = model.training
     with ExitStack() as hooks, torch.no_grad():
         for layer in names:
             hooks.enter_context(layer.register_forward_hook(lambda own, _, output: calls.append((names[own], output))))
-        logits = model.eval()(next(model.parameters()).new_zeros(1, 3, image_size, image_size))
-    model.train(was_training)
+        logits = model(next(model.parameters()).new_zeros(1, 3, image_size, image_size))
     # Where something follows the head, as pooling does in SqueezeNet, it is the last layer with an output a class.
     calls.sort(key=lambda call: (call[1] is logits, call[1].shape[1:2] == logits.shape[1:]))
     return calls[-1][0]

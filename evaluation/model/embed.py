@@ -9,16 +9,14 @@ from .. import UserError, datasets
 from ..console import note, owning_out, warn
 from ..inputs.frames import ImageFiles, find_files, in_batches, list_table, natural_order
 from ..inputs.listing import is_dicom
-from .flags import add_model, add_running_flags
-from .predict import exit_if_skipped
+from .flags import add_model, add_out, add_running_flags, check_suffix, exit_if_skipped
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
     add("images", type=Path, metavar="IMAGES", help="a file, a folder tree or a table of file names")
-    add("--out", type=Path, required=True, help="the .npz file to write")
-    datasets.add_overwrite(add)
+    add_out(add, ".npz file")
     datasets.add_reading_flags(add)
     add_running_flags(add)
 
@@ -35,8 +33,7 @@ def list_images(args: argparse.Namespace) -> ImageFiles:
 
 
 def run(args: argparse.Namespace) -> None:
-    if args.out.suffix != ".npz":
-        raise UserError(f"--out {args.out} must end in .npz.")
+    check_suffix(args.out, ".npz")
     with owning_out(args):
         from .loading import load_model
 
@@ -52,4 +49,4 @@ def run(args: argparse.Namespace) -> None:
             np.savez(file, filename=np.array(read), embedding=np.concatenate(parts))
     note(f"Wrote {len(read):,} embeddings of {parts[0].shape[1]:,} numbers to {args.out}")
     warn(model.notices + files.damage)
-    exit_if_skipped(len(files.names) - len(read), files)
+    exit_if_skipped(len(files.names) - len(read), bool(files.damage))

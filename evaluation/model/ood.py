@@ -9,8 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from .. import Notice
+from .calibration import fold_of_each
 
+Summary = dict[str, np.ndarray]  # of a network's training features
 SUMMARISED = 256  # training images, evenly spaced, that a summary is made of
+COMPONENTS = 16  # of the PCA, at most
+FEWEST_GROUPS = 5  # to take a percentile of. With fewer, images stand in for groups
 WORTH_A_WARNING = 1 / 3  # of an examination's frames. Of new patients from the training source, about a tenth are OOD
 FEWEST = 20  # frames, below which such a share may be chance
 FEWEST_IN_GROUP = 3  # frames, of which a median is taken
@@ -18,15 +22,14 @@ SAMPLED = 64  # of a group's frames, evenly spaced, which are enough for their m
 RISK = "It may be another camera or organ, so the scores and the threshold may not hold"
 
 
-def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
+def summarize_features(features: np.ndarray, groups: list[str]) -> Summary:
     """A PCA of features [N, D], and the residual under which 95% stay when their own group is left out of it."""
 
     def pca(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         components = np.linalg.svd(x - x.mean(0), full_matrices=False)[2]
-        return x.mean(0), components[: min(16, len(components) // 4)]
+        return x.mean(0), components[: min(COMPONENTS, len(components) // 4)]
 
-    units = groups if len(set(groups)) > 1 else range(len(groups))
-    folds = np.unique(units, return_inverse=True)[1] % 5
+    folds = fold_of_each(groups if len(set(groups)) > 1 else range(len(groups)))
     residuals = []
     for fold in np.unique(folds):
         mean, components = pca(features[folds != fold])
@@ -36,9 +39,9 @@ def summarize_features(features: np.ndarray, groups: list[str]) -> dict[str, np.
     return {"mean": mean, "axes": components, "limit": np.percentile(residuals, [95])}
 
 
-def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np.ndarray]:
+def summarize_neighbors(features: np.ndarray, groups: list[str]) -> Summary:
     """Standardised features [N, D], and how far 95% of the groups lie, by their median, from the others' nearest."""
-    units = np.array(groups) if len(set(groups)) >= 5 else np.arange(len(groups))  # too few to take a percentile of
+    units = np.array(groups) if len(set(groups)) >= FEWEST_GROUPS else np.arange(len(groups))
     scale = features.std(0).clip(min=1e-6)
     x = features / scale
     distances = np.array(
@@ -48,14 +51,19 @@ def summarize_neighbors(features: np.ndarray, groups: list[str]) -> dict[str, np
     return {"neighbors": x, "scale": scale, "neighbor_limit": np.percentile(medians, [95])}
 
 
-def ood_scores(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
+def summarize(features: np.ndarray, early_features: np.ndarray, groups: list[str]) -> Summary:
+    summary = summarize_features(features, groups) | summarize_neighbors(early_features, groups)
+    return {key: value.astype(np.float32) for key, value in summary.items()}
+
+
+def ood_scores(features: np.ndarray, summary: Summary) -> np.ndarray:
     """Each row's PCA residual, where 1 is the summary's limit."""
     x = features - summary["mean"]
     along = np.einsum("nd,kd->nk", x, summary["axes"])  # `@` would wake BLAS threads, which spin beside the network's
     return np.sqrt((np.square(x).sum(1) - np.square(along).sum(1)).clip(min=0)) / summary["limit"].clip(min=1e-12)
 
 
-def neighbor_distances(features: np.ndarray, summary: dict[str, np.ndarray]) -> np.ndarray:
+def neighbor_distances(features: np.ndarray, summary: Summary) -> np.ndarray:
     """Each row's distance to its nearest training neighbour, where 1 is the summary's limit."""
     nearest = [np.linalg.norm(summary["neighbors"] - row, axis=1).min() for row in features / summary["scale"]]
     return np.array(nearest) / summary["neighbor_limit"].clip(min=1e-12)

@@ -6,26 +6,25 @@ import argparse
 import itertools
 import json
 import os
-import sys
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..console import EXIT_SKIPPED, note, owning_out, warn
-from ..inputs.frames import ImageFiles, find_files, in_batches, natural_order, read_files, with_crop
+from ..console import note, owning_out, warn
+from ..inputs.frames import Frame, ImageFiles, find_files, in_batches, natural_order, read_files, with_crop
 from ..results.estimates import format_metrics, point_scores
 from ..results.flags import add_label_map
 from ..results.operating import format_operating_point, operating_point
 from ..results.reader import BETWEEN_WARNINGS
 from ..results.scores import Rule, TestSet, join
 from ..results.tables import READ_COLUMNS, SEEN_GROUP, SEEN_IMAGE, LabelMap, leave_out_seen
-from .calibration import Calibration
-from .flags import add_crop, add_model, add_running_flags
+from .calibration import as_test_set
+from .flags import add_crop, add_model, add_out, add_running_flags, exit_if_skipped
 from .ood import distant_notices, ood_notices, sample_step
 
 if TYPE_CHECKING:
@@ -48,8 +47,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_model(add)
     add("images", type=Path, metavar="IMAGES")
-    add("--out", type=Path, required=True, help="the CSV to write")
-    datasets.add_overwrite(add)
+    add_out(add, "CSV")
     add("--labeled", action="store_true", help="read IMAGES as --data is read, and print the metrics")
     add("--other-patients", action="store_true", help="with --labeled: ids that the model knows name other patients")
     add("--classes", help="with --labeled: paper, all, or a,b,c")
@@ -59,17 +57,16 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_running_flags(add)
 
 
-def read_labeled(args: argparse.Namespace, classes: list[str], rename: LabelMap) -> datasets.Data:
-    """The images as --data reads them, under the model's names for the classes."""
-    data = datasets.find(str(args.images), args)
+def read_labeled(path: Path, args: argparse.Namespace, classes: Sequence[str], rename: LabelMap) -> datasets.Data:
+    """The images as --data reads them, with their labels renamed, and spelled as the model's `classes` are."""
+    data = datasets.find(str(path), args)
     if not data.records:
-        raise UserError(f"{args.images} has no labels. --labeled needs class folders or a label table.")
+        raise UserError(f"{path} has no labels. Give class folders or a label table.")
     datasets.select_classes(data, args.classes)
-    known = {datasets.folded(rename(name)): rename(name) for name in classes}
+    known = {datasets.folded(name): name for name in classes}
     if unknown := {name for name in data.classes if datasets.folded(rename(name)) not in known}:
         cause = f"The model has no class {some(unknown)}. It has {some(classes, 30)}; see --label-map and --classes."
         raise UserError("\n  ".join([cause, *data.notes]))
-    rename.refuse_unused()
     for record in data.records:
         record.label = known[datasets.folded(rename(record.label))]
     data.records.sort(key=lambda record: natural_order(record.filename))
@@ -96,21 +93,18 @@ def sample_of_groups(records: list[datasets.Record]) -> np.ndarray:
     return np.array([next(counters[record.group]) % sample_step(sizes[record.group]) == 0 for record in records])
 
 
-def score(model: Classifier, data: datasets.Data, batch_size: int, files: ImageFiles | None = None) -> Scored:
-    """Without `files`, each record is one file."""
-    names = [record.filename for record in data.records]
-    read = files.frames(model.framing) if files else read_files(data.root, names, model.framing)
+def score(model: Classifier, listed: list[datasets.Record], read: Iterable[Frame], batch_size: int) -> Scored:
     probabilities = [np.zeros((0, len(model.classes)))]
-    is_sampled = sample_of_groups(data.records)
+    is_sampled = sample_of_groups(listed)
     records, digests, is_ood, distances = [], [], [], []
-    for frames, pixels in in_batches(read, batch_size, len(names)):
+    for frames, pixels in in_batches(read, batch_size, len(listed)):
         assessed = model.assess(pixels, is_sampled[[frame.number for frame in frames]])
         probabilities.append(assessed.probabilities)
         if assessed.is_ood is not None:
             is_ood += assessed.is_ood.tolist()
         if assessed.neighbor_distances is not None:
             distances += assessed.neighbor_distances.tolist()
-        records += [data.records[frame.number] for frame in frames]
+        records += [listed[frame.number] for frame in frames]
         digests += [frame.digest for frame in frames]
     seen = why_seen(model, records, digests)
     ood = ood_notices(np.array(is_ood))
@@ -119,24 +113,29 @@ def score(model: Classifier, data: datasets.Data, batch_size: int, files: ImageF
     return Scored(records, np.concatenate(probabilities), seen, ood)
 
 
-def groups_of(records: list[datasets.Record]) -> list[str]:
-    """Without ids, blocks of consecutive frames stand in, as in training. Their names are no ids for `why_seen`."""
-    groups = [record.group for record in records]
-    return groups if any(groups) else datasets.frame_blocks(records) or groups
-
-
-def prediction_columns(model: Classifier, scored: Scored, rename: LabelMap) -> Table:
+def as_predictions(model: Classifier, scored: Scored, rename: LabelMap) -> TestSet:
+    """Under the classes of --label-map, and with a calibrated model's scores and flags."""
     joined = rename.join(zip(model.classes, scored.probabilities.T, strict=True))
-    names = list(joined)
-    columns: Table = {"predicted": [names[best] for best in np.argmax(list(joined.values()), axis=0)]}
-    for name, values in joined.items():
-        columns[f"p_{name}"] = np.asarray(values).tolist()
+    test = as_test_set(scored.records, list(joined), np.column_stack(list(joined.values())))
+    # Without ids, blocks of consecutive frames stand in, as in training. Their names are no ids for `why_seen`.
+    if not any(test.groups) and all(test.labels) and (blocks := datasets.frame_blocks(scored.records)):
+        test = replace(test, groups=np.array(blocks))
     if calibration := model.calibration:
-        normal = json.dumps(rename.normal(calibration.normal, model.classes), ensure_ascii=False)
-        columns["score"] = calibration.scores(scored.probabilities, model.classes).tolist()
-        columns["flagged"] = calibration.flags(scored.probabilities, model.classes).astype(int).tolist()
-        columns["threshold"] = [calibration.threshold] * len(scored.records)
-        columns["normal_classes"] = [normal] * len(scored.records)
+        test.scores = calibration.scores(scored.probabilities, model.classes)
+        test.flags = test.scores >= calibration.threshold
+        test.rule = Rule(tuple(sorted(set(map(rename, calibration.normal)))), calibration.threshold)
+    return test
+
+
+def prediction_columns(model: Classifier, test: TestSet, rename: LabelMap) -> Table:
+    columns: Table = {"predicted": test.predicted.tolist()}
+    columns |= {f"p_{name}": values.tolist() for name, values in test.probabilities.items()}
+    if model.calibration and test.scores is not None and test.flags is not None:
+        normal = rename.normal(model.calibration.normal, model.classes)
+        columns["score"] = test.scores.tolist()
+        columns["flagged"] = test.flags.astype(int).tolist()
+        columns["threshold"] = [test.rule.threshold] * len(test)
+        columns["normal_classes"] = [json.dumps(normal, ensure_ascii=False)] * len(test)
     return columns
 
 
@@ -171,46 +170,30 @@ def path_from(table: Path, folder: Path) -> str:
 
 
 def write_predictions(
-    args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, rename: LabelMap
-) -> Table:
-    columns: Table = {"filename": [record.filename for record in scored.records]}
+    args: argparse.Namespace, model: Classifier, data: datasets.Data, scored: Scored, test: TestSet, rename: LabelMap
+) -> None:
+    columns: Table = {"filename": test.filenames.tolist()}
+    if args.labeled:
+        columns |= {"label": test.labels.tolist(), "group": test.groups.tolist()}
+    columns |= prediction_columns(model, test, rename)
     for_all = scored.ood
     if args.labeled:
-        columns["label"] = [record.label for record in scored.records]
-        columns["group"] = groups_of(scored.records)
+        columns["image_root"] = [path_from(args.out, data.root)] * len(test)
         for_all = model.notices + data.notices + scored.ood
-    columns |= prediction_columns(model, scored, rename)
-    if args.labeled:
-        columns["image_root"] = [path_from(args.out, data.root)] * len(scored.records)
     columns |= warning_columns(scored, for_all)
     columns |= other_columns(args, data, scored.records)
     datasets.write_table(args.out, list(columns), zip(*columns.values(), strict=True))
-    return columns
 
 
-def say_scores(columns: Table, scored: Scored, calibration: Calibration | None, rename: LabelMap) -> None:
-    """They are what `report` gives on the table."""
-    arrays = {key: np.array(columns[key]) for key in ("filename", "label", "predicted", "group")}
-    test = TestSet(arrays["label"], arrays["predicted"], arrays["group"], filenames=arrays["filename"])
-    if calibration:
-        test.flags = np.array(columns["flagged"], bool)
-        test.scores = np.array(columns["score"])
-        test.rule = Rule(tuple(sorted(set(map(rename, calibration.normal)))), calibration.threshold)
-    test.probabilities = {key[2:]: np.array(column) for key, column in columns.items() if key.startswith("p_")}
-    test, notices = leave_out_seen(test, [seen.kind if seen else "" for seen in scored.seen])
-    if test := join([test]):
-        print(format_metrics(point_scores(test)))
-        if calibration:
-            print(format_operating_point(operating_point(test)))
+def say_scores(test: TestSet, seen: list[Notice | None]) -> None:
+    """What `report` gives on the table."""
+    kept, notices = leave_out_seen(test, [notice.kind if notice else "" for notice in seen])
+    if kept := join([kept]):
+        print(format_metrics(point_scores(kept)))
+        if kept.flags is not None:
+            print(format_operating_point(operating_point(kept)))
     for notice in notices:
         print(f"Warning: {notice}")
-
-
-def exit_if_skipped(skipped: int, files: ImageFiles | None = None) -> None:
-    if skipped:
-        note(f"{skipped:,} unreadable images were skipped.")
-    if skipped or (files and files.damage):
-        sys.exit(EXIT_SKIPPED)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -223,23 +206,27 @@ def run(args: argparse.Namespace) -> None:
         model = load_model(args.model, args.script, args.device)
         model.framing = with_crop(model.framing, args.crop)
         rename = LabelMap(args.label_map)
-        rename.join((name, 0) for name in model.classes)
-        files = None
+        classes = [rename(name) for name in model.classes]
+        damage = []
         if args.labeled:
-            data = read_labeled(args, model.classes, rename)
+            data = read_labeled(args.images, args, classes, rename)
+            frames = read_files(data.root, [record.filename for record in data.records], model.framing)
         else:
-            rename.refuse_unused()
             files = ImageFiles(*find_files(args.images))
             data = datasets.Data(files.root, "unlabelled images", [datasets.Record(name, "") for name in files.names])
-        notices = model.notices + data.notices + (files.damage if files else [])
-        scored = score(model, data, args.batch_size, files)
+            frames = files.frames(model.framing)
+            damage = files.damage
+        rename.refuse_unused()
+        scored = score(model, data.records, frames, args.batch_size)
         if args.other_patients:
             scored.seen = [None if seen == SEEN_GROUP else seen for seen in scored.seen]
-        columns = write_predictions(args, model, data, scored, rename)
-        note(f"Wrote {len(scored.records):,} predictions to {args.out}")
-        if args.labeled and scored.records:
-            say_scores(columns, scored, model.calibration, rename)
-        else:
-            notices += dict.fromkeys(filter(None, scored.seen))
+        test = as_predictions(model, scored, rename)
+        write_predictions(args, model, data, scored, test, rename)
+    note(f"Wrote {len(test):,} predictions to {args.out}")
+    notices = model.notices + data.notices + damage
+    if args.labeled:
+        say_scores(test, scored.seen)
+    else:
+        notices += dict.fromkeys(filter(None, scored.seen))
     warn(notices + scored.ood)
-    exit_if_skipped(len(data.records) - len(scored.records), files)
+    exit_if_skipped(len(data.records) - len(test), bool(damage))

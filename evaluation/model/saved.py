@@ -1,6 +1,8 @@
 """What a model's .pt file holds, as types. Only here are its keys known."""
 
+import io
 import json
+import math
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,13 +12,17 @@ import torch
 from torch import Tensor
 
 from .. import UserError, datasets
-from ..results.runs import FORMAT_VERSION, fold_folders
-from .calibration import Calibration, Measured
-from .files import load_file, save_file
-from .history import History
-from .ood import summarize_features, summarize_neighbors
+from ..migrations_models import trained_by, upgrade_model
+from ..results.cautions import run_notices, sentences
+from ..results.estimates import scores_with_intervals
+from ..results.reader import config_notices
+from ..results.runs import FORMAT_VERSION, fold_folders, read_run
+from ..results.scores import join
+from .calibration import Calibration
+from .ood import Summary, summarize
 
 Settings = dict[str, Any]  # a run's config.json, which its script's `build_classifier` takes
+SCORES = ("accuracy", "balanced_accuracy", "macro_f1")  # those of a history
 
 
 @dataclass
@@ -41,7 +47,7 @@ class Fold:
     classes: list[str]
     preprocessing: Preprocessing
     reference_logits: Tensor | None = None  # for `reference_image`. Release 0.1 stored none
-    feature_summary: dict[str, Tensor] | None = None  # see ood.py
+    feature_summary: Summary | None = None
 
 
 @dataclass
@@ -49,9 +55,9 @@ class LowResolutionStage:
     size: int
     weight: Tensor  # this and the bias are added to the head's
     bias: Tensor
-    margin: float  # a frame whose logits are no further than this from another decision is escalated
-    # And so is one that is flagged, or no further than this below the threshold. Release 0.3 had `margin` alone.
-    unflagged_margin: float | None = None
+    margin: float  # a frame is escalated if its logits are no further than this from another class,
+    unflagged_margin: float  # or no further than this below the threshold,
+    flagged_margin: float = math.inf  # or than this above it
 
 
 @dataclass
@@ -60,6 +66,19 @@ class Compression:
     stage: LowResolutionStage | None = None
     precisions: list[str] = field(default_factory=list)  # those below fp32 that changed no decision in its check
     warnings: list[str] = field(default_factory=list)
+
+
+@dataclass
+class History:
+    """Where a model comes from. It is read from its runs once, and then travels in its file, with no name in it."""
+
+    version: str  # of the CleanEndo that trained it
+    images: int  # that it has learned from
+    groups: int | None
+    scored_on: str | None = None  # which images, in words
+    scores: dict[str, float | list[float] | None] = field(default_factory=dict)  # each of SCORES, and its interval
+    warnings: list[str] = field(default_factory=list)
+    note: str | None = None  # its maker's own words
 
 
 @dataclass
@@ -72,19 +91,44 @@ class SavedModel:
     runs: list[Path] = field(default_factory=list)  # where compress finds its frames
     history: History | None = None  # None where it has to be read from the runs
 
+    def read_history(self) -> History:
+        """A model that was parted from its runs has no scores."""
+        if self.history:
+            return self.history
+        own = [fold.settings for fold in self.folds]
+        images = len(self.seen) or own[0]["sizes"]["train"] + own[0]["sizes"]["val"]
+        history = History(trained_by(own[0]), images, len(self.seen_groups) or None)
+        configs = [datasets.config_beside(run / "split.csv") for run in self.runs]
+        if list(map(run_identity, configs)) != list(map(run_identity, own)):
+            history.warnings = sentences((notice for each in own for notice in config_notices(each)), private=True)
+            return history
+        results = [read_run(run) for run in self.runs]
+        history.warnings = sentences(run_notices(results), private=True)
+        if test := join(result.test for result in results):
+            scores = scores_with_intervals(test, ranking=False)
+            history.scored_on = f"{len(test):,} held-out images from the source that it trained on"
+            if len(results) > 1:
+                history.scored_on += ", each by the fold that had not seen it"
+            for key in SCORES:
+                history.scores[key] = getattr(scores, key)
+                history.scores[f"{key}_interval"] = scores.intervals[key]
+        return history
 
-def union(arrays: list[Any]) -> np.ndarray:
-    return np.unique(np.concatenate([np.zeros(0, np.int64), *(np.asarray(array, np.int64) for array in arrays)]))
+
+def run_identity(settings: Settings) -> list[object]:
+    return [settings.get(key) for key in ("data_digest", "fold", "seed", "name")]
 
 
-def read_summary(stored: dict[str, Tensor] | None) -> dict[str, Tensor] | None:
+def union(*digests: Any) -> np.ndarray:
+    return np.unique(np.concatenate([np.asarray(own, np.int64) for own in digests]))
+
+
+def read_summary(stored: dict[str, Tensor]) -> Summary | None:
     """A run's model.pt holds the features themselves, which are summarised here."""
-    if not stored or "features" not in stored:
-        return stored
-    groups = stored["groups"].tolist()
-    summary = summarize_features(stored["features"].numpy(), groups)
-    summary |= summarize_neighbors(stored["early_features"].numpy(), groups)
-    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
+    arrays = {key: value.numpy() for key, value in stored.items()}
+    if "features" in arrays:
+        return summarize(arrays["features"], arrays["early_features"], arrays["groups"].tolist())
+    return arrays or None
 
 
 def read_fold(stored: dict[str, Any]) -> Fold:
@@ -94,7 +138,7 @@ def read_fold(stored: dict[str, Any]) -> Fold:
         classes=list(stored["classes"]),
         preprocessing=Preprocessing(**stored["preprocessing"]),
         reference_logits=stored.get("probe"),
-        feature_summary=read_summary(stored.get("feature_summary")),
+        feature_summary=read_summary(stored.get("feature_summary") or {}),
     )
 
 
@@ -111,39 +155,40 @@ def identity(seen: np.ndarray) -> int:
     return datasets.digest(seen.tobytes())
 
 
-def read_file(path: Path) -> SavedModel:
-    """What a run of an earlier release kept beside its model.pt is read too."""
+def load_file(path: Path) -> dict[str, Any]:
+    """Read a .pt file without running anything in it."""
     if not path.is_file():
         raise UserError(f"{path} does not exist. A run writes model.pt when its training with labels ends.")
     if path.suffix in (".pt2", ".onnx"):
         raise UserError(f"{path} runs without CleanEndo, and holds its card as cleanendo.json. Give the .pt model.")
-    stored = load_file(path)
-    parts = [stored, *stored.get("folds", [])]
+    with path.open("rb") as file:
+        try:
+            stored = {**torch.load(file, map_location="cpu", weights_only=True)}
+        except Exception:  # the unpickler and the zip reader raise many types
+            raise UserError(f"{path} is damaged, or holds Python objects that could run code.") from None
+    if stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise UserError(f"{path} was written by a newer CleanEndo. Upgrade to read it.")
+    return stored
+
+
+def read_file(path: Path) -> SavedModel:
     try:
+        stored = upgrade_model(load_file(path), path)
         folds = list(map(read_fold, stored.get("folds", [stored])))
     except (KeyError, TypeError):
         raise UserError(f"{path} is not the model.pt of a CleanEndo run. Give that, or its folder.") from None
-    seen = [part["seen"] for part in parts if "seen" in part]
-    if not seen and path.with_name("seen.npy").exists():
-        seen = [np.load(path.with_name("seen.npy"))]
-    groups = [part["seen_groups"] for part in parts if "seen_groups" in part]
-    split = path.with_name("split.csv")
-    if not groups and path.name == "model.pt" and datasets.config_beside(split):
-        learned = [record for record in datasets.read_own_split(split) if record.split != "test"]
-        groups = [datasets.group_digests(datasets.group_names(learned))]
-
-    saved = SavedModel(folds, union(seen), union(groups), runs=list(map(Path, stored.get("runs", [path.parent]))))
+    runs = list(map(Path, stored.get("runs", [path.parent])))
+    saved = SavedModel(folds, union(stored["seen"]), union(stored["seen_groups"]), runs=runs)
     private = datasets.read_json(private_path(path))
     if private.get("seen") == identity(saved.seen):
-        saved.seen_groups = union([saved.seen_groups, private["seen_groups"]])
+        saved.seen_groups = union(saved.seen_groups, private["seen_groups"])
         saved.runs = list(map(Path, private["runs"]))
     if calibration := stored.get("calibration"):
-        test = calibration.get("test")
-        saved.calibration = Calibration(**calibration | {"test": Measured(**test) if test else None})
+        saved.calibration = Calibration(**calibration)
     if compression := stored.get("compression"):
         stage = LowResolutionStage(**compression["first_look"]) if compression["first_look"] else None
         warnings = compression["figures"]["warnings"]
-        saved.compression = Compression(compression["folds"], stage, compression.get("precisions", []), warnings)
+        saved.compression = Compression(compression["folds"], stage, compression["precisions"], warnings)
     if "history" in stored:
         saved.history = History(**stored["history"])
     return saved
@@ -161,19 +206,21 @@ def read_model(path: Path) -> SavedModel:
     for fold in folds:
         if (fold.classes, fold.preprocessing.comparable()) != (folds[0].classes, folds[0].preprocessing.comparable()):
             raise UserError(f"The folds in {path} differ in their classes or in how they prepare images.")
-    seen = union([part.seen for part in parts])
-    groups = union([part.seen_groups for part in parts])
+    seen = union(*(part.seen for part in parts))
+    groups = union(*(part.seen_groups for part in parts))
     return SavedModel(folds, seen, groups, runs=[run for part in parts for run in part.runs])
 
 
 def stored_fold(fold: Fold) -> dict[str, Any]:
     stored = vars(fold) | {"preprocessing": vars(fold.preprocessing)}
     stored["probe"] = stored.pop("reference_logits")
+    if fold.feature_summary:
+        stored["feature_summary"] = {key: torch.tensor(value) for key, value in fold.feature_summary.items()}
     return {key: value for key, value in stored.items() if value is not None}
 
 
 def write_files(path: Path, saved: SavedModel) -> None:
-    """The model with its settings as they are, and its private file. Commands use `sharing.write_model`."""
+    """The model with its settings as they are, and its private file. Commands use `export.write_model`."""
     if len(saved.folds) == 1:
         stored = stored_fold(saved.folds[0])
     else:
@@ -192,7 +239,10 @@ def write_files(path: Path, saved: SavedModel) -> None:
         }
     if saved.history:
         stored["history"] = asdict(saved.history)
-    save_file(path, stored | {"format_version": FORMAT_VERSION})
+    buffer = io.BytesIO()  # torch's own writer turns a full disk into an error that does not say so
+    torch.save(stored | {"format_version": FORMAT_VERSION}, buffer)
+    with datasets.replacing(path) as file:
+        file.write(buffer.getbuffer())
     if saved.runs or len(saved.seen_groups):
         runs = [str(run.resolve()) for run in saved.runs]
         private = {"seen": identity(saved.seen), "seen_groups": saved.seen_groups.tolist(), "runs": runs}

@@ -8,18 +8,18 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-import torch
 
 from .. import UserError, datasets
 from ..console import note
 from ..inputs.frames import Frame, find_files, list_table, open_recording, read_files
-from .classifier import Classifier
-from .flags import BATCH_SIZE
-from .ood import SUMMARISED, summarize_features, summarize_neighbors
+from .classifier import Classifier, batches
+from .ood import SUMMARISED, Summary, summarize
 from .saved import SavedModel
 
 Item = TypeVar("Item")
 STRETCH = 64  # neighbouring frames that count as a group where none is known
+MOST_FRAMES = 4000  # for compress to learn from: of the training images, and as many again of --frames
+MOST_BYTES = 2**30  # of their pixels
 
 
 @dataclass
@@ -33,13 +33,11 @@ def evenly(items: Sequence[Item], most: int) -> list[Item]:
     return [items[place] for place in np.linspace(0, len(items) - 1, min(most, len(items))).round().astype(int)]
 
 
-def summarize(model: Classifier, pixels: list[np.ndarray], groups: list[str]) -> dict[str, torch.Tensor]:
+def summary_of(model: Classifier, pixels: np.ndarray, records: list[datasets.Record]) -> Summary:
     """A fold's `feature_summary`, from its training images."""
-    batches = [np.stack(pixels[start : start + BATCH_SIZE]) for start in range(0, len(pixels), BATCH_SIZE)]
-    features = [model.run(torch.from_numpy(batch).to(model.device))[1][0].cpu().numpy() for batch in batches]
-    early = np.concatenate([model.early_features(batch) for batch in batches])
-    summary = summarize_features(np.concatenate(features), groups) | summarize_neighbors(early, groups)
-    return {key: torch.tensor(value, dtype=torch.float32) for key, value in summary.items()}
+    features = np.concatenate([model.run(batch)[1][0].cpu().numpy() for batch in batches(pixels)])
+    early_features = np.concatenate([model.early_features(batch) for batch in batches(pixels)])
+    return summarize(features, early_features, [record.group for record in records])
 
 
 def add_summaries(saved: SavedModel, script: Path | None) -> None:
@@ -59,7 +57,7 @@ def add_summaries(saved: SavedModel, script: Path | None) -> None:
         if len(frames) < len(names) or not np.isin([frame.digest for frame in frames], model.saved.seen).all():
             note(f"The images in {root} have changed, so this model cannot tell when frames look unlike its own.")
             return
-        fold.feature_summary = summarize(model, [frame.pixels for frame in frames], [r.group for r in records])
+        fold.feature_summary = summary_of(model, np.stack([frame.pixels for frame in frames]), records)
 
 
 def stored_splits(model: Classifier) -> tuple[Path, list[datasets.Record]]:
@@ -126,3 +124,22 @@ def further_examples(path: Path, framing: datasets.Framing, most: int) -> list[E
         Example(datasets.Record(frame.name, "", f"{path} {place // STRETCH}"), frame.pixels, frame.digest)
         for place, frame in enumerate(frames)
     ]
+
+
+def gather_examples(model: Classifier, paths: list[Path]) -> list[Example]:
+    """What compress learns from: the training images and the frames of --frames, but never a test image."""
+    most = min(MOST_FRAMES, MOST_BYTES // (3 * model.size**2))
+    further = [e for path in paths for e in further_examples(path, model.framing, max(1, most // len(paths)))]
+    tested = test_digests(model) if further else set()
+    if dropped := sum(example.digest in tested for example in further):
+        note(f"Left out {dropped:,} of --frames, which are the run's test images.")
+    own = own_examples(model, most)
+    taken = tested | {example.digest for example in own}
+    if not (examples := own + [example for example in further if example.digest not in taken]):
+        raise UserError(
+            f"compress needs frames, and the training images of {model.path} were not found. "
+            "Give them, or any frames of the kind, with --frames."
+        )
+    if not own:
+        note("The training images were not found, so the model learns from --frames alone.")
+    return examples

@@ -1,13 +1,48 @@
-"""Lower precision for a compressed model, where the processor has the instructions for it."""
+"""The two ways in which a compressed model saves work: a cascade, and lower precision.
+
+In a cascade, a low-resolution stage settles clearly normal frames for a quarter of the work, and escalates the rest.
+"""
 
 import copy
+import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
-from ..contract import low_precision_part
+from .calibration import Calibration
+from .contract import low_precision_part
+from .saved import LowResolutionStage
 
 ZERO_POINT = 128  # oneDNN takes its inputs as unsigned bytes
+
+
+def shrunk(x: Tensor, size: int) -> Tensor:
+    return F.interpolate(x, size, mode="bilinear", antialias=True)
+
+
+def above_threshold(logits: Tensor, classes: list[str], calibration: Calibration) -> Tensor:
+    """[N]: how far the log-odds of a finding lie above the threshold's, in units of the uncalibrated logits."""
+    logits = calibration.apply(logits)
+    normal = [place for place, name in enumerate(classes) if name in calibration.normal]
+    lesions = [place for place in range(len(classes)) if place not in normal]
+    odds = logits[:, lesions].logsumexp(1) - logits[:, normal].logsumexp(1)
+    threshold = min(max(calibration.threshold, 1e-300), 1 - 1e-15)
+    return (odds - math.log(threshold / (1 - threshold))) * calibration.temperature
+
+
+def escalates(logits: Tensor, stage: LowResolutionStage, classes: list[str], calibration: Calibration | None) -> Tensor:
+    """[N]: whether a frame is close to another class, or may be flagged.
+
+    A clearly flagged frame is escalated too: its score places a finding's peak, and ranks the finding.
+    """
+    scaled = calibration.apply(logits) * calibration.temperature if calibration else logits
+    first, second = scaled.topk(2).values.unbind(1)
+    is_close = first - second <= stage.margin
+    if not calibration:
+        return is_close
+    height = above_threshold(logits, classes, calibration)
+    return is_close | ((height >= -stage.unflagged_margin) & (height <= stage.flagged_margin))
 
 
 class Int8Linear(nn.Module):
@@ -33,7 +68,7 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, sums, scales, out=sums)
 
 
-def supported(device: torch.device) -> list[str]:
+def supported_precisions(device: torch.device) -> list[str]:
     """The device's precisions below fp32, the preferred one first. Without its instructions, each is far slower."""
     capability = torch.backends.cpu.get_cpu_capability()
     if device.type != "cpu" or capability not in ("AVX2", "AVX512"):

@@ -1,1 +1,0 @@
-"""`adapt`: fitting a model to some labelled frames from another hospital."""
