@@ -5,8 +5,7 @@ import sys
 
 from support import ROOT, python, write_csv
 
-LAYERS = ["console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
-LAYERS = ["migrations_models", "migrations_results", "migrations_screens", *LAYERS]
+LAYERS = ["migrations", "console", "results", "audit", "inputs", "model", "pages", "screening", "study"]
 MODULES = [path for path in sorted((ROOT / "evaluation").rglob("*.py")) if path.name != "__init__.py"]
 WITHOUT_TORCH = """
 import contextlib, sys, evaluate

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from .. import UserError, datasets
-from ..console import note, owning_out, warn
-from ..inputs.frames import ImageFiles, find_files, in_batches, list_table, natural_order
+from ..console import natural_order, note, owning_out, warn
+from ..inputs.frames import ImageFiles, find_files, in_batches, list_table
 from ..inputs.listing import is_dicom
 from .flags import add_model, add_out, add_running_flags, check_suffix, exit_if_skipped
 

@@ -15,8 +15,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..console import note, owning_out, warn
-from ..inputs.frames import Frame, ImageFiles, find_files, in_batches, natural_order, read_files, with_crop
+from ..console import natural_order, note, owning_out, warn
+from ..inputs.frames import Frame, ImageFiles, find_files, in_batches, read_files, with_crop
 from ..results.estimates import format_metrics, point_scores
 from ..results.flags import add_label_map
 from ..results.operating import format_operating_point, operating_point

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from .. import UserError, datasets
-from ..migrations_models import trained_by, upgrade_model
+from ..migrations import trained_by, upgrade_model
 from ..results.cautions import run_notices, sentences
 from ..results.estimates import scores_with_intervals
 from ..results.reader import config_notices

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import Notice, datasets, some
-from ..migrations_results import UNKNOWN
+from ..migrations import UNKNOWN
 from .estimates import Scores
 from .operating import OperatingPoint, count_words, threshold_words
 from .runs import missing_folds

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from .. import Notice, UserError, datasets
-from ..migrations_results import UNKNOWN, read_sentence, without_harmless
+from ..migrations import UNKNOWN, read_sentence, without_harmless
 
 Lines = Iterable[tuple[int, dict[str, str]]]  # each row's line number and cells
 BETWEEN_WARNINGS = " | "  # in a cell of the column `warning`

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 
-from .. import UserError, datasets, migrations_screens
+from .. import UserError, datasets, migrations
 from ..console import LOCK
 from ..inputs.dicom import import_pydicom
 from ..inputs.listing import in_frame_order
@@ -56,7 +56,7 @@ class Record:
 def read_record(folder: Path, name: str = RECORD) -> Record:
     """An empty one, if the folder has none."""
     try:
-        stored = migrations_screens.screen_record(datasets.read_json(folder / name), folder / "review.html")
+        stored = migrations.screen_record(datasets.read_json(folder / name), folder / "review.html")
         record = Record(**{key.name: stored[key.name] for key in fields(Record) if key.name in stored})
         record.settings = Settings(**stored.get("settings", {}))
         record.findings = list(map(Mark._make, record.findings))
@@ -114,13 +114,13 @@ def files_screened(folder: Path, stored: Record, source: Source) -> list[str] | 
     if source.path.is_dir():
         listing, headers = look_into(source.path)
         if headers:
-            kinds = migrations_screens.dicom_readings(source.path, listing.dicom, listing.videos, import_pydicom())
+            kinds = migrations.dicom_readings(source.path, listing.dicom, listing.videos, import_pydicom())
             readings += kinds
             readings += [[name for name in names if name in source.names] for names in kinds]  # without broken parts
         if not stored.is_finished:
             readings.append(in_frame_order(listing.images))
     content = datasets.read_json(folder / RECORD)
-    return next((names for names in readings if migrations_screens.was_made_from(content, source.path, names)), None)
+    return next((names for names in readings if migrations.was_made_from(content, source.path, names)), None)
 
 
 def add_examination(record: Record, folder: Path, stored: Record, source: Source) -> None:

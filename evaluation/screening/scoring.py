@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import Notice, UserError, datasets, migrations_screens
+from .. import Notice, UserError, datasets, migrations
 from ..console import note
 from ..inputs.frames import in_batches
 from ..model.ood import distant_notices, ood_notices, sample_step
@@ -66,7 +66,7 @@ def read_journal(path: Path) -> Iterator[Batch]:
         whole = 0
         for line in iter(file.readline, b""):
             try:
-                batch = Batch(**migrations_screens.journal_batch(json.loads(line[: line.rindex(b"\n")])))
+                batch = Batch(**migrations.journal_batch(json.loads(line[: line.rindex(b"\n")])))
             except (ValueError, TypeError):
                 break
             whole += len(line)
