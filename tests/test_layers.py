@@ -1,6 +1,7 @@
 """The shape of evaluation/: imports that run one way, and no torch for tables."""
 
 import ast
+import graphlib
 import sys
 
 from support import ROOT, python, write_csv
@@ -38,6 +39,17 @@ def test_imports_run_one_way_and_reach_no_script_and_no_extra():
         for first, *rest in imports(path):
             assert first in {"evaluation", "torch", "numpy", "PIL", *sys.stdlib_module_names}, path
             assert first != "evaluation" or rest[0] not in LAYERS[own + 1 :], path
+
+
+def test_no_modules_import_each_other():
+    """Not even within a function, or for the type checker alone."""
+    names = {path: path.relative_to(ROOT).with_suffix("").parts for path in MODULES}
+    graph = {
+        own: {other for parts in imports(path) for other in names.values() if tuple(parts[: len(other)]) == other}
+        for path, own in names.items()
+    }
+    assert sum(map(len, graph.values())) > len(graph)
+    graphlib.TopologicalSorter(graph).prepare()  # which raises at a cycle
 
 
 def test_work_on_tables_and_every_help_import_no_torch(tmp_path):
