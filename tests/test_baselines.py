@@ -182,7 +182,7 @@ def test_a_network_with_slow_batchnorm_statistics_learns_in_a_short_run(tmp_path
 @pytest.mark.parametrize(
     "flags", ["--method linear --epochs 50", "--pretrain-epochs 100", "--method balanced-mixup --balance loss"]
 )
-def test_a_typed_value_that_the_method_would_replace_is_refused_but_for_a_run_that_began_with_it(flags, capsys):
+def test_a_typed_value_that_the_method_would_replace_is_refused_unless_the_run_to_resume_has_it(flags, capsys):
     words = ["--data", "x", *flags.split()]
     with pytest.raises(SystemExit):
         script.parse_args(words)
