@@ -75,7 +75,7 @@ def test_only_the_frame_on_the_screen_is_labelled_undo_retraces_and_a_reload_cha
     page.goto(rendered(tmp_path, SPANS, top=len(LISTED), all_frames=all_frames, classes=CLASSES, sections=SECTIONS))
     screen = page.evaluate(SCREEN)
     history = [({}, screen["borders"])]
-    for turn in range(1, 121):
+    for turn in range(1, 301):
         given, borders = history[-1]
         chance = rng.random()
         if chance < 0.35:
@@ -95,7 +95,7 @@ def test_only_the_frame_on_the_screen_is_labelled_undo_retraces_and_a_reload_cha
             page.keyboard.press(rng.choice(LOOKING))
         screen = page.evaluate(SCREEN)
         assert_shows(screen, *history[-1])
-        if turn % 60 == 0:
+        if turn % 75 == 0:
             before = page.inner_text("main").replace(screen["said"], "").split()
             page.reload()
             look(page)
@@ -103,7 +103,7 @@ def test_only_the_frame_on_the_screen_is_labelled_undo_retraces_and_a_reload_cha
             assert page.inner_text("main").replace(page.inner_text("#said"), "").split() == before
 
     given = history[-1][0]
-    assert len(history) > 15 and labels(page) == given
+    assert len(history) > 40 and labels(page) == given
     assert list(verdicts(page).values())[: len(LISTED)] == [verdict(span, given) for span in LISTED]
     for earlier in reversed(history[:-1]):
         page.keyboard.press("u")
