@@ -1,4 +1,4 @@
-"""Check that the presets and every network learn. See docs/results/methods.md.
+"""Train the quick presets, and each network for a few steps. See docs/results/methods.md.
 
 python benchmarks/learning.py [quick networks]
 """
