@@ -1,6 +1,6 @@
-"""Train the quick presets, and each network for a few steps. See docs/results/methods.md.
+"""Train each network for a few steps. See docs/results/methods.md.
 
-python benchmarks/learning.py [quick networks]
+python benchmarks/learning.py
 """
 
 import argparse
@@ -9,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from kills import launcher
 from real_data import REAL_DATA
 from watch import ROOT, watch
 
@@ -17,19 +16,6 @@ BLEEDING = REAL_DATA / "bleeding.csv"
 NETWORKS = """alexnet resnet18 resnet50 mobilenet_v2 vgg19 densenet121 shufflenet_v2_x1_0 swin_t efficientnet_v2_s
 convnext_tiny maxvit_t resnet32 resnet56 wrn16_2 wrn40_2 shufflenet_v1 cait""".split()  # noqa: SIM905
 SIZES = {"alexnet": 64, "maxvit_t": 224}  # the others take 32 px
-
-
-def quick(folder: Path) -> None:
-    """The quick presets under torchrun, each with an empty cache."""
-    cases = [("cmixup_simsiam.py", "generated images", ["--scheduler", "step", "--steps", 8])]
-    for script in ("cmixup_simsiam.py", "vit_pool_capsule.py"):
-        cases.append((script, "five folds by group", ["--preset", "quick", "--data", BLEEDING, "--fold", "all"]))
-    for number, (script, title, flags) in enumerate(cases):
-        run = folder / str(number)
-        cost = watch(*launcher(2), ROOT / script, *flags, "--run-dir", run, "--cache-dir", run / "cache")
-        scores = json.loads((run / "metrics.json").read_text())
-        summary = "accuracy {accuracy:.3f}, majority class {majority_accuracy:.3f}".format(**scores)
-        print(f"{script}, {title}: {cost}, {summary}", flush=True)
 
 
 def networks(folder: Path) -> None:
@@ -49,17 +35,12 @@ def networks(folder: Path) -> None:
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (quick, networks)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("sections", nargs="*", default=list(sections), help="by default both")
-    args = parser.parse_args()
-    if unknown := set(args.sections) - set(sections):
-        parser.error(f"{', '.join(unknown)} is not among {', '.join(sections)}")
+    parser.parse_args()
     if not BLEEDING.exists():
         parser.error(f"{BLEEDING} does not exist. Set CLEANENDO_DATA to the folder that holds it.")
-    for name in args.sections:
-        with tempfile.TemporaryDirectory() as folder:
-            sections[name](Path(folder))
+    with tempfile.TemporaryDirectory() as folder:
+        networks(Path(folder))
 
 
 if __name__ == "__main__":
