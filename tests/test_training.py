@@ -207,6 +207,7 @@ def test_a_paper_step_at_full_size_never_leaves_the_device(loop, preset):
 )
 def test_a_paper_preset_takes_real_steps_at_full_size(tmp_path, name, preset, size, flags):
     module, table = importlib.import_module(name), make_table(tmp_path, 3, "ab", ["train", "train", "test"])
+    flags = [*flags, "--allow-leaks"]  # the three images are of one group
     module.main(["--data", str(table), "--preset", preset, "--epochs", "1", "--run-dir", str(tmp_path / "run"), *flags])
     config = read_json(tmp_path / "run/config.json")
     torch.manual_seed(0)
