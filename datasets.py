@@ -6,6 +6,7 @@ Reads class folders, label tables, HyperKvasir, Kvasir-Capsule and RLE; with no 
 """
 
 import argparse
+import codecs
 import copy
 import csv
 import functools
@@ -1570,8 +1571,9 @@ def default_name(script: str, method: str, args: argparse.Namespace, usual_weigh
 
 def source_digest(path: str) -> str:
     """A hash of a script's text. Line endings, blank lines and trailing spaces do not count, as editors change them."""
-    lines = filter(None, map(str.rstrip, Path(path).read_text("utf-8-sig").splitlines()))
-    return f"{digest(json.dumps([*lines]).encode()):016x}"
+    lines = Path(path).read_bytes().removeprefix(codecs.BOM_UTF8).splitlines()
+    text = b"\n".join(line.rstrip() for line in lines if line.strip())
+    return f"{digest(text):016x}"
 
 
 def read_seen(folder: Path) -> dict[str, np.ndarray]:
