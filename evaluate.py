@@ -22,7 +22,7 @@ COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and
     "audit": ("audit.audit", "what is wrong with a dataset or a split, before training"),
     "boxes": ("boxes.boxes", "the table of --boxes, from COCO, YOLO, masks or Kvasir-Capsule's metadata.csv"),
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
-    "compare": ("results.compare", "a table of runs and predictions tables, a row for each name"),
+    "compare": ("pages.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),
     "adapt": ("model.adapt", "fit a model to some labelled frames from another hospital"),
     "compress": ("model.compress", "one fast model from a run, its folds or a calibrated model"),

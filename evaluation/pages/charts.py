@@ -80,6 +80,7 @@ class Line:
     points: np.ndarray  # [N, 2]
     remark: str = ""  # beside the name in the legend
     fold: int | None = None
+    bars: Sequence[tuple[float, ...]] = ()  # intervals: each one's x, and its two ends
 
 
 @dataclass
@@ -150,7 +151,8 @@ def draw_line(plot: Plot, line: Line, style: Style) -> list[Html]:
     segment = {"before": "V{y}H{x}", "after": "H{x}V{y}", None: "L{x} {y}"}[plot.steps]
     path += "".join(segment.format(x=x, y=y) for x, y in places)
     dots = [tag("circle", cx=x, cy=y, r=2, fill=style.colour) for x, y in places if len(places) <= MOST_DOTS]
-    return [stroke(path, style), *dots]
+    bars = [f"M{plot.across(x)} {plot.up(low)}V{plot.up(high)}" for x, low, high in line.bars]
+    return [stroke(path, style), *dots, *(tag("path", d=bar, stroke=style.colour, class_="bar") for bar in bars)]
 
 
 def line_styles(lines: list[Line]) -> tuple[list[Style], list[list[tuple[str, Style]]]]:

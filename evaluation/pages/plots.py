@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import datasets
+from ..console import note
 from ..results.estimates import Scores
 from ..results.operating import LESION, OperatingPoint
 from ..results.scores import TestSet, class_ranking, rank_counts, ranking_cells, ranking_scores, roc_points
@@ -148,11 +151,11 @@ def confusion_chart(scores: Scores) -> Chart:
     return Chart("confusion", "Confusion matrix", svg, [["true_class", *names], *rows])
 
 
-def epoch_chart(name: str, title: str, lines: list[Line]) -> Chart:
+def epoch_chart(name: str, title: str, lines: list[Line], in_steps: bool) -> Chart:
     epochs, values = np.vstack([line.points for line in lines]).T
     x = linear_axis("epoch", 0, epochs.max(), least_step=1)
     y = linear_axis(title.lower(), values.min(), values.max(), least_step=0.001)
-    plot = Plot(title, x, y, lines, steps="before" if name == "mixing" else None)
+    plot = Plot(title, x, y, lines, steps="before" if in_steps else None)
     header = ["line", "fold", "epoch", y.title.replace(" ", "_")]
     rows = [[line.name, line.fold, *point] for line in lines for point in line.points.tolist()]
     return Chart(name, title, draw_plot(plot), [header, *rows])
@@ -168,5 +171,20 @@ def training_charts(results: Sequence[Result]) -> list[Chart]:
                 if points := [(epoch["epoch"] + 1, epoch[key]) for epoch in epochs if epoch.get(key) is not None]:
                     lines.append(Line(label, np.array(points), fold=result.config["fold"]))
         if lines:
-            charts.append(epoch_chart(name, title, lines))
+            charts.append(epoch_chart(name, title, lines, in_steps=name == "mixing"))
     return charts
+
+
+def write_charts(folder: Path, drawn: list[Chart], tables: dict[str, Table], overwrite: bool) -> None:
+    """Each as an SVG and a CSV, beside these other tables. A table that may be the user's own is not replaced."""
+    tables = tables | {chart.name: chart.table for chart in drawn}
+    texts = {folder / f"{name}.csv": "".join(map(datasets.table_row, table)) for name, table in tables.items()}
+    for path, text in texts.items():
+        is_figure = path.with_suffix(".svg").exists()
+        if path.exists() and not is_figure and path.read_bytes() != text.encode(errors="backslashreplace"):
+            datasets.refuse_overwriting(path, overwrite)
+    for path, text in texts.items():
+        datasets.write_text(path, text)
+    for chart in drawn:
+        datasets.write_text(folder / f"{chart.name}.svg", chart.svg + "\n")
+    note(f"Wrote {len(drawn)} figures and {len(tables)} tables to {folder}")

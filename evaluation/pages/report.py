@@ -98,17 +98,7 @@ def write_figures(folder: Path, results: Sequence[Result], summary: Summary, arg
             tables["subgroups"] = as_table([subgroup_row(name, own) for name, own in summary.subgroups.items()])
         if not args.no_images and summary.test.filenames[0] and summary.test.probabilities:
             tables["suspects"] = suspects(summary.test)
-    tables |= {chart.name: chart.table for chart in drawn}
-    texts = {folder / f"{name}.csv": "".join(map(datasets.table_row, table)) for name, table in tables.items()}
-    for path, text in texts.items():
-        is_figure = path.with_suffix(".svg").exists()
-        if path.exists() and not is_figure and path.read_bytes() != text.encode(errors="backslashreplace"):
-            datasets.refuse_overwriting(path, args.overwrite)
-    for path, text in texts.items():
-        datasets.write_text(path, text)
-    for chart in drawn:
-        datasets.write_text(folder / f"{chart.name}.svg", chart.svg + "\n")
-    note(f"Wrote {len(drawn)} figures and {len(tables)} tables to {folder}")
+    plots.write_charts(folder, drawn, tables, args.overwrite)
 
 
 # ---- The page's cards and tables

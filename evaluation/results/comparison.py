@@ -31,7 +31,8 @@ class Row:
     folds: dict[int, dict[int, Result]]  # by the seed, and then by the fold. A table is fold 0 of seed 0
     tests: list[TestSet]  # each seed's folds, joined
     scores: dict[str, Estimate] = field(default_factory=dict)  # those of SCORES, `auroc`, and those of CLINICAL
-    difference: Estimate = field(default_factory=Estimate)  # in the metric, from the first row
+    difference: Estimate = field(default_factory=Estimate)  # in the metric, from its control
+    value: float | str | None = None  # of the setting of --by
     by_fold: dict[int, float | None] = field(default_factory=dict)
 
     @property
@@ -193,24 +194,25 @@ def estimate(values: list[float | None], draws: np.ndarray | None) -> Estimate:
     return Estimate(mean, sd, interval(draws, mean))
 
 
-def score_rows(rows: Sequence[Row], metric: str, ranking: bool) -> None:
+def score_rows(rows: Sequence[Row], metric: str, ranking: bool, controls: Sequence[Row | None] = ()) -> None:
     """The rows have the same images. They share the draws of the coarsest groups, so their differences are paired.
 
-    Without `ranking`, AUROC has no interval, which saves most of the time.
+    Without `ranking`, AUROC has no interval, which saves most of the time. Without `controls`, the first row is it.
     """
     groups = min(every_test(rows), key=lambda test: test.units.max()).groups
     for row in rows:
         values = list(map(seed_scores, row.tests))
         drawn = mean_draws(row.tests, groups, ranking)
         row.scores = {key: estimate([own[key] for own in values], drawn.get(key)) for key in values[0]}
-    first, *others = rows
-    if not others or (control := first.scores[metric].mean) is None:
+    if len(rows) == 1:
         return
-    control_draws = mean_draws(first.tests, groups, ranking, PAIRED_SCALE).get(metric)
-    for row in others:
-        if (own := row.scores[metric].mean) is not None:
-            draws = mean_draws(row.tests, groups, ranking, PAIRED_SCALE).get(metric)
-            row.difference = estimate([own - control], difference_draws(draws, control_draws))
+    paired = {id(row): mean_draws(row.tests, groups, ranking, PAIRED_SCALE).get(metric) for row in rows}
+    for row, control in zip(rows, controls or [rows[0]] * len(rows), strict=True):
+        if control is None or control is row:
+            continue
+        own, theirs = row.scores[metric].mean, control.scores[metric].mean
+        if own is not None and theirs is not None:
+            row.difference = estimate([own - theirs], difference_draws(paired[id(row)], paired[id(control)]))
 
 
 def score_folds(rows: Sequence[Row], metric: str, threshold: float | None) -> None:

@@ -3,18 +3,23 @@
 import argparse
 import html
 import re
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from .. import UserError, datasets, some
-from ..console import note
-from . import comparison
-from .comparison import Estimate, Row, every_test
-from .estimates import HEADLINE, SCORES
-from .flags import add_scoring_flags, add_threshold_flags, chosen_columns
-from .operating import CLINICAL, NO_RULE, RATES
-from .runs import read_results
-from .statistics import decimal, percent, span
-from .tables import LabelMap
+from ..console import note, owning
+from ..results import comparison
+from ..results.comparison import Estimate, Row, every_test
+from ..results.estimates import HEADLINE, SCORES
+from ..results.flags import add_scoring_flags, add_threshold_flags, chosen_columns
+from ..results.methods import by_method, controls_of, is_paired_by_value, value_text
+from ..results.operating import CLINICAL, NO_RULE, RATES
+from ..results.runs import read_results
+from ..results.statistics import decimal, percent, span
+from ..results.tables import LabelMap
+from .curves import alpha_charts, setting_charts
+from .plots import write_charts
 
 METRICS = [key for key in (*SCORES, "auroc", *RATES) if key != "majority_accuracy"]
 TITLES = SCORES | {"auroc": "AUROC"} | CLINICAL
@@ -26,6 +31,11 @@ LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(GRE
 Numbers = dict[str, str | float | None]  # a row of the CSV, by its columns
 
 
+def setting_name(text: str) -> str:
+    """An argparse type: a flag's name, as config.json writes it."""
+    return text.lstrip("-").replace("-", "_")
+
+
 def add_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("runs", nargs="+", type=Path, metavar="RUN_OR_CSV", help="the first is the control")
@@ -35,6 +45,9 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_one_of = parser.add_mutually_exclusive_group().add_argument
     add_one_of("--per-fold", action="store_true", help="also give the metric in each fold")
     add_one_of("--cohorts", action="store_true", help="rows with different test sets, side by side and not ranked")
+    add("--by", type=setting_name, metavar="SETTING", help="a row for each method and value, as of label_fraction")
+    add("--figures", type=Path, metavar="FOLDER", help="draw the metric against that setting, and the curves of alpha")
+    datasets.add_overwrite(add)
     add_threshold_flags(add)
     add_scoring_flags(add)
 
@@ -74,7 +87,7 @@ def ranked_numbers(row: Row, metric: str, with_rates: bool) -> Numbers:
     return numbers
 
 
-def ranked_cells(row: Row, metric: str, with_rates: bool, is_narrow: bool) -> dict[str, str]:
+def ranked_cells(row: Row, metric: str, with_rates: bool, is_narrow: bool, control: str) -> dict[str, str]:
     """To fit a paper's width, a narrow table has only the metric."""
     cells = {"Name": row.name}
     if not is_narrow:
@@ -87,7 +100,7 @@ def ranked_cells(row: Row, metric: str, with_rates: bool, is_narrow: bool) -> di
                 cells[f"{TITLES[rate]} (95% interval)"] = interval_cell(row.scores[rate])
     cells[TITLES[metric]] = mean_cell(row.scores[metric])
     cells["95% interval" if is_narrow else f"{TITLES[metric]}, 95% interval"] = span(row.scores[metric].interval)
-    title = "Difference (95% interval)" if is_narrow else "Its difference from the first row (95% interval)"
+    title = "Difference (95% interval)" if is_narrow else f"Its difference from the first {control} (95% interval)"
     difference = row.difference
     cells[title] = "" if difference.mean is None else f"{difference.mean:+.3f} ({span(difference.interval, '+')})"
     return cells | {f"Fold {fold}": decimal(value) for fold, value in row.by_fold.items()}
@@ -129,10 +142,11 @@ def markdown_text(text: str) -> str:
     return re.sub(r"^[=+\-@]|[\\`*\[\]|~$]|(?<!\w)_", r"\\\g<0>", html.escape(" ".join(text.split()), quote=False))
 
 
-def markdown_table(lines: list[list[str]], remarks: list[str]) -> str:
-    """`lines` hold the cells as plain text, the header first."""
+def markdown_table(lines: list[list[str]], remarks: list[str], texts: int = 1) -> str:
+    """`lines` hold the cells as plain text, the header first. The first `texts` of each row are the user's."""
     header, *body = lines
-    table = [header, ["---"] + ["---:"] * (len(header) - 1), *([markdown_text(name), *rest] for name, *rest in body)]
+    table = [header, ["---"] + ["---:"] * (len(header) - 1)]
+    table += [[*map(markdown_text, line[:texts]), *line[texts:]] for line in body]
     return "\n".join([*(f"| {' | '.join(line)} |" for line in table), "", *(f"- {markdown_text(r)}" for r in remarks)])
 
 
@@ -149,19 +163,31 @@ def latex_table(lines: list[list[str]], remarks: list[str]) -> str:
     return "\n".join([*comments, opening, r"\hline", header, r"\hline", *body, r"\hline", r"\end{tabular}"])
 
 
-def print_table(rows: list[Row], remarks: list[str], args: argparse.Namespace) -> None:
+def print_table(rows: list[Row], remarks: list[str], args: argparse.Namespace, control: str) -> None:
+    """`control` is what the differences are from: the first "row", or the first "method"."""
     with_rates = any(row.is_flagged for row in rows)
-    if args.format == "csv":
-        numbers_of = cohort_numbers if args.cohorts else ranked_numbers
-        table = [numbers_of(row, args.metric, with_rates) for row in rows]
-        print(datasets.table_row(table[0]), *(datasets.table_row(line.values()) for line in table), sep="", end="")
-    else:
-        cells_of = cohort_cells if args.cohorts else ranked_cells
-        cells = [cells_of(row, args.metric, with_rates, is_narrow=args.format == "latex") for row in rows]
-        lines = [list(cells[0]), *(list(line.values()) for line in cells)]
-        print(latex_table(lines, remarks) if args.format == "latex" else markdown_table(lines, remarks))
-    if args.format != "markdown":
-        note("\n".join(remarks))
+    table = []
+    for row in rows:
+        line: Mapping[str, Any]
+        if args.format == "csv":
+            line = (cohort_numbers if args.cohorts else ranked_numbers)(row, args.metric, with_rates)
+        elif args.cohorts:
+            line = cohort_cells(row, args.metric, with_rates, args.format == "latex")
+        else:
+            line = ranked_cells(row, args.metric, with_rates, args.format == "latex", control)
+        columns = list(line.items())
+        if args.by:
+            columns.insert(1, (args.by, row.value if args.format == "csv" else value_text(row.value)))
+        table.append(dict(columns))
+    lines: list[list[Any]] = [list(table[0]), *(list(line.values()) for line in table)]
+    if args.format == "markdown":
+        print(markdown_table(lines, remarks, texts=2 if args.by else 1))
+        return
+    print(
+        latex_table(lines, remarks) + "\n" if args.format == "latex" else "".join(map(datasets.table_row, lines)),
+        end="",
+    )
+    note("\n".join(remarks))
 
 
 def ranked_remarks(rows: list[Row], split: str) -> list[str]:
@@ -225,13 +251,19 @@ def read_rows(args: argparse.Namespace, split: str) -> tuple[list[Row], list[str
 
 def run(args: argparse.Namespace) -> None:
     split = "validation" if args.on == "val" else "test"
+    if args.by and args.cohorts:
+        raise UserError("--by ranks rows on one test set, so it does not go with --cohorts.")
+    if args.figures and not args.by:
+        raise UserError("--figures draws the rows against a setting. Name it, as with --by label_fraction.")
     rows, remarks = read_rows(args, split)
+    methods = by_method(rows, args.by) if args.by else [rows]
+    rows = [row for method in methods for row in method]
     if args.cohorts:
         for row in rows:
             comparison.score_rows([row], args.metric, ranking=True)
         remarks += cohort_remarks(rows, args.metric)
     else:
-        comparison.score_rows(rows, args.metric, ranking=args.metric == "auroc")
+        comparison.score_rows(rows, args.metric, args.metric == "auroc", controls_of(methods))
         remarks += ranked_remarks(rows, split)
     if args.per_fold:
         comparison.score_folds(rows, args.metric, args.threshold)
@@ -241,4 +273,8 @@ def run(args: argparse.Namespace) -> None:
         remarks.append("A score has no interval where a class that it needs is tested in under two groups or images.")
     if args.on == "val":
         remarks.append("These are validation scores, for choosing among runs. They are not results to report.")
-    print_table(rows, remarks, args)
+    if args.figures:
+        charts = setting_charts(methods, args.by, args.metric, TITLES[args.metric]) + alpha_charts(methods, args.by)
+        with owning(args.figures, is_folder=True):
+            write_charts(args.figures, charts, {}, args.overwrite)
+    print_table(rows, remarks, args, "method" if is_paired_by_value(methods) else "row")
