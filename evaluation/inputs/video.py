@@ -7,7 +7,7 @@ import re
 import statistics
 import struct
 import threading
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from fractions import Fraction
@@ -29,6 +29,7 @@ OPENING = {
 }
 MISCOUNT = 2  # frames by which a video's header may be off
 PARSER_DELAY = 2  # packets by which FFmpeg's word of a break in a transport stream can come early
+RECENT_STEPS = 1000  # between frames. Their median is how long the last frame is shown
 LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, another recording has been joined on
 
 
@@ -241,11 +242,12 @@ class Video(Recording):
 
     def timed(self) -> Iterator[tuple[float, Any]]:
         """Each frame with its seconds from the start."""
-        steps = [1 / self.rate]
+        steps = deque([1 / self.rate], RECENT_STEPS)
         seconds = -steps[0]
         start: Fraction | float | None = None  # the stamp that stands for 0 seconds
         held = self.read_until = 0.0
         is_joined = False
+        number = -1
         for number, frame in enumerate(self.decoded()):
             step = 1 / self.rate
             if (stamp := self.stamp(number, frame)) is not None:
@@ -263,7 +265,7 @@ class Video(Recording):
         usual_step = statistics.median(steps)
         if is_joined:
             self.duration = 0.0  # FFmpeg took it from the first and the last stamp
-        self.length = len(steps) - 1
+        self.length = number + 1
         self.end = seconds + max(held, usual_step)
         if self.is_cut(usual_step):
             self.note_damage()
