@@ -49,6 +49,8 @@ FINDING_FLAGS = {"data", "more_data", "image_root", "unlabeled", "boxes", "split
 SIDES = ("left", "top", "right", "bottom")
 NO_FLAGS = argparse.Namespace(**dict.fromkeys(READING_FLAGS))
 SPLITS = ("train", "val", "test")
+FROM_VIDEOS = "To train on videos or DICOM, first write their frames with evaluate.py frames."
+FRAMES_RECORD = "frames.json"  # of evaluate.py frames: the folder that holds it is one examination
 OWN_SPLITS = (None, "group", "random", "none")  # any other --split is the path of a table or of a run
 SEEN = ("seen", "seen_groups")  # digests of the files, and of the groups, that weights have learned from
 MAX_CLASSES = 500
@@ -975,7 +977,7 @@ def only_images(root: Path, files: list[str]) -> list[str]:
     if not images and (archives := [name for name in files if name.lower().endswith(ARCHIVE_SUFFIXES)]):
         raise UserError(f"{root} holds archives that are still packed: {some(archives, 3)}. Unpack them first.")
     if not images:
-        raise UserError(f"{root} holds no {READABLE}.")
+        raise UserError(f"{root} holds no {READABLE}. {FROM_VIDEOS}")
     return images
 
 
@@ -1615,7 +1617,7 @@ def settle_copies(data: Data, args: argparse.Namespace, digests: Iterable[int]) 
 def _unlabeled_folder(args: argparse.Namespace) -> Path | None:
     given = getattr(args, "unlabeled", None)
     if given and not Path(given).expanduser().is_dir():
-        raise UserError(f"--unlabeled {given} is not a folder.")
+        raise UserError(f"--unlabeled {given} is not a folder. {FROM_VIDEOS}")
     return Path(given).expanduser().absolute() if given else None
 
 
@@ -2376,7 +2378,13 @@ def _pretraining_rows(
         return rows
     held_out = set(labeled.digests[[splits.get(name) != "train" for name in labeled.names]].tolist())
     names_held_out = held_out_filter(data)
-    rows = [row for row, name, c in files if c not in held_out and not names_held_out(f"{pool.root.name}/{name}")]
+    holding = {posixpath.dirname(name) for _, name, content in files if content in held_out}
+    examinations = {folder for folder in holding if (pool.root / folder / FRAMES_RECORD).exists()}
+    rows = []
+    for row, name, content in files:
+        is_held_out = content in held_out or posixpath.dirname(name) in examinations
+        if not (is_held_out or names_held_out(f"{pool.root.name}/{name}")):
+            rows.append(row)
     dropped = len(files) - len(rows)
     say(f"Pretraining on {len(rows):,} images in {pool.root}; dropped {dropped:,} as validation or test material")
     return rows

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 COMMANDS = {  # the module in evaluation/ that has the command's `add_flags` and `run`, and what it does
     "audit": ("audit.audit", "what is wrong with a dataset or a split, before training"),
     "boxes": ("boxes.boxes", "the table of --boxes, from COCO, YOLO, masks or Kvasir-Capsule's metadata.csv"),
+    "frames": ("screening.frames", "the frames of videos and DICOM as image files, to pretrain on or to label"),
     "report": ("pages.report", "one HTML page on a run, its folds, or any tool's predictions"),
     "compare": ("pages.compare", "a table of runs and predictions tables, a row for each name"),
     "calibrate": ("model.calibrate", "fit a temperature and a threshold, and keep them in the model"),

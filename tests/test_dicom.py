@@ -1,7 +1,6 @@
 """DICOM as archives hold it. The files are written with pydicom, and checked against the pixels that it decodes."""
 
 import io
-import re
 import shutil
 import sys
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from support import ROOT, cli, make_examination, probabilities, read_csv, read_json, write_csv
+from support import cli, make_examination, probabilities, read_csv, read_json, write_csv
 
 import evaluate
 from datasets import Framing, UserError
@@ -450,14 +449,3 @@ def test_a_damaged_frame_keeps_its_number_and_takes_no_other_with_it(tmp_path, f
 def test_files_of_other_writers_that_come_with_pydicom(name):
     path = SAMPLES / f"{name}.dcm"
     assert np.array_equal(np.squeeze([frame.image for frame in read(path)[1]]), pydicom.dcmread(path).pixel_array)
-
-
-def test_the_docs_turn_dicom_into_frames_to_train_on(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write_frames(tmp_path / "archive/polyp/IM1", NOISE[1:3])
-    made = dataset(NOISE[:1], PhotometricInterpretation="YBR_FULL")
-    encapsulate(made, uid.JPEGBaseline8Bit, [STREAMS["YCbCr by Adobe"]])
-    save(made, tmp_path / "archive/polyp/IM0")
-    exec(re.search(r"(?s)```python\n(.*?)```", (ROOT / "docs/reference/dicom.md").read_text("utf-8"))[1], {})
-    saved = [Image.open(file) for file in sorted(tmp_path.glob("frames/polyp/*.png"))]
-    assert np.abs(np.array(saved, int) - NOISE[:3]).max() < 6

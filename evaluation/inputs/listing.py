@@ -138,7 +138,7 @@ def refuse_sequences(folder: Path, names: Sequence[str]) -> None:
     if len(sequences := sequences_in(names)) > 1:
         raise UserError(
             f"{folder} seems to hold {len(sequences):,} sequences, as of several patients or cameras, which begin with "
-            f"{some([sequence[0] for sequence in sequences], 4)}. Give the command study one for each. "
+            f"{some([sequence[0] for sequence in sequences], 4)}. Give study or frames one for each. "
             "If they are one, in the order of their names, add --as-one."
         )
     stems = Counter(posixpath.splitext(name)[0] for name in names)

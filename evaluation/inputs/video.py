@@ -297,7 +297,7 @@ class Video(Recording):
     def notices(self) -> list[Notice]:
         found = []
         if self.other_streams:
-            text = "The video has {count} more picture streams, and only the one with the most frames was screened"
+            text = "The video has {count} more picture streams, and only the one with the most frames was read"
             found.append(Notice("other_streams", text, count=self.other_streams))
         if self.damaged_from is not None:
             whole = f" of {clock(self.duration)}" if self.duration > self.read_until else ""

@@ -12,15 +12,13 @@ from ..console import note
 from ..inputs.dicom import Header, read_headers, try_header
 from ..inputs.frames import open_file, open_recording, read_files
 from ..inputs.listing import Listing, in_frame_order, is_dicom, list_folder, number_in, refuse_sequences
-from ..inputs.recording import Frame, Parts, Recording
+from ..inputs.recording import Frame, Parts, Recording, TimedImage
 from ..inputs.video import MISCOUNT, import_av
 from .examination import Examination, FrameTable
 
 MOST_SNAPSHOTS = 1000  # more image files than this are the examination, and nothing beside them is opened
 PART = re.compile(r"[ _.-]*(part|segment|chapter|chunk)[ _.-]*\d+")  # a bare number may count patients as well
-BURNED_IN = Notice(
-    "burned_in", "The DICOM tags say that the pictures show text about the patient, so the page does too"
-)
+BURNED_IN = Notice("burned_in", "The DICOM tags say that the pictures show text about the patient, so ours do too")
 
 
 def review_group(origin: Path) -> str:
@@ -64,13 +62,13 @@ def refuse_several(folder: Path, parts: list[str], headers: dict[str, Header]) -
     if len(studies) > 1:
         raise UserError(
             f"{folder} holds DICOM files of {len(studies):,} patients or studies, as in {some(studies.values(), 3)}. "
-            "Give the command study a file or a folder for each. If they are one examination, add --as-one."
+            "Give study or frames a file or a folder for each. If they are one examination, add --as-one."
         )
     recordings = {"" if name in headers else PART.sub("", name.casefold()): name for name in parts}
     if len(recordings) > 1:
         raise UserError(
             f"{folder} holds videos that may be {len(recordings):,} examinations: {some(recordings.values(), 3)}. "
-            "If they are, give the videos to the command study. If they are the parts of one, add --as-one."
+            "If they are, name each video to study or frames. If they are the parts of one, add --as-one."
         )
 
 
@@ -125,6 +123,15 @@ class Source:
         if self.recording:
             return self.recording.frames(framing, start, keep_every)
         return read_files(self.path, self.names, framing, start, keep_every)
+
+    def images(self, start: int) -> Iterator[TimedImage]:
+        """Those that can be read, at full size."""
+        if self.recording:
+            yield from self.recording.images(start)
+            return
+        for frame in read_files(self.path, self.names, datasets.Framing(1), start, keep_every=1):
+            assert frame.image
+            yield frame.number, None, frame.image.copy
 
     def frame_name(self, position: int) -> str:
         return self.recording.name(position) if self.recording else self.names[position]

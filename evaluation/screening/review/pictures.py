@@ -6,7 +6,7 @@ import base64
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -20,6 +20,7 @@ from ..source import Source
 if TYPE_CHECKING:
     from ...model.classifier import Classifier
 
+JPEG: dict[str, Any] = {"quality": 95, "subsampling": 0, "comment": b""}  # Pillow would keep the source's comment
 HEAT_SIDE = 32  # no heat map is finer than this, and the browser enlarges it smoothly
 JPEG_MARKER = re.compile(rb"\xff[^\x00\xff\xd0-\xd7]|\Z")  # those three also stand within the compressed pixels
 START_OF_SCAN = b"\xff\xda"
@@ -87,7 +88,7 @@ def copy_files(out: Path, stems: dict[int, str], exam: Examination, source: Sour
 def save_picture(image: Image.Image, path: Path) -> None:
     """A recording's frame as a JPEG. A file's as a PNG, which leak checks take for that file."""
     if path.suffix == ".jpg":
-        image.save(path, quality=95, subsampling=0, comment=b"")
+        image.save(path, **JPEG)
         return
     with path.open("wb") as file:
         image.save(file, "PNG", compress_level=1)
