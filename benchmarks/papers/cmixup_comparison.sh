@@ -18,4 +18,4 @@ row simsiam             cmixup_simsiam.py --no-mixup
 row simsiam-fixed-mixup cmixup_simsiam.py --scheduler constant
 row c-mixup             cmixup_simsiam.py --scheduler step --steps 8
 row c-mixup-batch-256   cmixup_simsiam.py --scheduler step --steps 8 --batch-size 256
-compare
+compare --paper c-mixup

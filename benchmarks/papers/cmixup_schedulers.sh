@@ -11,4 +11,4 @@ row c-mixup-12-steps cmixup_simsiam.py --scheduler step --steps 12
 row c-mixup-16-steps cmixup_simsiam.py --scheduler step --steps 16
 row c-mixup-linear   cmixup_simsiam.py --scheduler linear
 row c-mixup-cosine   cmixup_simsiam.py --scheduler cosine
-compare
+compare --paper c-mixup --by steps

@@ -15,4 +15,4 @@ row shufflenet-v2 baselines.py --preset paper-vit --arch shufflenet_v2_x1_0
 row swin          baselines.py --preset paper-vit --arch swin_t
 row cait          baselines.py --preset paper-vit --arch cait
 row pooling-vit   vit_pool_capsule.py --preset paper
-compare
+compare --paper pooling-vit
