@@ -731,6 +731,13 @@ def peak_scores(hits: int, boxed: int) -> dict[str, Any]:
     return {"peak_in_box": hits / boxed if boxed else None, "boxed_images": boxed}
 
 
+def pooled_with_peaks(folds: list[dict[str, Any]]) -> dict[str, Any]:
+    if "boxed_images" not in folds[0]:
+        return pooled_metrics(folds)
+    hits = sum(round((own["peak_in_box"] or 0) * own["boxed_images"]) for own in folds)
+    return pooled_metrics(folds) | peak_scores(hits, sum(own["boxed_images"] for own in folds))
+
+
 # ---- From the flags to the tested model
 
 
@@ -783,7 +790,7 @@ def starting_model(run: Run) -> nn.Module:
 def main(argv: list[str] | None = None) -> None:
     features: dict[str, dict[int, Tensor]] = {}  # by the encoder's source, for folds that share one
     epochs = None  # unless they are given, all folds take the first one's
-    for run in start_runs(sys.argv[1:] if argv is None else argv):  # one or, with --fold all, one for each fold
+    for run in start_runs(sys.argv[1:] if argv is None else argv, pooled_with_peaks):  # one, or one for each fold
         args = run.args
         args.image_size = args.image_size or (320 if run.data.kind == "RLE" else 336)
         if args.epochs is None:
@@ -1517,11 +1524,7 @@ def classification_metrics(confusion: np.ndarray, classes: list[str]) -> dict[st
 
 
 def pooled_metrics(folds: list[dict[str, Any]]) -> dict[str, Any]:
-    pooled = classification_metrics(np.sum([own["confusion"] for own in folds], 0), folds[0]["classes"])
-    if "boxed_images" in folds[0]:
-        hits = sum(round((own["peak_in_box"] or 0) * own["boxed_images"]) for own in folds)
-        pooled |= peak_scores(hits, sum(own["boxed_images"] for own in folds))
-    return pooled
+    return classification_metrics(np.sum([own["confusion"] for own in folds], 0), folds[0]["classes"])
 
 
 def score(run: Run, split: str, logits: Tensor) -> dict[str, Any]:
@@ -1914,7 +1917,7 @@ def refuse_other_settings(args: argparse.Namespace, stored: dict[str, Any]) -> N
         raise datasets.UserError(f"Cannot resume: {changes}. Undo that, or use a new --run-dir.")
 
 
-def start_runs(argv: list[str]) -> Iterator[Run]:
+def start_runs(argv: list[str], pool: Callable[[list[Any]], dict[str, Any]] = pooled_metrics) -> Iterator[Run]:
     """Each run that is still to train: one or, with --fold all, one for each fold. Only rank 0 sees the folder."""
     typed = common_flags().parse_known_args(argv)[0]
     device = choose_device(typed.device)
@@ -1948,7 +1951,7 @@ def start_runs(argv: list[str]) -> Iterator[Run]:
         gather(None)  # no rank leaves before the results are written
         if RANK == 0 and args.epochs != 0 and args.fold == "all":
             by_fold = [datasets.read_json(folder / f"fold{fold}/metrics.json") for fold in folds]
-            datasets.write_json(folder / "metrics.json", pooled_metrics(by_fold))
+            datasets.write_json(folder / "metrics.json", pool(by_fold))
             say_scores(run, folder)
         if args.epochs != 0:
             evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"

@@ -998,7 +998,7 @@ def refuse_other_settings(args: argparse.Namespace, stored: dict[str, Any]) -> N
         raise datasets.UserError(f"Cannot resume: {changes}. Undo that, or use a new --run-dir.")
 
 
-def start_runs(argv: list[str]) -> Iterator[Run]:
+def start_runs(argv: list[str], pool: Callable[[list[Any]], dict[str, Any]] = pooled_metrics) -> Iterator[Run]:
     """Each run that is still to train: one or, with --fold all, one for each fold. Only rank 0 sees the folder."""
     typed = common_flags().parse_known_args(argv)[0]
     device = choose_device(typed.device)
@@ -1032,7 +1032,7 @@ def start_runs(argv: list[str]) -> Iterator[Run]:
         gather(None)  # no rank leaves before the results are written
         if RANK == 0 and args.epochs != 0 and args.fold == "all":
             by_fold = [datasets.read_json(folder / f"fold{fold}/metrics.json") for fold in folds]
-            datasets.write_json(folder / "metrics.json", pooled_metrics(by_fold))
+            datasets.write_json(folder / "metrics.json", pool(by_fold))
             say_scores(run, folder)
         if args.epochs != 0:
             evaluate = f"-m {__package__}.evaluate" if __package__ else "evaluate.py"

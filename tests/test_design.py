@@ -12,15 +12,7 @@ from kills import differences
 from support import BASELINES, CMIXUP, ROOT, TINY, VIT, python, tiny_flags
 from torch.distributed.run import get_args_parser
 
-OWN = {
-    "main",
-    "parse_args",
-    "build_classifier",
-    "sync_batchnorm",
-    "pooled_metrics",
-    "SCRIPT",
-    "PRESETS",
-}  # each script has its own
+OWN = {"main", "parse_args", "build_classifier", "sync_batchnorm", "SCRIPT", "PRESETS"}  # each script has its own
 SCRIPTS = "evaluation/model/scripts"
 CONTRACT = "evaluation/model/contract"
 
