@@ -61,10 +61,10 @@ def recordings(screened: dict[str, Screened]) -> list[list[str]]:
     return list(datasets.grouped(names, dict(zip(names, firsts, strict=True)).get))
 
 
-def not_counted(screened: dict[str, Screened], allow_leaks: bool) -> dict[str, str]:
+def not_counted(screened: dict[str, Screened], by_recording: list[list[str]], allow_leaks: bool) -> dict[str, str]:
     """Those that are no fair test of the model, each with its cause. A recording counts under its first name."""
     causes: dict[str, str] = {}
-    for names in recordings(screened):
+    for names in by_recording:
         if not allow_leaks and any(screened[name].kinds & LEARNED for name in names):
             causes |= dict.fromkeys(names, "trained on")
         else:
@@ -108,7 +108,8 @@ class Study:
         self.screened = screened
         self.failed = failed
         self.has_truth = any(own.counts for own in screened.values())
-        self.not_counted = not_counted(screened, allow_leaks) if self.has_truth else {}
+        by_recording = recordings(screened)
+        self.not_counted = not_counted(screened, by_recording, allow_leaks) if self.has_truth else {}
 
         self.rows: dict[str, dict[str, int | None]] = {}  # of examinations.csv
         for name, own in screened.items():
@@ -119,7 +120,7 @@ class Study:
         counted = sorted(screened.keys() - self.not_counted)  # the intervals' draws go by this order
         self.tallies = [screened[name].tally for name in counted] or [tally([], [], 0)]
 
-        copies = [tuple(names) for names in recordings(screened) if len(names) > 1]
+        copies = [tuple(names) for names in by_recording if len(names) > 1]
         text = "One recording stands under several names"
         self.own_notices = [Notice("same", text, names, len(names)) for names in copies]
         if only_in_truth:

@@ -124,11 +124,12 @@ def page_data(review: Review, selection: Selection, pictures: dict[int, str], he
     exam = review.exam
     crop = review.model.framing.crop if review.model else None
     places = data.positions(exam, review.source)
+    identity = review.identity()
     return {
         "key": review.key(),
         "earlierKeys": review.earlier_keys(),
-        "examination": review.identity(),
-        "labelsGroup": labels_group(name_of(review.origin), review.identity()),
+        "examination": identity,
+        "labelsGroup": labels_group(name_of(review.origin), identity),
         "numbers": data.numbers_by_position(exam, places),
         "title": review.title,
         "group": review_group(review.origin),
