@@ -1631,15 +1631,18 @@ def _find_further(path: str, args: argparse.Namespace) -> tuple[Data, argparse.N
         return find(path, flags), flags
 
 
+def relative_name(path: Path, folder: Path) -> str:
+    """For a table, so that both can move together and it names no home folder. Windows' drives allow none."""
+    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
+
+
 def _rebase(part: Data, root: Path, known: dict[str, str]) -> None:
     """Name its files from another root. `known` gives one name to each absolute path, whichever table lists it."""
     folder = part.root.resolve()
     names = {}
     for record in part.records:
         path = os.path.normpath(folder / record.filename)
-        name = record.filename if folder == root else path
-        if folder != root and folder.drive == root.drive:
-            name = os.path.relpath(path, root)
+        name = record.filename if folder == root else relative_name(Path(path), root)
         names[record.filename] = known.setdefault(path, clean_filename(name))
         record.filename = names[record.filename]
     part.boxes = {names[name]: own for name, own in part.boxes.items()}

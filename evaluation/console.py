@@ -52,11 +52,6 @@ class ProgressLine:
         print(text, end="\033[K\r" if live else "\n", file=sys.stderr, flush=True)
 
 
-def relative_name(path: Path, folder: Path) -> str:
-    """For a table, so that both can move together and it names no home folder. Windows' drives allow none."""
-    return Path(os.path.relpath(path, folder) if path.drive == folder.drive else path).as_posix()
-
-
 def natural_order(name: str) -> list[int | str]:
     """A key by which frame_2 comes before frame_10."""
     parts = re.split(r"(\d{1,4300})", name.casefold())  # `int` takes no more digits

@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 
 from .. import UserError, datasets, some
-from ..console import owning_out, relative_name
+from ..console import owning_out
 from .formats import Box, at, read_source
 
 COLUMNS = ("filename", "label", "left", "top", "right", "bottom")
@@ -57,7 +57,7 @@ def table_rows(boxes: list[Box], folder: Path, label: str | None) -> list[list[s
             if box.image and owners.setdefault(box.image, box.name) != box.name:
                 raise UserError(f"both {box.name} and {owners[box.image]} seem to mean the image {box.image}")
             edges = in_pixels(box, sizes[box.image] if box.image else box.canvas or (math.inf, math.inf))
-            name = relative_name(box.image, folder) if box.image else box.name
+            name = datasets.relative_name(box.image, folder) if box.image else box.name
             rows.append([name, label or box.label, *(f"{edge:zg}" for edge in map(float, edges))])
         except UserError as error:
             faults.append(f"{box.row}: {error}.")

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .. import Notice, UserError, datasets, some
-from ..console import natural_order, note, owning_out, relative_name, warn
+from ..console import natural_order, note, owning_out, warn
 from ..inputs.frames import Frame, ImageFiles, find_files, in_batches, read_files, with_crop
 from ..results.estimates import format_metrics, point_scores
 from ..results.flags import add_label_map
@@ -173,7 +173,7 @@ def write_predictions(
     columns |= scored.peaks
     for_all = scored.ood
     if args.labeled:
-        columns["image_root"] = [relative_name(data.root.resolve(), args.out.resolve().parent)] * len(test)
+        columns["image_root"] = [datasets.relative_name(data.root.resolve(), args.out.resolve().parent)] * len(test)
         for_all = model.notices + data.notices + scored.ood
     columns |= warning_columns(scored, for_all)
     columns |= other_columns(args, data, scored.records)

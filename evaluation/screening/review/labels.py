@@ -11,7 +11,7 @@ from urllib.parse import urlparse
 from urllib.request import url2pathname
 
 from ... import UserError, datasets, some
-from ...console import EXIT_SKIPPED, note, owning_out, relative_name
+from ...console import EXIT_SKIPPED, note, owning_out
 from .page import read_page
 
 FORMAT_VERSION = 1  # as in review-file.js
@@ -148,7 +148,7 @@ def run(args: argparse.Namespace) -> None:
             elif frame not in pictures:
                 missing.append(f"{group}, frame {first.number}")
             else:
-                name = relative_name(pictures[frame], args.out.parent.resolve())
+                name = datasets.relative_name(pictures[frame], args.out.parent.resolve())
                 boxes = sorted({box for label in labels for box in label.boxes})
                 rows += [[name, first.name, group, *box] for box in boxes]
                 if not boxes:
