@@ -60,6 +60,11 @@ def test_two_runs_of_one_name_seed_and_fold_are_an_error(make_run, capsys):
         compare(capsys, make_run("a", 0, 0, []), make_run("a", 0, 0, []))
 
 
+def test_folds_that_every_row_lacks_are_named_once(make_run, capsys):
+    _, remarks = compare(capsys, *(make_run(name, seed, 0, []) for name in "ab" for seed in (0, 1)))
+    assert [facts(line) for line in remarks.splitlines() if "folds" in line] == [["1"]]
+
+
 def test_missing_folds_and_unfinished_runs_are_named(make_run, capsys):
     unfinished = make_run("a", 0, 1, [])
     (unfinished / "metrics.json").unlink()

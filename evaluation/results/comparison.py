@@ -93,16 +93,25 @@ def make_rows(results: Sequence[Result], on_val: bool) -> list[Row]:
     return sorted(rows, key=lambda row: results.index(row.results[0]))
 
 
+def lacking_folds(rows: Sequence[Row]) -> list[str]:
+    """One remark for all, where all have tested the same folds."""
+    lacking = {}
+    for row in rows:
+        for seed, folds in row.folds.items():
+            lacking[f"{row.name}, seed {seed},"] = ", ".join(map(str, missing_folds(list(folds.values()))))
+    if len(rows) > 1 and len(set(lacking.values())) == 1:
+        lacking = {"Every row": lacking.popitem()[1]}
+    return [f"{who} lacks folds {folds}." for who, folds in lacking.items() if folds]
+
+
 def remarks_on(rows: Sequence[Row]) -> list[str]:
     """What is missing within a row, and the rows' own warnings."""
-    remarks = []
+    remarks = lacking_folds(rows)
     warned = defaultdict(list)
     for row in rows:
         notices = []
-        for seed, folds in row.folds.items():
+        for folds in row.folds.values():
             notices += fold_notices(folds.values())
-            if missing := missing_folds(list(folds.values())):
-                remarks.append(f"{row.name}, seed {seed}, lacks folds {', '.join(map(str, missing))}.")
         if any(has_one_answer(result.test) for result in row.results):
             notices.append(Notice("one_answer", "A model, or one of its folds, gives one answer for all images"))
         for notice in each_once(notices):  # seeds test the same images, so nothing is summed over them
