@@ -85,7 +85,7 @@ def try_row(table: argparse.Namespace, row: Row) -> float:
                 own_errors = [line for line in lines if line.startswith("error: ")]
                 raise UserError("\n  ".join(["Its trial failed:", *(own_errors[:1] or lines[-LINES_OF_A_FAILURE:])]))
             hours += float(seconds.read_text() or "nan") / 3600 * len(seeds)
-    note(f"{row.name} passed its trial, and needs about {hours:.2f} hours for the seeds {str(seeds)[1:-1]}.")
+    note(f"{row.name} passed its trial, and needs about {hours:.2f} hours. Seeds to train: {len(seeds)}")
     return hours
 
 
@@ -140,7 +140,7 @@ def main() -> None:
         for_each_row(fetch_row)
     if table.only in (None, "trial"):
         hours = for_each_row(try_row)
-        note(f"These {len(hours)} rows need about {sum(hours):.2f} hours with {shlex.join(table.launch)}.")
+        note(f"In all, that is about {sum(hours):.2f} hours with {shlex.join(table.launch)}.")
     if not table.only:
         for_each_row(train_row)
         if table.paper == "pooling-vit":
