@@ -110,7 +110,7 @@ def heights(svg):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("accuracy", [0.5, 0.7, 0.9, 0.7, 0.75, 0.85]), ("difference", [0.2, 0.05, -0.05])]
+    ("name", "expected"), [("accuracy", [0.5, 0.7, 0.9, 0.7, 0.75, 0.85]), ("difference", [0, 0, 0, 0.2, 0.05, -0.05])]
 )
 def test_the_figures_draw_each_score_and_its_interval_at_their_height(make_run, capsys, tmp_path, name, expected):
     rows = compared(
@@ -121,7 +121,7 @@ def test_the_figures_draw_each_score_and_its_interval_at_their_height(make_run, 
     assert [value_at(float(dot.get("cy"))) for dot in svg.iter(f"{SVG}circle")] == pytest.approx(expected, abs=1e-3)
     bars = [re.split("[ V]", path.get("d"))[1:] for path in svg.iter(f"{SVG}path") if path.get("class") == "bar"]
     key = "metric" if name == "accuracy" else name
-    ends = [[float(row[f"{key}_{end}"]) for end in ("low", "high")] for row in rows[-len(expected) :]]
+    ends = [[float(row[f"{key}_{end}"]) for end in ("low", "high")] for row in rows if row[f"{key}_low"]]
     assert value_at(np.array(bars, float)) == pytest.approx(np.array(ends), abs=1e-3)
     assert [float(row[name]) for row in read_csv(tmp_path / f"{name}_by_label_fraction.csv")] == pytest.approx(expected)
 

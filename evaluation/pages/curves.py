@@ -59,11 +59,18 @@ def score_charts(
 
 
 def setting_charts(methods: list[list[Row]], setting: str, metric: str, title: str) -> list[Chart]:
-    """The metric and, where the first method is the control at each value, the paired differences from it."""
+    """The metric and, where the first method is the control at each value, the paired differences from it.
+
+    The control stands among those as the line at 0, so each method has the same colour in both.
+    """
+
+    def difference_of(row: Row) -> Estimate:
+        return Estimate(0.0) if row.name == methods[0][0].name else row.difference
+
     charts = score_charts(metric, title, methods, setting, lambda row: row.scores[metric])
     if is_paired_by_value(methods):
         difference = f"Difference from {shorten(methods[0][0].name, 20)}"
-        charts += score_charts("difference", difference, methods, setting, lambda row: row.difference)
+        charts += score_charts("difference", difference, methods, setting, difference_of)
     return charts
 
 
