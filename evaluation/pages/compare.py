@@ -182,12 +182,12 @@ def print_table(rows: list[Row], remarks: list[str], args: argparse.Namespace, c
     lines: list[list[Any]] = [list(table[0]), *(list(line.values()) for line in table)]
     if args.format == "markdown":
         print(markdown_table(lines, remarks, texts=2 if args.by else 1))
-        return
-    print(
-        latex_table(lines, remarks) + "\n" if args.format == "latex" else "".join(map(datasets.table_row, lines)),
-        end="",
-    )
-    note("\n".join(remarks))
+    elif args.format == "latex":
+        print(latex_table(lines, remarks))
+    else:
+        print(*map(datasets.table_row, lines), sep="", end="")
+    if args.format != "markdown":
+        note("\n".join(remarks))
 
 
 def ranked_remarks(rows: list[Row], split: str) -> list[str]:

@@ -52,9 +52,8 @@ def score_charts(
     charts = []
     for number, (heading, part) in enumerate(in_parts(f"{title}, by {axes[0].title}", lines).items(), 1):
         table = [["line", setting, name, "low", "high"], *(row for line in part for row in tables[line.name])]
-        charts.append(
-            Chart(numbered(f"{name}_by_{setting}", number), heading, draw_plot(Plot(heading, *axes, part)), table)
-        )
+        svg = draw_plot(Plot(heading, *axes, part))
+        charts.append(Chart(numbered(f"{name}_by_{setting}", number), heading, svg, table))
     return charts
 
 
