@@ -114,7 +114,7 @@ def test_a_damaged_video_gives_status_3_and_stops_no_other(tmp_path, capsys, dam
     [
         (["archive/017/a.mp4", "archive/018/a.mp4"], ["017/a", "018/a"]),
         (["archive/patient_17/a.mp4", "archive/patient_17/b.mp4"], ["patient_17/a", "patient_17/b"]),
-        (["archive/017/data.mp4"], ["017/data"]),
+        (["archive/017/video.mp4"], ["017/video"]),
     ],
 )
 def test_the_folders_that_name_the_patient_are_kept(tmp_path, capsys, exams, folders):

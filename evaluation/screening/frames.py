@@ -18,7 +18,7 @@ from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, ProgressLine, note, owning, warn
 from ..inputs.listing import number_in
 from ..inputs.recording import TimedImage, work_ahead
-from .matching import name_of, telling_name
+from .matching import name_of
 from .record import Record, add_examination, holds_work, read_record, refuse_changes, write_record
 from .review.pictures import JPEG
 from .source import Source, require_extras
@@ -46,8 +46,7 @@ def own_folders(exams: list[Path]) -> list[Path]:
     """Each one's path below the folder that they share. Pretraining knows a test patient by it, so no id is cut off."""
     paths = [Path(os.path.abspath(exam)) for exam in exams]
     shared = Path(os.path.commonpath([path.parent for path in paths]))
-    is_nameless = any(telling_name(path) != name_of(path) for path in paths if path.parent == shared)
-    if is_nameless or any(pattern.match(f"{shared.name}/") for pattern in datasets.IDS_IN_PATHS):
+    if shared.name.isdecimal() or any(pattern.match(f"{shared.name}/") for pattern in datasets.IDS_IN_PATHS):
         shared = shared.parent
     folders = [path.parent.relative_to(shared) / name_of(path) for path in paths]
     uses = Counter(str(folder).casefold() for folder in folders)
