@@ -90,8 +90,8 @@ def command(script, data, folder, *flags, processes=0):
     return [*launcher(processes), str(ROOT / f"{script}.py"), *tiny_flags(script, data, folder, *flags)]
 
 
-def execute(words, status=0, **options):
-    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=300, **options)
+def execute(words, status=0, timeout=300, **options):
+    done = subprocess.run(list(map(str, words)), capture_output=True, text=True, timeout=timeout, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done
 
