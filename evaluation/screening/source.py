@@ -68,7 +68,7 @@ def refuse_several(folder: Path, parts: list[str], headers: dict[str, Header]) -
     if len(recordings) > 1:
         raise UserError(
             f"{folder} holds videos that may be {len(recordings):,} examinations: {some(recordings.values(), 3)}. "
-            "If they are, name each video to study or frames. If they are the parts of one, add --as-one."
+            "If they are, give the videos to frames or study. If they are the parts of one, add --as-one."
         )
 
 
