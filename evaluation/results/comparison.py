@@ -219,7 +219,8 @@ def score_rows(rows: Sequence[Row], metric: str, ranking: bool, controls: Sequen
     for row, control in zip(rows, controls or [rows[0]] * len(rows), strict=True):
         if control is None or control is row:
             continue
-        own, theirs = row.scores[metric].mean, control.scores[metric].mean
+        own = row.scores[metric].mean
+        theirs = control.scores[metric].mean
         if own is not None and theirs is not None:
             row.difference = estimate([own - theirs], difference_draws(paired[id(row)], paired[id(control)]))
 

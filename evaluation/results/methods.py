@@ -31,7 +31,8 @@ def value_text(value: Value) -> str:
 
 def other_settings(one: Row, other: Row, setting: str) -> set[str]:
     """In which they differ. One that neither command names has followed from `setting`, as a network's size may."""
-    ours, theirs = read_settings(one.results[0]), read_settings(other.results[0])
+    ours = read_settings(one.results[0])
+    theirs = read_settings(other.results[0])
     found = differences(ours, theirs) & (ours.typed | theirs.typed | {"script", "code"})
     if config_of(one).get("preset") != config_of(other).get("preset"):
         found.add("preset")
@@ -54,7 +55,8 @@ def sort_into_methods(rows: Sequence[Row], setting: str) -> list[list[Row]]:
         values = [own.value for own in method]
         if row.value in values or None in (row.value, *values):
             return False
-        name, its_name = config_of(row)["name"], config_of(method[0])["name"]
+        name = config_of(row)["name"]
+        its_name = config_of(method[0])["name"]
         is_named_alike = name == its_name or uses[name] == uses[its_name] == 1
         return is_named_alike and other_settings(row, method[0], setting) <= may_vary
 
