@@ -554,21 +554,36 @@ def _path_words(text: str) -> list[list[tuple[str | int, ...]]]:
     ]
 
 
-def held_out_filter(data: Data) -> Callable[[str], bool]:
-    """Whether an unlabelled file's path names a validation or test patient, case or video.
+def folder_digests(path: Path) -> list[int]:
+    """Of the ids with which the names of the folders above it may begin. They tell whose it is, and hold no name."""
+    names = [_path_words(folder.name) for folder in Path(os.path.abspath(path)).parents]
+    return [_key_digest(key) for words in names for key in itertools.accumulate(itertools.chain(*words))]
 
-    It matches more loosely than the split: `p17`, `17` and `patient_17` are taken for one. A short bare number counts
-    only at the start of a folder's or a file's name, and never as a whole file name, which numbers a frame.
-    """
-    leading: set[tuple[str | int, ...]] = set()
+
+def _key_digest(key: tuple[str | int, ...]) -> int:
+    return digest(ascii(key).encode())
+
+
+def _held_out_keys(data: Data) -> set[tuple[str | int, ...]]:
+    """The validation and test ids, more loosely than in the split: `p17`, `17` and `patient_17` are taken for one."""
+    keys: set[tuple[str | int, ...]] = set()
     for column, ids in ids_in(data, "val", "test").items():
         kind = identity_kind(column)
         for name in ids:
             key = tuple(part for part in id_key(re.split(r"[/\\](?=.*\.)", name)[-1]) if part not in ("id", "no"))
-            leading.add(key)
+            keys.add(key)
             for place, words in enumerate(IDENTITY_WORDS if 0 < len(key) <= 2 and isinstance(key[-1], int) else ()):
                 if key[0] in words or (len(key) == 1 and kind in (place, None)):
-                    leading |= {key[-1:], *((word, key[-1]) for word in words)}
+                    keys |= {key[-1:], *((word, key[-1]) for word in words)}
+    return keys
+
+
+def held_out_filter(data: Data) -> Callable[[str], bool]:
+    """Whether an unlabelled file's path names a validation or test patient, case or video.
+
+    A short bare number counts only at the start of a name, and never as a whole file name, which numbers a frame.
+    """
+    leading = _held_out_keys(data)
     anywhere = {key for key in leading if any(part >= 10**6 if isinstance(part, int) else key[1:] for part in key)}
 
     def names_one(path: str) -> bool:
@@ -587,7 +602,7 @@ def held_out_filter(data: Data) -> Callable[[str], bool]:
 
 def group_digests(groups: Iterable[str]) -> np.ndarray:
     """For a model to recognise the groups that it has learned from, without holding their names."""
-    return np.array([digest(ascii(id_key(group)).encode()) for group in groups], np.int64)
+    return np.array([_key_digest(id_key(group)) for group in groups], np.int64)
 
 
 # ---- Tables
@@ -2382,7 +2397,12 @@ def _pretraining_rows(
     held_out = set(labeled.digests[[splits.get(name) != "train" for name in labeled.names]].tolist())
     names_held_out = held_out_filter(data)
     holding = {posixpath.dirname(name) for _, name, content in files if content in held_out}
-    examinations = {folder for folder in holding if (pool.root / folder / FRAMES_RECORD).exists()}
+    ids = set(map(_key_digest, _held_out_keys(data)))
+    examinations = set()  # that are dropped whole
+    for folder in {posixpath.dirname(name) for _, name, _ in files}:
+        record = pool.root / folder / FRAMES_RECORD
+        if record.exists() and (folder in holding or ids.intersection(read_json(record).get("folders", []))):
+            examinations.add(folder)
     rows = []
     for row, name, content in files:
         is_held_out = content in held_out or posixpath.dirname(name) in examinations

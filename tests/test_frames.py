@@ -147,18 +147,22 @@ def test_memory_does_not_grow_with_the_length(tmp_path, capsys):
     assert peaks[2] - peaks[1] < 100_000  # a list of one float for each frame would add 150 kB
 
 
-@pytest.mark.parametrize("named", ["by the patient", "otherwise"])
+@pytest.mark.parametrize("named", ["by the patient", "by a folder far above", "otherwise"])
 def test_no_frame_of_a_test_patient_reaches_pretraining(tmp_path, capsys, named):
     """The table's frames are either other files, or copies of some that `frames` wrote."""
-    names = [f"p{patient}" if named == "by the patient" else f"tape{'abcdef'[patient]}" for patient in range(6)]
-    exams = [video(tmp_path / f"{name}.mp4", range(10 * place, 10 * place + 6)) for place, name in enumerate(names)]
-    cli(capsys, "frames", *exams, "--out", tmp_path / "frames")
+    ids = ["ash", "birch", "cedar", "elm", "fir", "oak"]
+    names = ids if named == "by the patient" else [f"tape{letter}" for letter in "abcdef"]
+    for place, name in enumerate(names):
+        above = f"{ids[place].title()} 2019/visit" if named == "by a folder far above" else "videos"
+        exam = video(tmp_path / above / f"{name}.mp4", range(10 * place, 10 * place + 6))
+        cli(capsys, "frames", exam, "--out", tmp_path / "frames")
+        assert ids[place] not in (tmp_path / "frames" / name / "frames.json").read_text().lower()
     rows = [["filename", "label", "patient_id"]]
     for patient, number in np.ndindex(6, 2):
         labelled = save_image(tmp_path / f"labelled/{len(rows)}.jpg", len(rows))
         if named == "otherwise":
             shutil.copy(tmp_path / f"frames/{names[patient]}/{names[patient]}_{number:06}.jpg", labelled)
-        rows.append([f"labelled/{labelled.name}", "ab"[number], f"p{patient}"])
+        rows.append([f"labelled/{labelled.name}", "ab"[number], ids[patient]])
     flags = ["--unlabeled", tmp_path / "frames", "--epochs", 0, "--pretrain-epochs", 1]
     run = train(CMIXUP, write_csv(tmp_path / "labels.csv", rows), tmp_path / "run", *flags)
 
@@ -166,7 +170,7 @@ def test_no_frame_of_a_test_patient_reaches_pretraining(tmp_path, capsys, named)
     seen = set(np.load(run / "seen.npy").tolist())
     for patient, name in enumerate(names):
         reached = [datasets.file_digest(content) in seen for content in written(tmp_path / "frames" / name).values()]
-        assert reached == [f"p{patient}" in training] * 6
+        assert reached == [ids[patient] in training] * 6
     assert 0 < len(training) < 6
 
 

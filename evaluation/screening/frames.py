@@ -7,7 +7,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,6 +28,11 @@ THUMBNAIL = (32, 32)
 CODEC_NOISE = 6  # levels of 255. H.264 and MPEG-4 moved no pixel of a repeated frame's thumbnail by more than 4
 
 
+@dataclass
+class FramesRecord(Record):
+    folders: list[int] = field(default_factory=list)  # above the examination. By them, pretraining knows a test patient
+
+
 class Picture(NamedTuple):
     number: int
     image: Image.Image
@@ -43,7 +48,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def own_folders(exams: list[Path]) -> list[Path]:
-    """Each one's path below the folder that they share. Pretraining knows a test patient by it, so no id is cut off."""
+    """Each one's path below the folder that they share, with that folder too if it is an id."""
     paths = [Path(os.path.abspath(exam)) for exam in exams]
     shared = Path(os.path.commonpath([path.parent for path in paths]))
     if shared.name.isdecimal() or any(pattern.match(f"{shared.name}/") for pattern in datasets.IDS_IN_PATHS):
@@ -116,7 +121,7 @@ def extract(exam: Path, folder: Path, args: argparse.Namespace) -> bool:
     has_work = holds_work(folder, RECORD)
     source = Source(exam, args.as_one or has_work)
     stored = read_record(folder, RECORD) if has_work else Record()
-    record = Record({"--every": str(args.every)})
+    record = FramesRecord({"--every": str(args.every)}, folders=datasets.folder_digests(exam))
     add_examination(record, folder, stored, source)
     if has_work:
         refuse_changes(folder, stored, record, is_finished=False)
