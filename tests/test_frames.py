@@ -81,7 +81,7 @@ def test_it_goes_on_after_a_stop_to_the_very_same_files(tmp_path, capsys, monkey
     for _ in range(2):
         cli(capsys, "frames", exam, "--out", tmp_path / "out")
     assert written(tmp_path / "out") == written(tmp_path / "whole")
-    assert calls.count(".jpg") <= 10 + 2  # the one that was stopped, and the last before it
+    assert calls.count(".jpg") == 10 + 1  # the one that was stopped
 
 
 def test_a_folder_is_never_filled_from_another_video_or_step_or_over_other_files(tmp_path, capsys):
@@ -104,9 +104,21 @@ def test_a_folder_is_never_filled_from_another_video_or_step_or_over_other_files
 @pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b""), lambda path: cut_before(path, 20)])
 def test_a_damaged_video_gives_status_3_and_stops_no_other(tmp_path, capsys, damage):
     damage(video(tmp_path / "a.mp4"))
-    with pytest.raises(SystemExit, match="3"):
-        cli(capsys, "frames", tmp_path / "a.mp4", video(tmp_path / "b.mp4"), "--out", tmp_path / "out")
-    assert len(written(tmp_path / "out/b")) == 30
+    exams = [tmp_path / "a.mp4", video(tmp_path / "b.mp4")]
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="3"):
+            cli(capsys, "frames", *exams, "--out", tmp_path / "out")
+        assert len(written(tmp_path / "out/b")) == 30
+
+
+def test_an_unreadable_still_gives_status_3_each_time(tmp_path, capsys):
+    for number in range(3):
+        save_image(tmp_path / f"exam/{number}.jpg", number)
+    (tmp_path / "exam/0.jpg").write_bytes(b"")
+    for _ in range(2):
+        with pytest.raises(SystemExit, match="3"):
+            cli(capsys, "frames", tmp_path / "exam", "--out", tmp_path / "out")
+        assert list(written(tmp_path / "out")) == ["exam/exam_000001.jpg", "exam/exam_000002.jpg"]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,6 @@
 """`frames`: the frames of videos and DICOM as image files, in a folder for each examination."""
 
 import argparse
-import io
 import os
 import sys
 from collections import Counter
@@ -16,7 +15,6 @@ from PIL import Image
 
 from .. import Notice, UserError, datasets, some
 from ..console import EXIT_SKIPPED, ProgressLine, note, owning, warn
-from ..inputs.listing import number_in
 from ..inputs.recording import TimedImage, work_ahead
 from .matching import name_of
 from .record import Record, add_examination, holds_work, read_record, refuse_changes, write_record
@@ -77,47 +75,49 @@ def without_repeats(pictures: Iterable[Picture]) -> Iterator[Picture]:
             yield picture
 
 
-def encode(picture: Picture) -> tuple[int, bytes]:
+def save(folder: Path, picture: Picture) -> None:
     """The pixels alone. The copy of an image file is marked, so that leak checks take it for that file."""
-    picture.image.save(jpeg := io.BytesIO(), "JPEG", **JPEG)
-    original = picture.image.info.get("digest")
-    return picture.number, jpeg.getvalue() + (datasets.origin_mark(original) if original else b"")
+    path = folder / f"{folder.name}_{picture.number:06}.jpg"
+    if path.exists():
+        return
+    with datasets.replacing(path) as file:
+        picture.image.save(file, "JPEG", **JPEG)
+        if original := picture.image.info.get("digest"):
+            file.write(datasets.origin_mark(original))
 
 
-def written_numbers(folder: Path) -> Iterator[int]:
+def count_frames(folder: Path) -> int:
     with os.scandir(folder) as files:
-        yield from (number_in(file.name) for file in files if file.name.endswith(".jpg"))
+        return sum(file.name.endswith(".jpg") for file in files)
 
 
 def write_frames(source: Source, folder: Path, every: int) -> list[Notice]:
-    """In their order, so that it can go on from the last. Returns why they are not the whole examination."""
-    start = max(written_numbers(folder), default=0)
-    progress = ProgressLine("frames", source.count, start)
+    """Those that are missing. It reads all, and returns why they are not the whole examination."""
+    progress = ProgressLine("frames", source.count)
     read = 0
 
     def wanted() -> Iterator[TimedImage]:
         nonlocal read
-        for timed in source.images(start):
+        for timed in source.images():
             read += 1
             progress.show(timed[0] + 1)
             if timed[0] % every == 0:
                 yield timed
 
-    for number, jpeg in work_ahead(encode, without_repeats(work_ahead(decode, wanted()))):
-        with datasets.replacing(folder / f"{folder.name}_{number:06}.jpg") as file:
-            file.write(jpeg)
+    for picture in without_repeats(work_ahead(decode, wanted())):
+        save(folder, picture)
     if not read:
         raise UserError("No frame of the examination can be read.")
     length = source.recording.length if source.recording else len(source.names)
     progress.show(length, last=True)
     notices = source.left_out + (source.recording.notices() if source.recording else [])
-    if skipped := length - start - read:
+    if skipped := length - read:
         notices.append(Notice("unreadable", "{count} frames could not be read", count=skipped))
     return notices
 
 
 def extract(exam: Path, folder: Path, args: argparse.Namespace) -> bool:
-    """Do what is left to do. Returns whether all that it read was whole."""
+    """Do what is left to do. Returns whether the examination is whole. A damaged one never counts as finished."""
     has_work = holds_work(folder, RECORD)
     source = Source(exam, args.as_one or has_work)
     stored = read_record(folder, RECORD) if has_work else Record()
@@ -129,7 +129,7 @@ def extract(exam: Path, folder: Path, args: argparse.Namespace) -> bool:
         return True
     write_record(folder, record, RECORD)
     unread = write_frames(source, folder, args.every)
-    write_record(folder, replace(record, is_finished=True), RECORD)
+    write_record(folder, replace(record, is_finished=not unread), RECORD)
     warn(unread + source.notices)
     return not unread
 
@@ -153,7 +153,7 @@ def run(args: argparse.Namespace) -> None:
                 raise
             note(f"{place}/{len(args.exams)} {own} failed: {error}")
             continue
-        counts.append(sum(1 for _ in written_numbers(args.out / own)))
+        counts.append(count_frames(args.out / own))
         note(f"{place}/{len(args.exams)} {own}: {counts[-1]:,} frames")
     if not counts:
         raise UserError("No examination could be read.")

@@ -124,12 +124,12 @@ class Source:
             return self.recording.frames(framing, start, keep_every)
         return read_files(self.path, self.names, framing, start, keep_every)
 
-    def images(self, start: int) -> Iterator[TimedImage]:
+    def images(self) -> Iterator[TimedImage]:
         """Those that can be read, at full size."""
         if self.recording:
-            yield from self.recording.images(start)
+            yield from self.recording.images()
             return
-        for frame in read_files(self.path, self.names, datasets.Framing(1), start, keep_every=1):
+        for frame in read_files(self.path, self.names, datasets.Framing(1), keep_every=1):
             assert frame.image
             yield frame.number, None, frame.image.copy
 
