@@ -111,6 +111,21 @@ def test_a_damaged_video_gives_status_3_and_stops_no_other(tmp_path, capsys, dam
         assert len(written(tmp_path / "out/b")) == 30
 
 
+def test_an_examination_that_may_not_be_read_stops_no_other(tmp_path, capsys, monkeypatch):
+    exams = [save_image(tmp_path / f"{name}/0.jpg").parent for name in "ab"]
+    walk = datasets.walk
+
+    def refusing(root, *more):
+        if root == exams[0]:
+            raise PermissionError(13, "Permission denied", str(root))
+        return walk(root, *more)
+
+    monkeypatch.setattr(datasets, "walk", refusing)
+    with pytest.raises(SystemExit, match="3"):
+        cli(capsys, "frames", *exams, "--out", tmp_path / "out")
+    assert list(written(tmp_path / "out")) == ["b/b_000000.jpg"]
+
+
 def test_an_unreadable_still_gives_status_3_each_time(tmp_path, capsys):
     for number in range(3):
         save_image(tmp_path / f"exam/{number}.jpg", number)

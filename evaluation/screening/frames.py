@@ -148,7 +148,7 @@ def run(args: argparse.Namespace) -> None:
         try:
             with owning(args.out / own, is_folder=True):
                 is_whole &= extract(exam, args.out / own, args)
-        except UserError as error:
+        except (UserError, OSError) as error:
             if len(args.exams) == 1:
                 raise
             note(f"{place}/{len(args.exams)} {own} failed: {error}")
