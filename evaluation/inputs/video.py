@@ -29,6 +29,7 @@ OPENING = {
 }
 MISCOUNT = 2  # frames by which a video's header may be off
 PARSER_DELAY = 2  # packets by which FFmpeg's word of a break in a transport stream can come early
+DECODED_AHEAD = 4  # frames that the decoder's threads may have begun. A jump throws their work away
 RECENT_STEPS = 1000  # between frames. Their median is how long the last frame is shown
 LONGEST_PAUSE = 3600  # seconds: where an MPEG stream's clock jumps further, another recording has been joined on
 
@@ -321,16 +322,17 @@ class Video(Recording):
             if len(times) != count:
                 return
             frames: Iterator[Any] = iter(())
-            at = None
+            last = None
             for number in numbers:
                 earlier_keys = bisect.bisect(keys, times[number])
                 key = keys[earlier_keys - 1] if earlier_keys else times[0]
-                if at is None or key > at:
+                if last is None or bisect.bisect_left(times, key) > last + DECODED_AHEAD:
                     container.seek(key, stream=stream)
                     frames = container.decode(stream)
                 frame = next((frame for frame in frames if frame.pts >= times[number]), None)
-                if frame is None or (at := frame.pts) != times[number]:
+                if frame is None or frame.pts != times[number]:
                     return
+                last = number
                 yield number, frame
 
     def pictures(self, numbers: Iterable[int], count: int) -> Iterator[tuple[int, Image.Image]]:
