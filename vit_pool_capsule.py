@@ -770,7 +770,7 @@ def show_progress(run: Run, end: str = "\n") -> None:
 
 
 def save_or_stop(run: Run) -> None:
-    if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER:
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.getppid() != LAUNCHER and not run.received_signal:
         raise datasets.UserError("torchrun was killed, so this worker stops too.")
     agreed = torch.tensor([run.received_signal, run.progress["images_per_second"]], device=run.device)
     if WORLD > 1:  # so that all ranks stop at one step, and read at one step

@@ -210,6 +210,15 @@ def test_a_nan_on_one_rank_a_full_disk_or_a_lost_launcher_ends_all_and_keeps_the
     assert checkpoint["step"] == 3 and all(value.isfinite().all() for value in checkpoint["model"].values())
 
 
+def test_workers_save_on_a_signal_that_has_also_ended_torchrun(tmp_path, table):
+    """SLURM signals every process of a job, and torchrun waits for none if it gets a second from its parent."""
+    patch = FAULTS["torchrun was killed"].replace(
+        "    end_step(", "    run.step < 3 or os.kill(os.getpid(), 15)\n    end_step("
+    )
+    ranks(tmp_path, table, *LONG, "--save-every", 1000, patch=patch).end(143, 143)
+    assert torch.load(tmp_path / "run/checkpoint.pt")["step"] == 4
+
+
 def test_a_folder_has_one_owner_and_a_killed_one_leaves_no_lock(tmp_path, table):
     owner = ranks(tmp_path, table, "--epochs", 10**6, world=1).wait_for("Run folder")
     try:
