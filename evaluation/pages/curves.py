@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..results.comparison import Estimate, Row
-from ..results.methods import Value, is_paired_by_value, value_text
+from ..results.methods import Value, is_paired_by_value, value_order, value_text
 from .charts import LEFT, RIGHT, STYLES, Axis, Line, Plot, draw_plot, in_parts, linear_axis, shorten
 from .plots import LETTER, Chart, Table, epoch_chart, numbered
 
@@ -36,7 +36,7 @@ def method_line(name: str, scores: dict[Value, Estimate], values: list[Value], s
 def score_charts(
     name: str, title: str, methods: list[list[Row]], setting: str, score_of: Callable[[Row], Estimate]
 ) -> list[Chart]:
-    values = sorted({row.value for method in methods for row in method} - {None}, key=lambda v: (type(v) is str, v))
+    values = sorted({row.value for method in methods for row in method} - {None}, key=value_order)
     together = min(len(methods), len(STYLES))  # in one chart
     lines = []
     tables: dict[str, Table] = {}

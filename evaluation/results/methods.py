@@ -25,6 +25,11 @@ def value_of(row: Row, setting: str) -> Value:
     return value if type(value) in (int, float) else str(value)
 
 
+def value_order(value: Value) -> tuple[bool, Value]:
+    """Numbers come before words."""
+    return isinstance(value, str), value
+
+
 def value_text(value: Value) -> str:
     return "–" if value is None else value if isinstance(value, str) else f"{value:g}"
 
@@ -66,7 +71,7 @@ def sort_into_methods(rows: Sequence[Row], setting: str) -> list[list[Row]]:
             method.append(row)
         else:
             methods.append([row])
-    return [sorted(method, key=lambda row: (isinstance(row.value, str), row.value)) for method in methods]
+    return [sorted(method, key=lambda row: value_order(row.value)) for method in methods]
 
 
 def name_methods(methods: list[list[Row]], setting: str) -> None:
