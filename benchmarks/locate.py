@@ -1,6 +1,6 @@
 """The locator beside `robust`. See docs/results/locate.md.
 
-    python benchmarks/locate.py [models peaks classes findings examination]
+    python benchmarks/locate.py [models variants peaks classes findings examination]
 
 It shares its runs with best.py. Finished runs, models and predictions are kept, and stopped runs resume.
 """
@@ -30,6 +30,13 @@ from evaluation.model.loading import load_model  # noqa: E402
 BOXES = REAL_DATA / "bleeding-boxes.csv"
 FEW = 100  # frames with boxes
 VIDEO_FOLD = 4
+VARIANTS = {
+    "locate-seed-1": "--seed 1",
+    "locate-longer": "--epochs 13",
+    "locate-104": "--image-size 104 --epochs 12",
+    "locate-96": "--image-size 96 --epochs 16",
+    "locate-shallow": "--blocks 1,1 --epochs 14",
+}
 
 
 def processor_seconds() -> float:
@@ -59,7 +66,8 @@ def few_boxes(args: argparse.Namespace) -> Path:
 def run_of(args: argparse.Namespace, name: str) -> Path:
     if name == "robust":
         return timed_run(args, name, "robust")
-    return timed_run(args, name, "locate", "--boxes", BOXES if name == "locate" else few_boxes(args))
+    boxes = few_boxes(args) if name == "locate-few" else BOXES
+    return timed_run(args, name, "locate", "--boxes", boxes, *VARIANTS.get(name, "").split())
 
 
 def outside_figures(model: Path) -> list[str]:
@@ -69,19 +77,27 @@ def outside_figures(model: Path) -> list[str]:
     return [with_interval(table, "auroc"), *(f"{rate:.3f}" for rate in rates)]
 
 
-def models(args: argparse.Namespace) -> None:
+def print_models(args: argparse.Namespace, names: list[str]) -> None:
     print("model | core-minutes | at home: accuracy | sensitivity | specificity | outside: AUROC | thinned | the same")
-    for name in ("robust", "locate", "locate-few"):
+    for name in names:
         run = run_of(args, name)
         home = evaluate.load(calibrated(args, name)).card["scores"]
         minutes = datasets.read_json(run / "time.json").get("minutes", np.nan)
         cells = [f"{minutes:.1f}", with_interval(run, "accuracy"), f"{home['sensitivity']:.3f}"]
         print(name, *cells, f"{home['specificity']:.3f}", *outside_figures(calibrated(args, name)), sep=" | ")
+
+
+def models(args: argparse.Namespace) -> None:
+    print_models(args, ["robust", "locate", "locate-few"])
     for name in ("robust", "locate"):
         print(f"{name}, compressed", *outside_figures(compressed(args, name)), sep=" | ", flush=True)
     tables = [predicted_outside(calibrated(args, name)) for name in ("robust", "locate")]
     print(quietly(evaluate.main, "compare", *tables, "--metric", "auroc"))
     compare(run_of(args, "robust"), run_of(args, "locate"))
+
+
+def variants(args: argparse.Namespace) -> None:
+    print_models(args, ["locate", *VARIANTS])
 
 
 def peaks(args: argparse.Namespace) -> None:
@@ -133,7 +149,7 @@ def examination(args: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    sections = {function.__name__: function for function in (models, peaks, classes, findings, examination)}
+    sections = {function.__name__: function for function in (models, variants, peaks, classes, findings, examination)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default all")
     parser.add_argument("--runs", type=Path, default=Path("runs/best"), help="where the runs and models go")
