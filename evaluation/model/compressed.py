@@ -103,7 +103,8 @@ def converted(network: nn.Module, head_name: str, precision: str) -> nn.Module:
     """A copy for inference. Its head stays in fp32, since coarse logits would tie in a ranking."""
     network = copy.deepcopy(network).requires_grad_(False)
     if locator := locating_part(network):  # with its BatchNorms in its convolutions, it is twice as fast
-        locator.encoder = fuse(locator.encoder).to(memory_format=torch.channels_last)
+        locator.encoder = fuse(locator.encoder)
+        locator.encoder.to(memory_format=torch.channels_last)
     if precision == "fp32":
         return network
     part = low_precision_part(network)
