@@ -2401,7 +2401,9 @@ def _pretraining_rows(
     examinations = set()  # that are dropped whole
     for folder in {posixpath.dirname(name) for _, name, _ in files}:
         record = pool.root / folder / FRAMES_RECORD
-        if record.exists() and (folder in holding or ids.intersection(read_json(record).get("folders", []))):
+        stored = read_json(record)  # which may be another tool's
+        above = stored.get("folder_digests", []) if isinstance(stored, dict) else []
+        if ids.intersection(above) or (folder in holding and record.exists()):
             examinations.add(folder)
     rows = []
     for row, name, content in files:

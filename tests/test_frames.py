@@ -201,6 +201,14 @@ def test_no_frame_of_a_test_patient_reaches_pretraining(tmp_path, capsys, named)
     assert 0 < len(training) < 6
 
 
+@pytest.mark.parametrize("content", ['["0.jpg"]', '{"folders": [{"name": "a"}]}'])
+def test_another_tools_frames_json_does_not_stop_pretraining(tmp_path, table, content):
+    images = [save_image(tmp_path / f"unlabeled/{number}.jpg", 500 + number) for number in range(8)]
+    (tmp_path / "unlabeled/frames.json").write_text(content)
+    run = train(CMIXUP, table, tmp_path / "run", "--unlabeled", images[0].parent, "--epochs", 0, "--pretrain-epochs", 1)
+    assert {datasets.file_digest(path.read_bytes()) for path in images} <= set(np.load(run / "seen.npy").tolist())
+
+
 @pytest.mark.parametrize("given", ["videos", "videos/a.mp4"])
 def test_pretraining_on_videos_names_this_command(tmp_path, table, given):
     video(tmp_path / "videos/a.mp4", [0])

@@ -28,7 +28,7 @@ CODEC_NOISE = 6  # levels of 255. H.264 and MPEG-4 moved no pixel of a repeated 
 
 @dataclass
 class FramesRecord(Record):
-    folders: list[int] = field(default_factory=list)  # above the examination. By them, pretraining knows a test patient
+    folder_digests: list[int] = field(default_factory=list)  # by which pretraining knows a test patient
 
 
 class Picture(NamedTuple):
@@ -121,7 +121,7 @@ def extract(exam: Path, folder: Path, args: argparse.Namespace) -> bool:
     has_work = holds_work(folder, RECORD)
     source = Source(exam, args.as_one or has_work)
     stored = read_record(folder, RECORD) if has_work else Record()
-    record = FramesRecord({"--every": str(args.every)}, folders=datasets.folder_digests(exam))
+    record = FramesRecord({"--every": str(args.every)}, folder_digests=datasets.folder_digests(exam))
     add_examination(record, folder, stored, source)
     if has_work:
         refuse_changes(folder, stored, record, is_finished=False)
