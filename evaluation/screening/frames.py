@@ -1,6 +1,7 @@
 """`frames`: the frames of videos and DICOM as image files, in a folder for each examination."""
 
 import argparse
+import io
 import os
 import sys
 from collections import Counter
@@ -75,15 +76,15 @@ def without_repeats(pictures: Iterable[Picture]) -> Iterator[Picture]:
             yield picture
 
 
-def save(folder: Path, picture: Picture) -> None:
+def encode(picture: Picture) -> tuple[int, bytes]:
     """The pixels alone. The copy of an image file is marked, so that leak checks take it for that file."""
-    path = folder / f"{folder.name}_{picture.number:06}.jpg"
-    if path.exists():
-        return
-    with datasets.replacing(path) as file:
-        picture.image.save(file, "JPEG", **JPEG)
-        if original := picture.image.info.get("digest"):
-            file.write(datasets.origin_mark(original))
+    picture.image.save(jpeg := io.BytesIO(), "JPEG", **JPEG)
+    original = picture.image.info.get("digest")
+    return picture.number, jpeg.getvalue() + (datasets.origin_mark(original) if original else b"")
+
+
+def frame_path(folder: Path, number: int) -> Path:
+    return folder / f"{folder.name}_{number:06}.jpg"
 
 
 def count_frames(folder: Path) -> int:
@@ -104,8 +105,11 @@ def write_frames(source: Source, folder: Path, every: int) -> list[Notice]:
             if timed[0] % every == 0:
                 yield timed
 
-    for picture in without_repeats(work_ahead(decode, wanted())):
-        save(folder, picture)
+    pictures = without_repeats(work_ahead(decode, wanted()))
+    missing = (picture for picture in pictures if not frame_path(folder, picture.number).exists())
+    for number, jpeg in work_ahead(encode, missing):
+        with datasets.replacing(frame_path(folder, number)) as file:
+            file.write(jpeg)
     if not read:
         raise UserError("No frame of the examination can be read.")
     length = source.recording.length if source.recording else len(source.names)
